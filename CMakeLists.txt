@@ -1,0 +1,40 @@
+cmake_minimum_required(VERSION 3.25)
+project(sluice VERSION 0.1.0 LANGUAGES CXX)
+
+option(SLUICE_TESTS "Build the unit tests" ON)
+set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_FLAGS_RELEASE "-O2")
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
+# Without contraction, a sum rounds the same way in every tile size that the compiler makes of a kernel.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers;-ffp-contract=off>")
+if(SLUICE_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=${SLUICE_SANITIZE};-fno-sanitize-recover=all;-g1>")
+  add_link_options(-fsanitize=${SLUICE_SANITIZE})
+endif()
+include_directories(src)
+
+find_package(PkgConfig REQUIRED)
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+
+if(SLUICE_TESTS)
+  find_package(GTest REQUIRED)
+  enable_testing()
+endif()
+
+foreach(folder base text)
+  add_subdirectory(src/${folder})
+  if(SLUICE_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
+    add_subdirectory(tests/${folder})
+  endif()
+endforeach()

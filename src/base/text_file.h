@@ -1,0 +1,17 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+namespace sluice {
+
+constexpr size_t kMaxTextBytes = size_t{256} << 20;
+
+// The whole of a text file or pipe, as UTF-8 without a byte-order mark. UTF-16 with a mark is converted.
+// Line ends are kept. Fails past kMaxTextBytes.
+std::string read_text_file(const std::filesystem::path& path);
+std::string read_standard_input();
+
+}  // namespace sluice
