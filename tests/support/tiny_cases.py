@@ -1,0 +1,250 @@
+"""The tiny checkpoints: between them, every architecture, file layout and awkward size."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Affine:
+    bits: int
+    group_size: int
+
+
+@dataclass(frozen=True)
+class Case:
+    model_type: str
+    text_config: dict[str, Any]
+    dtype: str = "BF16"
+    nested: bool = False  # The multimodal layout: `text_config`, longer prefixes, and vision and MTP tensors.
+    fused_layers: tuple[int, ...] = ()  # Layers whose experts are two 3-D tensors; the others are one by one.
+    shards: int = 1
+    quantization: Affine | None = None  # Makes it an MLX checkpoint.
+    overrides: dict[str, Affine | None] = field(default_factory=dict)  # By the end of a name; None is unquantised.
+    tokens: int = 150
+
+    @property
+    def hybrid(self) -> bool:
+        return "linear_num_key_heads" in self.text_config
+
+    @property
+    def routed(self) -> bool:
+        return "num_experts" in self.text_config
+
+    @property
+    def vocabulary(self) -> int:
+        return self.text_config["vocab_size"]
+
+
+def decoder(layers: int, hidden: int, vocabulary: int, heads: int, kv_heads: int, **fields: Any) -> dict[str, Any]:
+    return {
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "vocab_size": vocabulary,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "hidden_act": "silu",
+        "max_position_embeddings": 2048,
+        "rms_norm_eps": 1e-6,
+        "tie_word_embeddings": False,
+        "eos_token_id": vocabulary - 1,
+    } | fields
+
+
+def delta_net(key_heads: int, value_heads: int, key_size: int, value_size: int, taps: int = 4) -> dict[str, Any]:
+    return {
+        "linear_num_key_heads": key_heads,
+        "linear_num_value_heads": value_heads,
+        "linear_key_head_dim": key_size,
+        "linear_value_head_dim": value_size,
+        "linear_conv_kernel_dim": taps,
+    }
+
+
+def experts(count: int, per_token: int, width: int, shared_width: int = 0) -> dict[str, Any]:
+    shared = {"shared_expert_intermediate_size": shared_width} if shared_width else {}
+    return {"num_experts": count, "num_experts_per_tok": per_token, "moe_intermediate_size": width} | shared
+
+
+def qwen3_5_mixers(pattern: str, rotary_share: float = 0.25) -> dict[str, Any]:
+    """`pattern` has D for a delta net and A for attention."""
+    return {
+        "layer_types": [{"D": "linear_attention", "A": "full_attention"}[letter] for letter in pattern],
+        "rope_parameters": {
+            "rope_type": "default",
+            "rope_theta": 10000,
+            "partial_rotary_factor": rotary_share,
+            "mrope_interleaved": True,
+            "mrope_section": [2, 1, 1],
+        },
+    }
+
+
+def qwen3_next_mixers(interval: int) -> dict[str, Any]:
+    return {
+        "full_attention_interval": interval,
+        "partial_rotary_factor": 0.25,
+        "rope_theta": 10000,
+        "rope_scaling": None,
+        "norm_topk_prob": True,
+        "decoder_sparse_step": 1,
+    }
+
+
+ROUTERS_AT_8_BITS: dict[str, Affine | None] = {"mlp.gate": Affine(8, 64), "shared_expert_gate": Affine(8, 64)}
+
+CASES = {
+    "qwen3_5_moe": Case(
+        "qwen3_5_moe",
+        decoder(4, 64, 320, 4, 2, head_dim=32)
+        | qwen3_5_mixers("DDDA")
+        | delta_net(2, 4, 16, 16)
+        | experts(8, 2, 32, 32),
+        nested=True,
+        fused_layers=(0, 1, 3),
+        shards=3,
+    ),
+    "qwen3_5_moe-odd": Case(
+        "qwen3_5_moe",
+        decoder(3, 70, 263, 5, 1, head_dim=40, rms_norm_eps=0.05)
+        | qwen3_5_mixers("DAD", rotary_share=0.5)
+        | delta_net(2, 6, 24, 40, taps=3)
+        | experts(7, 3, 22, 37),
+        dtype="F16",
+        fused_layers=(2,),
+    ),
+    "qwen3_5_moe-long": Case(
+        "qwen3_5_moe",
+        decoder(2, 48, 256, 4, 2, head_dim=64)
+        | qwen3_5_mixers("DA")
+        | delta_net(1, 2, 32, 32)
+        | experts(16, 4, 16, 16),
+        dtype="F32",
+        fused_layers=(0, 1),
+        tokens=700,
+    ),
+    "qwen3_next": Case(
+        "qwen3_next",
+        decoder(4, 56, 301, 4, 2, head_dim=24, intermediate_size=88, mlp_only_layers=[1])
+        | qwen3_next_mixers(interval=2)
+        | delta_net(2, 6, 16, 24, taps=5)
+        | experts(12, 3, 24, 40),
+        shards=2,
+    ),
+    "qwen3_5-tied": Case(
+        "qwen3_5",
+        decoder(4, 72, 259, 4, 1, head_dim=32, intermediate_size=100, tie_word_embeddings=True)
+        | qwen3_5_mixers("DDDA")
+        | delta_net(3, 3, 40, 24, taps=2),
+        nested=True,
+    ),
+    "qwen3_moe": Case(
+        "qwen3_moe",
+        decoder(2, 64, 288, 4, 2, head_dim=32, intermediate_size=96, rope_theta=10000, norm_topk_prob=True)
+        | experts(8, 2, 48),
+    ),
+    "qwen3_moe-sparse-step": Case(
+        "qwen3_moe",
+        decoder(4, 52, 277, 10, 2, head_dim=24, intermediate_size=60, rope_theta=5000, norm_topk_prob=False)
+        | experts(6, 2, 20)
+        | {"decoder_sparse_step": 2},
+        dtype="F32",
+        shards=2,
+    ),
+    "qwen3": Case("qwen3", decoder(2, 60, 311, 6, 3, head_dim=40, intermediate_size=90, rope_theta=10000), dtype="F16"),
+    "llama-tied": Case(
+        "llama",
+        decoder(2, 72, 270, 3, 1, intermediate_size=120, rope_theta=10000, rms_norm_eps=1e-3, tie_word_embeddings=True),
+    ),
+    "mlx-4bit": Case(
+        "qwen3_5_moe",
+        decoder(4, 128, 320, 4, 2, head_dim=64)
+        | qwen3_5_mixers("DDDA")
+        | delta_net(2, 4, 32, 32)
+        | experts(8, 2, 64, 64),
+        nested=True,
+        shards=4,
+        quantization=Affine(4, 64),
+        overrides=ROUTERS_AT_8_BITS,
+    ),
+    "mlx-real-head-sizes": Case(
+        "qwen3_5_moe",
+        decoder(2, 256, 512, 8, 1, head_dim=256)
+        | qwen3_5_mixers("DA")
+        | delta_net(2, 4, 128, 128)
+        | experts(32, 8, 128, 128),
+        nested=True,
+        quantization=Affine(4, 64),
+        overrides=ROUTERS_AT_8_BITS,
+    ),
+    "mlx-group-32": Case(
+        "qwen3_5_moe",
+        decoder(2, 96, 263, 4, 1, head_dim=40)
+        | qwen3_5_mixers("DA", rotary_share=0.5)
+        | delta_net(2, 4, 40, 24, taps=3)
+        | experts(7, 3, 96, 32),
+        dtype="F16",
+        quantization=Affine(4, 32),
+        overrides={"mlp.gate": Affine(8, 32), "shared_expert.down_proj": Affine(8, 32)},
+    ),
+    "mlx-mixed": Case(
+        "qwen3_5_moe",
+        decoder(3, 128, 301, 4, 2, head_dim=32)
+        | qwen3_5_mixers("DAD", rotary_share=0.5)
+        | delta_net(2, 4, 32, 32)
+        | experts(6, 2, 128, 64),
+        dtype="F32",
+        nested=True,
+        shards=3,
+        quantization=Affine(4, 128),
+        overrides={
+            "embed_tokens": Affine(8, 32),
+            "lm_head": None,
+            "in_proj_a": None,
+            "in_proj_b": None,
+            "in_proj_z": Affine(8, 64),
+            "k_proj": Affine(8, 128),
+            "v_proj": Affine(4, 32),
+            "mlp.gate": None,
+            "shared_expert_gate": None,
+            "shared_expert.up_proj": Affine(8, 32),
+            "shared_expert.down_proj": Affine(4, 64),
+            "0.mlp.switch_mlp.down_proj": Affine(8, 64),
+            "1.mlp.switch_mlp.gate_proj": Affine(4, 32),
+            "2.mlp.switch_mlp.down_proj": None,
+        },
+    ),
+    "mlx-qwen3_next": Case(
+        "qwen3_next",
+        decoder(2, 128, 300, 4, 2, head_dim=48, intermediate_size=192, mlp_only_layers=[])
+        | qwen3_next_mixers(interval=2)
+        | delta_net(2, 4, 24, 48)
+        | experts(12, 3, 64, 64),
+        shards=2,
+        quantization=Affine(4, 64),
+        overrides=ROUTERS_AT_8_BITS,
+    ),
+    "mlx-8bit-tied": Case(
+        "qwen3_5",
+        decoder(2, 128, 259, 4, 2, head_dim=64, intermediate_size=256, tie_word_embeddings=True)
+        | qwen3_5_mixers("DA")
+        | delta_net(2, 2, 32, 64),
+        nested=True,
+        quantization=Affine(8, 128),
+    ),
+    "mlx-qwen3_moe": Case(
+        "qwen3_moe",
+        decoder(2, 160, 288, 4, 2, head_dim=24, intermediate_size=96, rope_theta=10000, norm_topk_prob=True)
+        | experts(8, 2, 96),
+        quantization=Affine(8, 32),
+    ),
+}
+
+# 200 MB of experts, so that a memory budget has something to hold back. It has no reference logits.
+BULKY = Case(
+    "qwen3_5_moe",
+    decoder(4, 256, 4096, 4, 2, head_dim=64)
+    | qwen3_5_mixers("DDDA")
+    | delta_net(2, 4, 64, 64)
+    | experts(64, 4, 256, 256),
+    dtype="F32",
+)
