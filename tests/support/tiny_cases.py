@@ -150,7 +150,7 @@ CASES = {
         dtype="F32",
         shards=2,
     ),
-    "qwen3": Case("qwen3", decoder(2, 60, 311, 6, 3, head_dim=40, intermediate_size=90, rope_theta=10000), dtype="F16"),
+    "qwen3": Case("qwen3", decoder(2, 60, 311, 6, 3, head_dim=40, intermediate_size=88, rope_theta=10000), dtype="F16"),
     "llama-tied": Case(
         "llama",
         decoder(2, 72, 270, 3, 1, intermediate_size=120, rope_theta=10000, rms_norm_eps=1e-3, tie_word_embeddings=True),

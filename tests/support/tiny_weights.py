@@ -86,7 +86,7 @@ def delta_net(case: Case, prefix: str) -> Weights:
     weights = {
         prefix + "conv1d.weight": seeded.centred(prefix + "conv", (channels, 1, config["linear_conv_kernel_dim"]), 0.6),
         prefix + "A_log": decay_rates + seeded.centred(prefix + "A_log", (heads,), 0.1),
-        prefix + "dt_bias": seeded.uniform(prefix + "dt_bias", (heads,), -2.0, -0.8),
+        prefix + "dt_bias": np.resize(np.float32([0.5, -1.5]), heads) + seeded.centred(prefix + "dt", (heads,), 0.2),
         prefix + "norm.weight": seeded.uniform(prefix + "norm", (value_size,), 0.5, 1.5),
     }
     for part, rows in projections.items():

@@ -1,0 +1,77 @@
+# make          build $(BUILD)/sluice
+# make run      build, then ask the bundled model a question
+# make test     unit tests and black-box tests
+# make witness  regenerate the fixtures, and run the tests that need PyTorch or a real model
+# make lint     formatters and linters; `make format` applies the formatters
+# Each target installs what it lacks. docs/testing.md lists the variables.
+
+BUILD ?= build
+SANITIZE ?=
+SETUP ?= 1
+VENV ?= .venv
+WITNESS_VENV ?= .venv-witness
+PYTEST_FLAGS ?= -n auto
+
+NVCC ?= $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2>/dev/null)
+CARD := $(shell nvidia-smi -L 2>/dev/null | grep -m 1 '^GPU')
+CUDA ?= $(if $(and $(NVCC),$(CARD)),1,0)
+CUDA_ARCHITECTURES ?= $(if $(CARD),native,75;80;89;90)
+
+ifeq ($(CUDA),1)
+CUDA_OPTIONS = -DSLUICE_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' \
+	-DCMAKE_CUDA_COMPILER='$(or $(NVCC),$(error CUDA=1 needs nvcc: put it on PATH, or set NVCC))'
+else
+CUDA_OPTIONS = -DSLUICE_CUDA=OFF
+endif
+
+CONFIGURE = cmake -S . -B '$(BUILD)' -G Ninja --log-level=WARNING -DSLUICE_SANITIZE='$(SANITIZE)' $(CUDA_OPTIONS)
+INSTALL = $(if $(filter 1,$(SETUP)),tools/setup_packages.sh,@:)
+BINARY = $(abspath $(BUILD))/sluice
+CXX_FILES = $(shell find $(wildcard src include tests bench tools) -type f -regex '.*\.\(cpp\|h\|inl\|cu\|cuh\)')
+TYPED_PYTHON = $(shell find .ci bench tools -name '*.py')
+
+.PHONY: all run test witness lint format clean venv
+.NOTPARALLEL:
+
+all:
+	$(INSTALL) build
+	$(CONFIGURE) -DSLUICE_TESTS=OFF
+	cmake --build '$(BUILD)'
+
+run: all
+	'$(BINARY)' generate demo --chat --prompt "Hello! Who are you?" --expert-cache 1M
+
+test: venv
+	$(INSTALL) build test
+	$(CONFIGURE) -DSLUICE_TESTS=ON
+	cmake --build '$(BUILD)'
+	ctest --test-dir '$(BUILD)' --output-on-failure --no-tests=error --parallel $$(nproc)
+	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest tests/e2e $(PYTEST_FLAGS)
+
+witness: all
+	$(INSTALL) python
+	tools/setup_venv.sh $(WITNESS_VENV) requirements-witness.txt
+	for writer in tests/witness/*_fixtures.py; do PYTHONPATH=. $(WITNESS_VENV)/bin/python $$writer || exit; done
+	SLUICE_BINARY='$(BINARY)' $(WITNESS_VENV)/bin/python -m pytest tests/witness
+
+lint: venv
+	$(INSTALL) build test lint
+	@echo clang-format; clang-format-14 --dry-run --Werror $(CXX_FILES)
+	$(VENV)/bin/ruff format --check .
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/mypy $(TYPED_PYTHON)
+	$(CONFIGURE) -DSLUICE_TESTS=ON
+	$(VENV)/bin/python .ci/tidy.py '$(BUILD)'
+
+format: venv
+	$(INSTALL) lint
+	@echo clang-format; clang-format-14 -i $(CXX_FILES)
+	$(VENV)/bin/ruff check --select I --fix .
+	$(VENV)/bin/ruff format .
+
+clean:
+	[ ! -f '$(BUILD)/CMakeCache.txt' ] || rm -r '$(BUILD)'
+
+venv:
+	$(INSTALL) python
+	tools/setup_venv.sh $(VENV) requirements-test.txt

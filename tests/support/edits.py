@@ -1,0 +1,31 @@
+"""Small changes to a copy of a model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from tests.support.tensor_files import Tensor, read_file, write_file
+
+
+def edit_json(path: Path, **fields: Any) -> None:
+    path.write_text(json.dumps(json.loads(path.read_text()) | fields))
+
+
+def edit_text_config(folder: Path, **fields: Any) -> None:
+    config = json.loads((folder / "config.json").read_text())
+    config.get("text_config", config).update(fields)
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def replace_tensor(file: Path, name: str, replacement: Tensor | None) -> None:
+    tensors = read_file(file)
+    del tensors[name]
+    write_file(file, tensors | ({name: replacement} if replacement else {}))
+
+
+def cut_end(path: Path, count: int) -> None:
+    path.write_bytes(path.read_bytes()[:-count])
+
+
+def file_contents(folder: Path) -> dict[str, bytes]:
+    return {path.name: path.read_bytes() for path in folder.iterdir()}

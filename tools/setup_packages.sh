@@ -1,0 +1,66 @@
+#!/usr/bin/env bash
+# Installs the Debian packages that are missing from some groups: setup_packages.sh build|test|python|lint...
+set -euo pipefail
+
+missing=()
+
+# need PACKAGE PROBE...: probing, unlike asking dpkg, also accepts what was installed in another way.
+need() {
+  "${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+for group in "$@"; do
+  case $group in
+    build)
+      need g++ command -v "${CXX:-g++}"
+      need cmake command -v cmake
+      need ninja-build command -v ninja
+      need pkg-config command -v pkg-config
+      need libfmt-dev pkg-config --exists fmt
+      need nlohmann-json3-dev pkg-config --exists nlohmann_json
+      need libcli11-dev pkg-config --exists CLI11
+      need libpcre2-dev pkg-config --exists libpcre2-8
+      need libutf8proc-dev pkg-config --exists libutf8proc
+      need liburing-dev pkg-config --exists liburing
+      need libxxhash-dev pkg-config --exists libxxhash
+      ;;
+    test)
+      need libgtest-dev pkg-config --exists gtest
+      need libgmock-dev pkg-config --exists gmock
+      ;;
+    python)
+      need python3-venv python3 -c 'import ensurepip, venv'
+      need ca-certificates test -d /etc/ssl/certs
+      ;;
+    lint)
+      need git command -v git
+      need clang-format-14 command -v clang-format-14
+      need clang-tidy-14 command -v clang-tidy-14
+      ;;
+    *)
+      echo "There is no package group '$group'." >&2
+      exit 2
+      ;;
+  esac
+done
+((${#missing[@]})) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+  echo "These Debian 12 packages seem to be missing, and this system has no apt-get: ${missing[*]}" >&2
+  echo "Install their equivalents. To skip this check, add SETUP=0 to the make command." >&2
+  exit 1
+fi
+
+as_root=()
+if ((EUID != 0)); then
+  if ! command -v sudo >/dev/null; then
+    echo "Packages are missing, and there is no sudo. Run as root: apt-get install ${missing[*]}" >&2
+    exit 1
+  fi
+  as_root=(sudo)
+fi
+
+echo "Installing ${missing[*]}" >&2
+# One unreachable source fails the update although the packages may be found; the install has the last word.
+"${as_root[@]}" apt-get update -qq || true
+"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends "${missing[@]}"
