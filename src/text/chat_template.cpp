@@ -1,0 +1,182 @@
+#include "text/chat_template.h"
+
+#include "base/error.h"
+#include "base/text_file.h"
+#include "text/jinja/evaluator.h"
+#include "text/jinja/parser.h"
+#include "text/unicode.h"
+
+namespace sluice {
+namespace {
+
+using jinja::Items;
+using jinja::Text;
+using jinja::Value;
+
+Value to_value(const Json& json, bool quoted, int& depth) {
+  if (json.is_string()) return Value::string(Text(json.get_ref<const std::string&>(), quoted));
+  if (json.is_boolean()) return Value::boolean(json.get<bool>());
+  if (json.is_number_unsigned()) return Value::integer(json.get<uint64_t>());
+  if (json.is_number_integer()) return Value::integer(json.get<int64_t>());
+  if (json.is_number_float()) return Value::real(json.get<double>());
+  if (!json.is_structured()) return Value::none();
+  const jinja::DepthGuard guard(depth, jinja::kMaxValueDepth, "the chat template's variables");
+  Items items;
+  if (json.is_array()) {
+    for (const Json& element : json.get_ref<const Json::array_t&>()) items.push_back(to_value(element, quoted, depth));
+    return jinja::make_list(std::move(items));
+  }
+  for (const auto& [key, member] : json.get_ref<const Json::object_t&>()) {
+    items.add(Value::string(Text(key, quoted)), to_value(member, quoted, depth));
+  }
+  return Value::collection(Value::kDict, std::move(items));
+}
+
+void set_variables(Items& variables, const Json& object) {
+  if (object.is_null()) return;
+  if (!object.is_object()) fail("a chat template's variables must be an object, found {}", object.type_name());
+  for (const auto& [name, json] : object.get_ref<const Json::object_t&>()) {
+    int depth = 0;
+    const bool quoted = name == "messages" || name == "tools" || name == "documents";
+    variables.set(Value::string(name), to_value(json, quoted, depth));
+  }
+}
+
+// Null unless `object` has a string of that name.
+const std::string* find_string(const Json& object, const std::string& name) {
+  const auto found = object.find(name);
+  return found == object.end() ? nullptr : found->get_ptr<const std::string*>();
+}
+
+Json read_settings(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::exists(path, ignored) ? read_json_file(path) : Json();
+}
+
+// A token is a string, or an object with the string as its "content".
+Json special_tokens_of(const Json& config) {
+  Json tokens = Json::object();
+  if (!config.is_object()) return tokens;
+  for (const auto& [name, token] : config.get_ref<const Json::object_t&>()) {
+    const std::string* text = token.is_string() ? token.get_ptr<const std::string*>() : find_string(token, "content");
+    if (name.ends_with("_token") && text != nullptr) tokens[name] = *text;
+  }
+  return tokens;
+}
+
+struct Sources {
+  const std::string* usual = nullptr;
+  const std::string* for_tools = nullptr;
+};
+
+// "chat_template" is a string, or a list of objects that each have a name and a template.
+Sources sources_in(const Json& settings, const std::filesystem::path& path) {
+  const auto entry = settings.find("chat_template");
+  if (entry == settings.end() || entry->is_null()) return {};
+  Sources sources{.usual = entry->get_ptr<const std::string*>()};
+  for (const Json& named : *entry) {
+    const std::string* name = find_string(named, "name");
+    if (name != nullptr && *name == "default") sources.usual = find_string(named, "template");
+    if (name != nullptr && *name == "tool_use") sources.for_tools = find_string(named, "template");
+  }
+  if (sources.usual == nullptr) {
+    fail("{}: chat_template is neither a string nor a list with a template named 'default'", path.string());
+  }
+  return sources;
+}
+
+}  // namespace
+
+struct ChatTemplate::Compiled {
+  // `origin` names the template in errors.
+  Compiled(std::string origin, Sources sources, Json special_tokens)
+      : origin(std::move(origin)), special_tokens(std::move(special_tokens)), usual(compile(*sources.usual)) {
+    if (sources.for_tools != nullptr) for_tools = compile(*sources.for_tools);
+  }
+
+  jinja::Block compile(std::string_view source) const {
+    if (source.size() > jinja::kMaxSourceBytes) {
+      fail("{} is larger than the limit of {} MiB", origin, jinja::kMaxSourceBytes >> 20);
+    }
+    check_utf8(source, origin);
+    try {
+      return jinja::parse(source);
+    } catch (const Error& error) {
+      fail("{}, {}", origin, error.what());
+    }
+  }
+
+  // The caller's own data is converted first, so that only what the template makes counts against the budget.
+  Items variables_from(const Json& given) const {
+    Items variables;
+    variables.add(Value::string("tools"), Value::none());
+    variables.add(Value::string("documents"), Value::none());
+    variables.add(Value::string("add_generation_prompt"), Value::boolean(false));
+    set_variables(variables, special_tokens);
+    set_variables(variables, given);
+    return variables;
+  }
+
+  struct Rendering {
+    std::string text;
+    std::vector<ByteRange> quoted;
+  };
+
+  Rendering render(const Json& given) const {
+    Items variables = variables_from(given);
+    const bool has_tools = !variables.find(Value::string("tools"))->is_nothing();
+    const jinja::Budget budget;
+    try {
+      const Text text = jinja::render(has_tools && for_tools ? *for_tools : usual, std::move(variables));
+      return {std::string(text.view()), text.quoted()};
+    } catch (const jinja::Refusal& refusal) {
+      fail("the chat template refuses this conversation: {:.1000}", refusal.what());
+    } catch (const Error& error) {
+      fail("{}, {}", origin, error.what());
+    }
+  }
+
+  std::string origin;
+  Json special_tokens;
+  jinja::Block usual;
+  std::optional<jinja::Block> for_tools;
+};
+
+ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder) {
+  const std::filesystem::path jinja_path = model_folder / "chat_template.jinja";
+  const std::filesystem::path json_path = model_folder / "chat_template.json";
+  const std::filesystem::path config_path = model_folder / "tokenizer_config.json";
+  const Json config = read_settings(config_path);
+  const auto compile = [&](const std::filesystem::path& path, Sources sources) {
+    const std::string origin = path == jinja_path ? path.string() : "the chat template in " + path.string();
+    return ChatTemplate(std::make_unique<const Compiled>(origin, sources, special_tokens_of(config)));
+  };
+  if (std::error_code ignored; std::filesystem::exists(jinja_path, ignored)) {
+    const std::string source = read_text_file(jinja_path);
+    return compile(jinja_path, {.usual = &source});
+  }
+  const Json wrapper = read_settings(json_path);
+  if (const Sources sources = sources_in(wrapper, json_path); sources.usual) return compile(json_path, sources);
+  if (const Sources sources = sources_in(config, config_path); sources.usual) return compile(config_path, sources);
+  fail("{} has no chat template in chat_template.jinja, chat_template.json or tokenizer_config.json",
+       model_folder.string());
+}
+
+ChatTemplate::ChatTemplate(std::string_view source, Json special_tokens) {
+  const std::string text(source);
+  compiled_ = std::make_unique<const Compiled>("the chat template", Sources{.usual = &text}, std::move(special_tokens));
+}
+
+ChatTemplate::ChatTemplate(std::unique_ptr<const Compiled> compiled) : compiled_(std::move(compiled)) {}
+ChatTemplate::ChatTemplate(ChatTemplate&&) noexcept = default;
+ChatTemplate& ChatTemplate::operator=(ChatTemplate&&) noexcept = default;
+ChatTemplate::~ChatTemplate() = default;
+
+std::string ChatTemplate::render(const Json& variables) const { return compiled_->render(variables).text; }
+
+std::vector<int32_t> ChatTemplate::encode(const Json& variables, const Tokenizer& tokenizer) const {
+  const Compiled::Rendering rendering = compiled_->render(variables);
+  return tokenizer.encode_quoted(rendering.text, rendering.quoted);
+}
+
+}  // namespace sluice

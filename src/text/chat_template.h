@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+#include "text/tokenizer.h"
+
+namespace sluice {
+
+// A model's Jinja chat template, rendered as transformers renders it. Immutable, so threads may share one.
+class ChatTemplate {
+ public:
+  // Reads chat_template.jinja, else chat_template.json, else tokenizer_config.json, and fails if none has a template.
+  static ChatTemplate load(const std::filesystem::path& model_folder);
+
+  // `special_tokens` holds variables for every rendering, such as {"bos_token": "<s>"}.
+  explicit ChatTemplate(std::string_view source, Json special_tokens = Json::object());
+  ChatTemplate(ChatTemplate&&) noexcept;
+  ChatTemplate& operator=(ChatTemplate&&) noexcept;
+  ~ChatTemplate();
+
+  // `variables` is an object: messages, tools, add_generation_prompt, enable_thinking and whatever else the template
+  // reads. Left out, tools and documents are null and add_generation_prompt is false.
+  std::string render(const Json& variables) const;
+  // Renders and tokenizes. Text from messages, tools and documents that spells a special token stays text.
+  std::vector<int32_t> encode(const Json& variables, const Tokenizer& tokenizer) const;
+
+ private:
+  struct Compiled;
+  explicit ChatTemplate(std::unique_ptr<const Compiled> compiled);
+
+  std::unique_ptr<const Compiled> compiled_;
+};
+
+}  // namespace sluice

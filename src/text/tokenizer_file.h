@@ -1,0 +1,30 @@
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/added_tokens.h"
+#include "text/bpe.h"
+#include "text/splitter.h"
+
+namespace sluice {
+
+struct PreTokenizer {
+  std::vector<Splitter> splitters;        // Each cuts the parts that the one before it made.
+  bool add_prefix_space = false;          // To each of those parts that begins with none.
+  std::optional<Splitter> word_splitter;  // ByteLevel's own pattern, if it is used. It comes last.
+};
+
+struct TokenizerSpec {
+  BpeSpec model;
+  std::vector<AddedToken> added_tokens;
+  bool nfc = false;
+  PreTokenizer pre_tokenizer;
+  std::vector<int32_t> prefix;
+};
+
+// Reads the text of a tokenizer.json, and refuses by name whatever TokenizerSpec cannot express.
+TokenizerSpec parse_tokenizer_file(std::string_view text);
+
+}  // namespace sluice
