@@ -22,13 +22,14 @@ def binary() -> Path:
 
 
 @pytest.fixture(scope="session", params=["cpu", "cuda"])
-def device(request: pytest.FixtureRequest, binary: Path, tmp_path_factory: pytest.TempPathFactory) -> str:
+def device(request: pytest.FixtureRequest, binary: Path, checkpoint: Callable[[str], Path]) -> str:
     if request.param == "cuda":
-        probe = Sluice(binary, tmp_path_factory.mktemp("probe")).on("cuda").attempt("info", "demo")
+        model = checkpoint("qwen3")
+        probe = Sluice(binary, model.parent).on("cuda").attempt("info", model)
         if probe.status != 0:
             # A crash is no reason to skip.
             verdict = pytest.skip if probe.status == 1 else pytest.fail
-            verdict(f"`sluice info demo --device cuda` failed with status {probe.status}: {probe.stderr.strip()}")
+            verdict(f"`sluice info --device cuda` failed with status {probe.status}: {probe.stderr.strip()}")
     return request.param
 
 

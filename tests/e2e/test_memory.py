@@ -49,7 +49,7 @@ def test_generating_stays_within_the_smallest_budget(engine):
 @pytest.mark.parametrize(
     ("device", "option", "step"),
     [
-        ("cpu", "--memory", 4 * MIB),
+        ("cpu", "--memory", 8 * MIB),
         ("cpu", "--expert-cache", 8192),
         ("cuda", "--memory", 32 * MIB),
         ("cuda", "--expert-cache", 8192),

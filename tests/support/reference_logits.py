@@ -25,8 +25,8 @@ class Tolerance:
 # Float32 throughout, but for keys and values, whose 11 bits give errors near 2^-11.
 FLOAT_TOLERANCE = Tolerance(median=0.0015, worst=0.006)
 # Each product rounds its input to 8 bits, an error of 0.6%, and a token passes through 10 to 20 products.
-# Transformers with that rounding added has medians of 0.013 to 0.029, and no position above 0.06.
-QUANTIZED_TOLERANCE = Tolerance(median=0.045, worst=0.12)
+# Transformers with that rounding added has medians of 0.013 to 0.029, and no position above 0.07.
+QUANTIZED_TOLERANCE = Tolerance(median=0.045, worst=0.1)
 
 
 def tolerance(case: Case) -> Tolerance:
