@@ -7,7 +7,7 @@ import pytest
 from tests.support.command import size_text
 from tests.support.paths import DEMO_CHECKPOINT, ROOT
 
-CONVERSATIONS = json.loads((ROOT / "tests/data/demo/conversations.json").read_text())["cases"]
+CONVERSATIONS = json.loads((ROOT / "tests/data/demo/conversations.json").read_text("utf-8"))
 GREEDY = ("--temperature", 0)
 
 
@@ -29,7 +29,7 @@ def each_of(conversations):
 
 def assert_answer(result, conversation):
     assert result["text"] == conversation["text"]
-    assert result["ids"] == conversation["ids"]
+    assert result["ids"] == conversation["ids"][:-1]  # The witness keeps the end token.
     assert result["finish_reason"] == "stop"
     assert result["prompt_tokens"] == len(conversation["prompt_ids"])
 
