@@ -32,9 +32,21 @@ if(SLUICE_TESTS)
   enable_testing()
 endif()
 
-foreach(folder base text)
+foreach(folder base formats backend experts model text engine hub cli)
   add_subdirectory(src/${folder})
   if(SLUICE_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
     add_subdirectory(tests/${folder})
   endif()
 endforeach()
+
+file(GLOB demo_checkpoint CONFIGURE_DEPENDS models/demo/*)
+set(packed_demo ${PROJECT_BINARY_DIR}/share/sluice/demo)
+if(demo_checkpoint)
+add_custom_command(
+  OUTPUT ${packed_demo}/sluice.json
+  COMMAND ${CMAKE_COMMAND} -E rm -rf ${packed_demo}
+  COMMAND sluice pack ${PROJECT_SOURCE_DIR}/models/demo ${packed_demo}
+  DEPENDS sluice ${demo_checkpoint}
+  COMMENT "Packing the demo model")
+add_custom_target(demo ALL DEPENDS ${packed_demo}/sluice.json)
+endif()

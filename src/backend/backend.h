@@ -1,0 +1,78 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+
+#include "backend/operands.h"
+#include "base/function_ref.h"
+#include "base/region.h"
+#include "formats/model_source.h"
+
+namespace sluice {
+
+struct DeviceInfo {
+  std::string name;
+  bool has_own_memory = false;
+  size_t granule = 0;         // Regions hold multiples of this.
+  size_t free_bytes = 0;      // Of its own memory, before any region.
+  size_t overhead_bytes = 0;  // What the process holds there besides regions.
+  size_t host_bytes = 0;      // What the back end may yet take of the host's memory.
+  int slice_rows = 0;         // Rows that a mixer takes at once to run at full speed.
+};
+
+// The most rows that a pass, and one slice of it, can have.
+struct PassSize {
+  int rows = 0;
+  int slice_rows = 0;
+};
+
+// Coarse operations, queued in order. Only read(), finish() and finish_streaming() wait for them.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  virtual const DeviceInfo& device() const = 0;
+
+  virtual std::unique_ptr<Region> reserve(size_t max_bytes) = 0;
+  // `source` may be reused when this returns.
+  virtual void write(void* target, std::span<const std::byte> source) = 0;
+  virtual void read(std::span<std::byte> target, const void* source) = 0;
+  // Like read(), but into memory of the back end's choice, which stays valid until its next operation.
+  virtual const void* view(const void* source, size_t bytes) = 0;
+  virtual void copy(void* target, const void* source, size_t bytes) = 0;
+  virtual void clear(void* target, size_t bytes) = 0;
+  virtual void finish() = 0;
+
+  // Makes host memory fit for stream(), for as long as the result lives.
+  virtual std::shared_ptr<void> lock_host_memory(std::span<std::byte> /*memory*/) { return nullptr; }
+  // Like write(), but `source` must stay as it is until finish_streaming().
+  virtual void stream(void* target, std::span<const std::byte> source) { write(target, source); }
+  virtual void finish_streaming() {}
+
+  virtual size_t scratch_bytes(const ModelConfig& config, PassSize size) const = 0;
+  // Starts a pass. `scratch` is the back end's until the next one.
+  virtual void begin(Path path, std::span<const Segment> segments, const ModelConfig& config, PassSize size,
+                     std::byte* scratch) = 0;
+  // May record `body` once and replay it whenever `key` comes again, so `body` only queues operations, and
+  // `key` must settle everything about them but the segments' sequences and positions.
+  virtual void replay(std::span<const int> /*key*/, FunctionRef<void()> body) { body(); }
+
+  virtual void rms_norm(const Norm& norm, Rows in, Rows out) = 0;
+  virtual void linear(const Projection& projection, Rows in, Rows out, Write write) = 0;
+  virtual void mlp(const Mlp& mlp, Rows in, Rows out, Write write) = 0;
+  // Convolution, delta rule and gated norm. May overwrite `projected`.
+  virtual void delta_net(const DeltaNet& net, Slice slice, Rows projected, Rows out) = 0;
+  // Q and K norms, RoPE, KV cache, attention and gate. A row of `rotation` is its cosines, then its sines.
+  virtual void attention(const Attention& attention, Slice slice, Rows projected, Rows rotation, Rows out) = 0;
+
+  // Fills in the chosen experts and their weights.
+  virtual void route(const Routing& routing) = 0;
+  // Row (row * per_token + rank) of `parts` gets that choice's output, if its expert is in `set`.
+  virtual void experts(const ExpertLayout& layout, const ExpertSet& set, const Routing& routing, Rows in,
+                       Rows parts) = 0;
+  // Adds the parts in rank order, whatever order they were computed in, and then the gated shared expert.
+  virtual void combine(const Routing& routing, Rows parts, Rows shared, Rows sum) = 0;
+};
+
+}  // namespace sluice

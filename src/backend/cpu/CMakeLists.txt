@@ -1,0 +1,9 @@
+add_library(sluice_cpu STATIC attention.cpp cpu_backend.cpp delta_net.cpp kernels.cpp kernels_scalar.cpp products.cpp)
+target_link_libraries(sluice_cpu PUBLIC sluice_formats)
+
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  target_sources(sluice_cpu PRIVATE kernels_avx2.cpp kernels_avx512.cpp)
+  set_source_files_properties(kernels_avx2.cpp PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma;-mf16c")
+  set_source_files_properties(kernels_avx512.cpp PROPERTIES COMPILE_OPTIONS
+                              "-mavx512f;-mavx512bw;-mavx512vl;-mavx512vnni;-mfma;-mf16c")
+endif()

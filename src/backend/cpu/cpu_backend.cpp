@@ -1,0 +1,196 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <numeric>
+
+#include "backend/cpu/operations.h"
+#include "base/error.h"
+
+namespace sluice {
+namespace cpu {
+
+void Machine::for_each_row(int rows, FunctionRef<void(int)> step) const {
+  constexpr int kTaskRows = 4;
+  pool.run(divide_up(rows, kTaskRows), [&](int task) {
+    for (int row = task * kTaskRows; row < std::min(rows, (task + 1) * kTaskRows); ++row) step(row);
+  });
+}
+
+void Machine::quantize(Rows rows) const {
+  for_each_row(rows.count, [&](int row) { kernels.quantize(rows.row(row), rows.width, rows.row_blocks(row)); });
+}
+
+float inverse_rms(const Kernels& kernels, const float* values, int count, float epsilon) {
+  return 1 / std::sqrt(kernels.sum_of_squares(values, count) / static_cast<float>(count) + epsilon);
+}
+
+float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
+
+namespace {
+
+constexpr int kSliceRows = 256;
+constexpr size_t kStackBytes = 256 * kKiB;  // More than any task touches.
+
+// Ties go to the lower id. Even logits that are not numbers give distinct, valid ids.
+void route_row(const MoeShape& shape, const float* logits, int32_t* experts, float* weights) {
+  int chosen = 0;
+  for (int expert = 0; expert < shape.experts; ++expert) {
+    if (chosen == shape.per_token && !(logits[expert] > logits[experts[chosen - 1]])) continue;
+    int rank = chosen < shape.per_token ? chosen++ : chosen - 1;
+    for (; rank > 0 && logits[expert] > logits[experts[rank - 1]]; --rank) experts[rank] = experts[rank - 1];
+    experts[rank] = expert;
+  }
+  const float peak = logits[experts[0]];
+  float total = 0;
+  for (int rank = 0; rank < chosen; ++rank) total += weights[rank] = std::exp(logits[experts[rank]] - peak);
+  if (!shape.renormalize) {
+    total = 0;
+    for (int expert = 0; expert < shape.experts; ++expert) total += std::exp(logits[expert] - peak);
+  }
+  for (int rank = 0; rank < chosen; ++rank) weights[rank] /= total;
+}
+
+struct Scratch {
+  Rows hidden;
+  AttentionScratch attention{};
+  int* choices = nullptr;  // Indices into Routing::experts, sorted by expert.
+  ProductRow* rows = nullptr;
+  ActivationBlock* remainders = nullptr;
+
+  static Scratch take(Arena& arena, const ModelConfig& config, PassSize size) {
+    const int choices = size.rows * std::max(1, config.moe.per_token);
+    return {mlp_scratch(arena, std::max({config.mlp_width, config.moe.width, config.moe.shared_width}), choices),
+            AttentionScratch::take(arena, config.attention, size.slice_rows), arena.take<int>(choices),
+            arena.take<ProductRow>(choices),
+            arena.take<ActivationBlock>(static_cast<size_t>(size.rows) * divide_up(config.hidden_size, kBlockColumns))};
+  }
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(int threads, const Kernels& kernels)
+      : pool_(threads),
+        machine_{kernels, pool_},
+        device_{.name = fmt::format("CPU ({}, {} thread{})", kernels.name, threads, threads == 1 ? "" : "s"),
+                .granule = HostRegion::kGranule,
+                .host_bytes = threads * kStackBytes,
+                .slice_rows = kSliceRows} {}
+
+  const DeviceInfo& device() const override { return device_; }
+
+  std::unique_ptr<Region> reserve(size_t max_bytes) override { return std::make_unique<HostRegion>(max_bytes); }
+  void write(void* target, std::span<const std::byte> source) override { copy(target, source.data(), source.size()); }
+  void read(std::span<std::byte> target, const void* source) override { copy(target.data(), source, target.size()); }
+  const void* view(const void* source, size_t) override { return source; }
+  void copy(void* target, const void* source, size_t bytes) override {
+    std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(target));
+  }
+  void clear(void* target, size_t bytes) override { std::memset(target, 0, bytes); }
+  void finish() override {}
+
+  size_t scratch_bytes(const ModelConfig& config, PassSize size) const override {
+    Arena arena;
+    Scratch::take(arena, config, size);
+    return arena.used();
+  }
+
+  void begin(Path, std::span<const Segment> segments, const ModelConfig& config, PassSize size,
+             std::byte* scratch) override {
+    segments_.assign(segments.begin(), segments.end());
+    Arena arena(scratch);
+    scratch_ = Scratch::take(arena, config, size);
+  }
+
+  void rms_norm(const Norm& norm, Rows in, Rows out) override {
+    const Kernels& kernels = machine_.kernels;
+    machine_.for_each_row(in.count, [&](int row) {
+      kernels.scale(in.row(row), inverse_rms(kernels, in.row(row), in.width, norm.epsilon), norm.gain, in.width,
+                    out.row(row));
+      kernels.quantize(out.row(row), in.width, out.row_blocks(row));
+    });
+  }
+
+  void linear(const Projection& projection, Rows in, Rows out, Write write) override {
+    project(machine_, projection, in, scratch_.remainders, out, write);
+  }
+
+  void mlp(const Mlp& mlp, Rows in, Rows out, Write write) override {
+    for (int row = 0; row < in.count; ++row) scratch_.rows[row] = {in.row(row), in.row_blocks(row), out.row(row)};
+    const MlpJob job{mlp, {scratch_.rows, static_cast<size_t>(in.count)}};
+    run_mlps(machine_, {&job, 1}, scratch_.hidden, write);
+  }
+
+  void delta_net(const DeltaNet& net, Slice slice, Rows projected, Rows out) override {
+    run_delta_net(machine_, net, segments(slice), projected, out);
+  }
+
+  void attention(const Attention& attention, Slice slice, Rows projected, Rows rotation, Rows out) override {
+    run_attention(machine_, attention, segments(slice), projected, rotation, scratch_.attention, out);
+  }
+
+  void route(const Routing& routing) override {
+    const int ranks = routing.shape.per_token;
+    machine_.for_each_row(routing.logits.count, [&](int row) {
+      route_row(routing.shape, routing.logits.row(row), routing.experts + row * ranks, routing.weights + row * ranks);
+    });
+    const int choices = routing.logits.count * ranks;
+    first_choices_.assign(routing.shape.experts + 1, 0);
+    for (int choice = 0; choice < choices; ++choice) ++first_choices_[routing.experts[choice]];
+    std::partial_sum(first_choices_.begin(), first_choices_.end(), first_choices_.begin());
+    for (int choice = choices - 1; choice >= 0; --choice)
+      scratch_.choices[--first_choices_[routing.experts[choice]]] = choice;
+  }
+
+  void experts(const ExpertLayout& layout, const ExpertSet& set, const Routing& routing, Rows in, Rows parts) override {
+    jobs_.clear();
+    const auto add_job = [&](int expert, const std::byte* blob) {
+      const std::span rows(scratch_.rows + first_choices_[expert], scratch_.rows + first_choices_[expert + 1]);
+      const int* choice = scratch_.choices + first_choices_[expert];
+      for (ProductRow& row : rows) {
+        const int token = *choice / routing.shape.per_token;
+        row = {in.row(token), in.row_blocks(token), parts.row(*choice++)};
+      }
+      if (!rows.empty()) jobs_.push_back({layout.at(blob), rows});
+    };
+    for (const ExpertView& expert : set.some) add_job(expert.id, expert.blob);
+    for (int expert = 0; set.all && expert < routing.shape.experts; ++expert)
+      add_job(expert, set.all + expert * set.stride);
+    run_mlps(machine_, jobs_, scratch_.hidden, Write::kSet);
+  }
+
+  void combine(const Routing& routing, Rows parts, Rows shared, Rows sum) override {
+    const int ranks = routing.shape.per_token;
+    machine_.for_each_row(sum.count, [&](int row) {
+      for (int choice = row * ranks; choice < (row + 1) * ranks; ++choice) {
+        machine_.kernels.add_scaled(parts.row(choice), routing.weights[choice], sum.width, sum.row(row));
+      }
+      if (routing.shape.shared_width == 0) return;
+      const float gate = sigmoid(routing.logits.row(row)[routing.shared_gate_column]);
+      machine_.kernels.add_scaled(shared.row(row), gate, sum.width, sum.row(row));
+    });
+  }
+
+ private:
+  std::span<const Segment> segments(Slice slice) const {
+    return std::span(segments_).subspan(slice.first_segment, slice.segments);
+  }
+
+  ThreadPool pool_;
+  Machine machine_;
+  DeviceInfo device_;
+  std::vector<Segment> segments_;
+  Scratch scratch_;
+  std::vector<int> first_choices_;  // Where each expert's run of Scratch::choices starts.
+  std::vector<MlpJob> jobs_;
+};
+
+}  // namespace
+}  // namespace cpu
+
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view highest_isa) {
+  return std::make_unique<cpu::CpuBackend>(threads, *cpu::supported_kernels(highest_isa).front());
+}
+
+}  // namespace sluice

@@ -1,0 +1,14 @@
+// Every kernel, written once over the primitives of the file that includes this one.
+
+// Each part uses the ones before it.
+// clang-format off
+#include "backend/cpu/vector_math.inl"
+#include "backend/cpu/row_kernels.inl"
+#include "backend/cpu/product_kernels.inl"
+#include "backend/cpu/mixer_kernels.inl"
+// clang-format on
+
+constexpr Kernels make_kernels(const char* name) {
+  return {name,      multiply,     quantize, sum_of_squares, scale, add_scaled,
+          gate_silu, gate_sigmoid, convolve, delta_rule,     attend};
+}

@@ -1,0 +1,68 @@
+#pragma once
+
+// The inner loops, compiled once for each instruction set. They neither allocate nor start threads.
+
+#include <string_view>
+#include <vector>
+
+#include "backend/operands.h"
+
+namespace sluice::cpu {
+
+// One token of a matrix product. Float weights read `values`, quantised ones `blocks`.
+struct ProductRow {
+  const float* values;
+  const ActivationBlock* blocks;
+  float* out;  // For the first of the panels.
+};
+
+// One token of the delta rule for one head.
+struct DeltaStep {
+  const float* query;
+  const float* key;
+  const float* value;  // Readable up to a multiple of kStateColumns.
+  float* out;          // Likewise writable.
+  float decay;
+  float beta;
+};
+
+// Softmax attention of some queries over a run of pages, not yet divided by the sum of the weights.
+struct AttentionSpan {
+  const float* queries;  // [count][padded_size], already scaled.
+  int count;
+  int padded_size;
+  const std::byte* pages;  // The KV head's place in the first page.
+  size_t page_bytes;
+  int positions;
+  float* partials;  // [count][padded_size + kPartialExtra]: weighted values, the largest score, the sum.
+};
+
+constexpr int kPartialExtra = 16;
+
+struct Kernels {
+  const char* name;
+  void (*multiply)(const Matrix& matrix, int first_panel, int panels, const ProductRow* rows, int count, Write write);
+  void (*quantize)(const float* values, int count, ActivationBlock* blocks);
+  float (*sum_of_squares)(const float* values, int count);
+  // out = values * factor * gains
+  void (*scale)(const float* values, float factor, const float* gains, int count, float* out);
+  // sum += values * factor
+  void (*add_scaled)(const float* values, float factor, int count, float* sum);
+  // out = values * silu(gates), or values * sigmoid(gates)
+  void (*gate_silu)(const float* values, const float* gates, int count, float* out);
+  void (*gate_sigmoid)(const float* values, const float* gates, int count, float* out);
+  // out = silu(sum over taps of inputs[tap] * weights[tap * weight_stride])
+  void (*convolve)(const float* const* inputs, const float* weights, int weight_stride, int taps, int count,
+                   float* out);
+  void (*delta_rule)(float* state, int key_size, int tiles, const DeltaStep* steps, int count);
+  void (*attend)(const AttentionSpan& span);
+};
+
+extern const Kernels kScalarKernels;
+extern const Kernels kAvx2Kernels;
+extern const Kernels kAvx512Kernels;
+
+// The tables that this CPU can run, best first, none above `highest` (a value of SLUICE_ISA, or empty).
+std::vector<const Kernels*> supported_kernels(std::string_view highest = "");
+
+}  // namespace sluice::cpu

@@ -1,0 +1,135 @@
+// Columns of the state do not affect one another, so a run of them goes through all tokens while it is in L1.
+template <int kTiles>
+inline void delta_rule_tiles(float* state, int key_size, int column, const DeltaStep* steps, int count) {
+  constexpr int kVectors = kTiles * kPanelVectors;
+  static_assert(kStateColumns == kPanelRows);
+  const size_t tile_floats = static_cast<size_t>(key_size) * kStateColumns;
+  const auto at = [&](int key, int v) {
+    return state + v / kPanelVectors * tile_floats + key * kStateColumns + v % kPanelVectors * kLanes;
+  };
+  // What the state recalls for a key is gathered while the token before writes it, which halves the loads.
+  Floats recalled[kVectors] = {};
+  for (int key = 0; key < key_size; ++key) {
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v)
+      recalled[v] = multiply_add(load<Floats>(at(key, v)), splat(steps->key[key]), recalled[v]);
+  }
+  for (int token = 0; token < count; ++token) {
+    const DeltaStep step = steps[token];
+    const float* next_key = steps[token + 1 < count ? token + 1 : token].key;
+    Floats delta[kVectors];
+    Floats out[kVectors] = {};
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) {
+      delta[v] = (load<Floats>(step.value + column + v * kLanes) - recalled[v] * step.decay) * step.beta;
+      recalled[v] = Floats{};
+    }
+    for (int key = 0; key < key_size; ++key) {
+      const Floats k = splat(step.key[key]);
+      const Floats q = splat(step.query[key]);
+      const Floats next = splat(next_key[key]);
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) {
+        const Floats updated = multiply_add(k, delta[v], load<Floats>(at(key, v)) * step.decay);
+        store(at(key, v), updated);
+        out[v] = multiply_add(updated, q, out[v]);
+        recalled[v] = multiply_add(updated, next, recalled[v]);
+      }
+    }
+#pragma GCC unroll 8
+    for (int v = 0; v < kVectors; ++v) store(step.out + column + v * kLanes, out[v]);
+  }
+}
+
+inline void delta_rule(float* state, int key_size, int tiles, const DeltaStep* steps, int count) {
+  constexpr int kTiles = kLanes == 16 ? 2 : 1;
+  const size_t tile_floats = static_cast<size_t>(key_size) * kStateColumns;
+  int tile = 0;
+  for (; tile + kTiles <= tiles; tile += kTiles) {
+    delta_rule_tiles<kTiles>(state + tile * tile_floats, key_size, tile * kStateColumns, steps, count);
+  }
+  if (tile < tiles) delta_rule_tiles<1>(state + tile * tile_floats, key_size, tile * kStateColumns, steps, count);
+}
+
+// sums[query] += the sum over `depth` of factors[query][i] * the 16 halves at row i.
+template <int kQueries>
+inline void add_weighted_halves(const float* factors, int factor_stride, const std::byte* halves, int row_bytes,
+                                int depth, float* sums, int sum_stride) {
+  Floats tile[kQueries][kPanelVectors];
+#pragma GCC unroll 16
+  for (int i = 0; i < kQueries * kPanelVectors; ++i) {
+    tile[i / kPanelVectors][i % kPanelVectors] =
+        load<Floats>(sums + i / kPanelVectors * sum_stride + i % kPanelVectors * kLanes);
+  }
+  for (int row = 0; row < depth; ++row, halves += row_bytes) {
+#pragma GCC unroll 4
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Floats values = load_f16(halves + v * kVectorBytes / 2);
+#pragma GCC unroll 8
+      for (int query = 0; query < kQueries; ++query) {
+        tile[query][v] = multiply_add(values, splat(factors[query * factor_stride + row]), tile[query][v]);
+      }
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < kQueries * kPanelVectors; ++i) {
+    store(sums + i / kPanelVectors * sum_stride + i % kPanelVectors * kLanes,
+          tile[i / kPanelVectors][i % kPanelVectors]);
+  }
+}
+
+constexpr float kNoScore = -1e30F;
+
+// Turns a page's scores into weights, and rescales what the partial holds if the largest score has grown.
+inline void weigh_scores(float* scores, int positions, float* partial, int size) {
+  for (int i = positions; i < kPagePositions; ++i) scores[i] = kNoScore;
+  Floats largest = splat(partial[size]);
+  for (int i = 0; i < kPagePositions; i += kLanes) largest = larger(largest, load<Floats>(scores + i));
+  const float peak = lane_max(largest);
+  if (peak > partial[size]) {
+    const float shrink = exponential(splat(partial[size] - peak))[0];
+    scale(partial, shrink, nullptr, size, partial);
+    partial[size] = peak;
+    partial[size + 1] *= shrink;
+  }
+  Floats sum{};
+  for (int i = 0; i < kPagePositions; i += kLanes) {
+    const Floats weights = exponential(load<Floats>(scores + i) - peak);
+    store(scores + i, weights);
+    sum += weights;
+  }
+  partial[size + 1] += lane_sum(sum);
+}
+
+template <int kQueries = kTileTokens>
+inline void attend_page(const float* queries, int count, int size, const std::byte* keys, int positions,
+                        float* partials) {
+  const std::byte* values = keys + 2 * kPagePositions * size;
+  const int stride = size + kPartialExtra;
+  for (; count >= kQueries; count -= kQueries, queries += kQueries * size, partials += kQueries * stride) {
+    alignas(64) float scores[kQueries * kPagePositions] = {};
+    for (int at = 0; at < positions; at += kPanelRows) {
+      add_weighted_halves<kQueries>(queries, size, keys + 2 * at, 2 * kPagePositions, size, scores + at,
+                                    kPagePositions);
+    }
+    for (int query = 0; query < kQueries; ++query) {
+      weigh_scores(scores + query * kPagePositions, positions, partials + query * stride, size);
+    }
+    for (int at = 0; at < size; at += kPanelRows) {
+      add_weighted_halves<kQueries>(scores, kPagePositions, values + 2 * at, 2 * size, positions, partials + at,
+                                    stride);
+    }
+  }
+  if constexpr (kQueries > 1) attend_page<kQueries / 2>(queries, count, size, keys, positions, partials);
+}
+
+inline void attend(const AttentionSpan& span) {
+  const int stride = span.padded_size + kPartialExtra;
+  __builtin_memset(span.partials, 0, sizeof(float) * span.count * stride);
+  for (int query = 0; query < span.count; ++query) span.partials[query * stride + span.padded_size] = kNoScore;
+  const std::byte* page = span.pages;
+  for (int left = span.positions; left > 0; left -= kPagePositions, page += span.page_bytes) {
+    attend_page(span.queries, span.count, span.padded_size, page, left < kPagePositions ? left : kPagePositions,
+                span.partials);
+  }
+}

@@ -1,0 +1,54 @@
+#pragma once
+
+// The larger operations of the CPU back end: each cuts its work into tasks and runs kernels on them.
+
+#include <span>
+
+#include "backend/arena.h"
+#include "backend/cpu/kernels.h"
+#include "base/thread_pool.h"
+#include "formats/model_source.h"
+
+namespace sluice::cpu {
+
+struct Machine {
+  const Kernels& kernels;
+  ThreadPool& pool;
+
+  // Calls step(row) for each row, in tasks long enough to be worth handing out.
+  void for_each_row(int rows, FunctionRef<void(int)> step) const;
+  void quantize(Rows rows) const;
+};
+
+// 1 / sqrt(mean(values^2) + epsilon)
+float inverse_rms(const Kernels& kernels, const float* values, int count, float epsilon);
+float sigmoid(float x);
+
+// `remainders` has room for as many blocks as `in`, and serves precise projections.
+void project(const Machine& machine, const Projection& projection, Rows in, ActivationBlock* remainders, Rows out,
+             Write write);
+
+// One MLP and the tokens that go through it.
+struct MlpJob {
+  Mlp mlp;
+  std::span<const ProductRow> rows;
+};
+
+// The hidden activations of as many tokens as go through MLPs together.
+Rows mlp_scratch(Arena& arena, int width, int tokens);
+void run_mlps(const Machine& machine, std::span<const MlpJob> jobs, Rows hidden, Write write);
+
+void run_delta_net(const Machine& machine, const DeltaNet& net, std::span<const Segment> segments, Rows projected,
+                   Rows out);
+
+struct AttentionScratch {
+  float* queries;
+  float* partials;
+
+  static AttentionScratch take(Arena& arena, const AttentionShape& shape, int rows);
+};
+
+void run_attention(const Machine& machine, const Attention& attention, std::span<const Segment> segments,
+                   Rows projected, Rows rotation, AttentionScratch scratch, Rows out);
+
+}  // namespace sluice::cpu

@@ -1,0 +1,150 @@
+#include <algorithm>
+#include <array>
+
+#include "backend/cpu/operations.h"
+
+namespace sluice::cpu {
+namespace {
+
+// This many tokens' activations stay in L2 while a task's panels pass over them.
+constexpr int kTaskTokens = 64;
+// Long enough for prefetching to pay, short enough for the threads to finish together.
+constexpr size_t kTaskBytes = 128 * kKiB;
+constexpr int kMaxWaveTokens = 512;
+constexpr int kBlockPanels = kBlockColumns / kPanelRows;
+
+using TaskRows = std::array<ProductRow, kTaskTokens>;
+
+int panels_per_task(const Matrix& matrix) { return std::max<int>(1, kTaskBytes / matrix.panel_bytes); }
+
+// At most kTaskTokens tokens of one job.
+struct Piece {
+  const Mlp* mlp;
+  std::span<const ProductRow> rows;
+  int hidden_row;
+};
+
+// One block of hidden columns: gate, up, activation and rounding, all while the values are in L1.
+void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block, Rows hidden) {
+  const int count = static_cast<int>(piece.rows.size());
+  const int panels = std::min(kBlockPanels, piece.mlp->gate.panels - block * kBlockPanels);
+  const int columns = std::min(kBlockColumns, piece.mlp->gate.rows - block * kBlockColumns);
+  alignas(64) float gates[kTaskTokens][kBlockColumns];
+  alignas(64) float ups[kTaskTokens][kBlockColumns];
+  TaskRows rows{};
+  const auto multiply = [&](const Matrix& matrix, auto& out) {
+    for (int i = 0; i < count; ++i) rows[i] = {piece.rows[i].values, piece.rows[i].blocks, out[i]};
+    kernels.multiply(matrix, block * kBlockPanels, panels, rows.data(), count, Write::kSet);
+  };
+  multiply(piece.mlp->gate, gates);
+  multiply(piece.mlp->up, ups);
+  const bool quantized = piece.mlp->down.format.bits != 0;
+  for (int i = 0; i < count; ++i) {
+    float* values = quantized ? ups[i] : hidden.row(piece.hidden_row + i) + block * kBlockColumns;
+    kernels.gate_silu(ups[i], gates[i], columns, values);
+    if (quantized) kernels.quantize(values, columns, hidden.row_blocks(piece.hidden_row + i) + block);
+  }
+}
+
+void compute_output(const Kernels& kernels, const Piece& piece, int first_panel, int panels, Rows hidden, Write write) {
+  const int count = static_cast<int>(piece.rows.size());
+  TaskRows rows;
+  for (int i = 0; i < count; ++i) {
+    const int row = piece.hidden_row + i;
+    rows[i] = {hidden.row(row), hidden.row_blocks(row), piece.rows[i].out + first_panel * kPanelRows};
+  }
+  kernels.multiply(piece.mlp->down, first_panel, std::min(panels, piece.mlp->down.panels - first_panel), rows.data(),
+                   count, write);
+}
+
+// The pieces' MLPs all have one shape.
+void run_wave(const Machine& machine, std::span<const Piece> pieces, Rows hidden, Write write) {
+  const int count = static_cast<int>(pieces.size());
+  const Mlp& shape = *pieces[0].mlp;
+  const int blocks = divide_up(shape.gate.rows, kBlockColumns);
+  machine.pool.run(count * blocks, [&](int task) {
+    compute_hidden_block(machine.kernels, pieces[task / blocks], task % blocks, hidden);
+  });
+  const int panels = panels_per_task(shape.down);
+  const int parts = divide_up(shape.down.panels, panels);
+  machine.pool.run(count * parts, [&](int task) {
+    compute_output(machine.kernels, pieces[task / parts], task % parts * panels, panels, hidden, write);
+  });
+}
+
+void quantize_remainder(const Kernels& kernels, const float* values, const ActivationBlock* blocks, int width,
+                        ActivationBlock* out) {
+  for (; width > 0; width -= kBlockColumns, values += kBlockColumns, ++blocks) {
+    const int count = std::min(width, kBlockColumns);
+    float remainder[kBlockColumns];
+    for (int i = 0; i < count; ++i) remainder[i] = values[i] - blocks->scale * static_cast<float>(blocks->codes[i]);
+    kernels.quantize(remainder, count, out++);
+  }
+}
+
+}  // namespace
+
+void project(const Machine& machine, const Projection& projection, Rows in, ActivationBlock* remainders, Rows out,
+             Write write) {
+  Rows left_over = in;
+  left_over.blocks = remainders;
+  if (projection.precise) {
+    machine.for_each_row(in.count, [&](int row) {
+      quantize_remainder(machine.kernels, in.row(row), in.row_blocks(row), in.width, left_over.row_blocks(row));
+    });
+  }
+  std::array<int, Projection::kMaxMatrices + 1> first_parts{};
+  for (int i = 0; i < projection.count; ++i) {
+    first_parts[i + 1] =
+        first_parts[i] + divide_up(projection.matrices[i].panels, panels_per_task(projection.matrices[i]));
+  }
+  const int parts = first_parts[projection.count];
+  machine.pool.run(parts * divide_up(in.count, kTaskTokens), [&](int task) {
+    const int part = task % parts;
+    int index = 0;
+    while (part >= first_parts[index + 1]) ++index;
+    const Matrix& matrix = projection.matrices[index];
+    const int panels = panels_per_task(matrix);
+    const int first_panel = (part - first_parts[index]) * panels;
+    const int first_row = task / parts * kTaskTokens;
+    const int count = std::min(kTaskTokens, in.count - first_row);
+    const int own_panels = std::min(panels, matrix.panels - first_panel);
+    // A remainder goes in as one more token that adds to the same output, so the weights are read once.
+    const bool twice = projection.precise && matrix.format.bits != 0;
+    std::array<ProductRow, 2 * kTaskTokens> rows;
+    int used = 0;
+    for (int row = first_row; row < first_row + count; ++row) {
+      float* target = out.row(row) + projection.starts[index] + first_panel * kPanelRows;
+      rows[used++] = {in.row(row), in.row_blocks(row), target};
+      if (twice) rows[used++] = {nullptr, left_over.row_blocks(row), target};
+      if (twice && write == Write::kSet) std::fill_n(target, own_panels * kPanelRows, 0.0F);
+    }
+    machine.kernels.multiply(matrix, first_panel, own_panels, rows.data(), used, twice ? Write::kAdd : write);
+  });
+}
+
+Rows mlp_scratch(Arena& arena, int width, int tokens) {
+  return arena.input_rows(std::min(tokens, kMaxWaveTokens), width);
+}
+
+void run_mlps(const Machine& machine, std::span<const MlpJob> jobs, Rows hidden, Write write) {
+  std::array<Piece, kMaxWaveTokens> pieces;
+  size_t count = 0;
+  int tokens = 0;
+  const auto flush = [&] {
+    if (count > 0) run_wave(machine, std::span(pieces).first(count), hidden, write);
+    count = tokens = 0;
+  };
+  for (const MlpJob& job : jobs) {
+    for (std::span<const ProductRow> left = job.rows; !left.empty();) {
+      const int taken = std::min<int>(kTaskTokens, left.size());
+      if (tokens + taken > hidden.count) flush();
+      pieces[count++] = {&job.mlp, left.first(taken), tokens};
+      tokens += taken;
+      left = left.subspan(taken);
+    }
+  }
+  flush();
+}
+
+}  // namespace sluice::cpu

@@ -1,0 +1,142 @@
+#pragma once
+
+// What back ends compute on. All pointers lead into the back end's own memory.
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "formats/config.h"
+#include "formats/matrix.h"
+
+namespace sluice {
+
+// A back end may pick other kernels for each path. On one path, a row's result never depends on the other rows.
+enum class Path : uint8_t { kPrompt, kDecode };
+
+enum class Write : uint8_t { kSet, kAdd };
+
+constexpr int kBlockColumns = 64;
+
+// 64 activations rounded to 8 bits, for integer dot products with quantised weights.
+struct alignas(16) ActivationBlock {
+  int8_t codes[kBlockColumns];
+  float scale;
+  float sum;           // Of the rounded values; a weight's bias multiplies it.
+  float half_sums[2];  // For groups of 32.
+};
+
+// A view of activations, one row for each token.
+struct Rows {
+  float* values = nullptr;
+  int count = 0;
+  int width = 0;
+  int stride = 0;  // The width, rounded up to whole blocks.
+  // Rows that feed a matrix have room for an 8-bit copy, which the operation that writes them keeps current.
+  ActivationBlock* blocks = nullptr;
+
+  float* row(int index) const { return values + static_cast<size_t>(index) * stride; }
+  ActivationBlock* row_blocks(int index) const {
+    return blocks + static_cast<size_t>(index) * (stride / kBlockColumns);
+  }
+  Rows slice(int first, int rows) const {
+    return {row(first), rows, width, stride, blocks ? row_blocks(first) : nullptr};
+  }
+};
+
+// Matrices that share an input. Their outputs lie side by side, each from the start of a panel.
+struct Projection {
+  static constexpr int kMaxMatrices = 4;
+
+  std::array<Matrix, kMaxMatrices> matrices;
+  std::array<int, kMaxMatrices> starts{};
+  int count = 0;
+  int width = 0;
+  // Also multiply what rounding the input to 8 bits leaves over. For outputs that are ranked, where a small
+  // error picks another expert or token.
+  bool precise = false;
+
+  void add(const Matrix& matrix) {
+    matrices[count] = matrix;
+    starts[count++] = width;
+    width += matrix.panels * kPanelRows;
+  }
+};
+
+struct Norm {
+  const float* gain = nullptr;
+  float epsilon = 0;
+};
+
+// Successive rows of one sequence.
+struct Segment {
+  std::byte* recurrent = nullptr;  // The sequence's delta-net state.
+  std::byte* kv = nullptr;         // Its KV pages.
+  int position = 0;                // Of the first row.
+  int first_row = 0;               // Within the slice.
+  int rows = 0;
+};
+
+// The rows of a pass that go through a mixer together. No sequence has two segments in one slice.
+struct Slice {
+  int first_segment = 0;
+  int segments = 0;
+  int first_row = 0;
+  int rows = 0;
+};
+
+// A head's state is [value_size / 16][key_size][16] floats, so that a run of columns is contiguous.
+// The history holds the convolution's last inputs, oldest first, as [taps - 1][channels].
+constexpr int kStateColumns = 16;
+
+struct DeltaNet {
+  DeltaNetShape shape;
+  const float* conv = nullptr;  // [taps][channels]
+  const float* decay_rate = nullptr;
+  const float* dt_bias = nullptr;
+  Norm norm;
+  int z_start = 0;  // Columns of the projected rows; q, k and v start at 0.
+  int b_start = 0;
+  int a_start = 0;
+  int state_tiles = 0;      // Runs of kStateColumns in a head.
+  size_t state_offset = 0;  // From Segment::recurrent.
+  size_t history_offset = 0;
+};
+
+// A page holds 64 positions of all layers. In it, each KV head of a layer has its keys as
+// [padded_size][64] and then its values as [64][padded_size], in F16. Unused places are zero.
+constexpr int kPagePositions = 64;
+
+struct Attention {
+  AttentionShape shape;
+  Norm q_norm;
+  Norm k_norm;
+  int k_start = 0;  // Columns of the projected rows; the queries start at 0.
+  int v_start = 0;
+  int padded_size = 0;   // head_size, rounded up to 16.
+  size_t kv_offset = 0;  // Within a page.
+  size_t page_bytes = 0;
+};
+
+struct Routing {
+  MoeShape shape;
+  Rows logits;
+  int shared_gate_column = 0;
+  int32_t* experts = nullptr;  // [row][rank], the largest logit first.
+  float* weights = nullptr;    // [row][rank]
+};
+
+struct ExpertView {
+  int id = 0;
+  const std::byte* blob = nullptr;
+};
+
+// Some experts of a layer, or all of them at even distances.
+struct ExpertSet {
+  std::span<const ExpertView> some;
+  const std::byte* all = nullptr;
+  size_t stride = 0;
+};
+
+}  // namespace sluice

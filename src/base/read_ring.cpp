@@ -1,0 +1,53 @@
+#include "base/read_ring.h"
+
+#include <liburing.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace sluice {
+namespace {
+
+bool is_transient(int status) { return status == -EINTR || status == -EAGAIN; }
+
+}  // namespace
+
+std::unique_ptr<ReadRing> ReadRing::create(int depth) {
+  auto ring = std::make_unique<io_uring>();
+  if (io_uring_queue_init(depth, ring.get(), 0) != 0) return nullptr;
+  return std::unique_ptr<ReadRing>(new ReadRing(std::move(ring)));
+}
+
+ReadRing::ReadRing(std::unique_ptr<io_uring> ring) : ring_(std::move(ring)) {}
+
+ReadRing::~ReadRing() {
+  while (under_way_ > 0 && is_transient(io_uring_submit_and_wait(ring_.get(), under_way_))) {
+  }
+  io_uring_queue_exit(ring_.get());
+}
+
+void ReadRing::start(const FileRange& range, std::byte* out, int tag) {
+  io_uring_sqe* entry = io_uring_get_sqe(ring_.get());
+  io_uring_prep_read(entry, range.file->descriptor(), out, range.bytes, range.offset);
+  io_uring_sqe_set_data64(entry, tag);
+  ++under_way_;
+  io_uring_submit(ring_.get());  // If this is refused for now, the entry stays queued for collect().
+}
+
+std::optional<ReadRing::Completion> ReadRing::collect(bool wait) {
+  io_uring_cqe* entry = nullptr;
+  while (io_uring_peek_cqe(ring_.get(), &entry) != 0) {
+    if (!wait) return std::nullopt;
+    const int status = io_uring_submit_and_wait(ring_.get(), 1);
+    if (status < 0 && !is_transient(status)) {
+      fail("io_uring failed: {}; SLUICE_IO=pool reads without it", std::generic_category().message(-status));
+    }
+  }
+  const Completion completion{static_cast<int>(entry->user_data), static_cast<size_t>(std::max(entry->res, 0))};
+  io_uring_cqe_seen(ring_.get(), entry);
+  --under_way_;
+  return completion;
+}
+
+}  // namespace sluice

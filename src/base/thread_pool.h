@@ -1,0 +1,39 @@
+#pragma once
+
+#include <atomic>
+#include <thread>
+#include <vector>
+
+#include "base/function_ref.h"
+
+namespace sluice {
+
+// Fork and join for steps of a few microseconds. Workers spin between steps and sleep once the steps stop.
+// A step ends when its tasks are done, so a worker that lost its core while idle delays nobody.
+class ThreadPool {
+ public:
+  // `threads` counts the calling thread.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+
+  int threads() const { return static_cast<int>(workers_.size()) + 1; }
+
+  // Calls task(0) to task(count - 1), roughly in that order. Tasks must not throw.
+  void run(int count, FunctionRef<void(int)> task);
+
+ private:
+  bool run_one_task();
+  void work();
+  void stop();
+
+  const FunctionRef<void(int)>* task_ = nullptr;
+  int count_ = 0;
+  alignas(64) std::atomic<int> unclaimed_ = 0;
+  alignas(64) std::atomic<int> unfinished_ = 0;
+  alignas(64) std::atomic<int> sleepers_ = 0;
+  std::atomic<int> alarm_ = 0;
+  std::atomic<bool> stopping_ = false;
+  std::vector<std::thread> workers_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,8 @@
+find_package(CLI11 REQUIRED)
+
+add_executable(sluice arguments.cpp bench.cpp generate.cpp info.cpp main.cpp pack.cpp report.cpp score.cpp tokenize.cpp)
+target_link_libraries(sluice PRIVATE sluice_engine sluice_hub CLI11::CLI11)
+target_compile_definitions(sluice PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
+set_target_properties(sluice PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Parsing runs once, and optimising CLI11 would take a tenth of the whole build.
+set_source_files_properties(arguments.cpp PROPERTIES COMPILE_OPTIONS -O0)

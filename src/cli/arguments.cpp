@@ -1,0 +1,177 @@
+#include "cli/arguments.h"
+
+#include <CLI/CLI.hpp>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/sizes.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr int kMaxTokens = 1 << 24;
+
+// CLI11's own conversions take "nan" as in range and "-1" as unsigned.
+template <class Number, class Target>
+void add_number(CLI::App& app, const std::string& name, Target& target, Number low, Number high,
+                const std::string& help) {
+  const auto parse = [name, low, high, &target](const std::string& text) {
+    Number value{};
+    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+    if (error != std::errc() || end != text.data() + text.size() || !(value >= low && value <= high)) {
+      throw CLI::ValidationError(name, fmt::format("'{}' is not a {}number from {} to {}", text,
+                                                   std::is_integral_v<Number> ? "whole " : "", low, high));
+    }
+    target = value;
+  };
+  app.add_option_function<std::string>(name, parse, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
+}
+
+void add_size(CLI::App& app, const std::string& name, std::optional<size_t>& target, const std::string& help) {
+  const auto parse = [name, &target](const std::string& text) {
+    try {
+      target = parse_size(text);
+    } catch (const Error& error) {
+      throw CLI::ValidationError(name, error.what());
+    }
+  };
+  app.add_option_function<std::string>(name, parse, help)->type_name("SIZE");
+}
+
+CLI::Option* add_text(CLI::App& app, const std::string& name, std::optional<std::string>& target, const char* type,
+                      const std::string& help) {
+  return app
+      .add_option_function<std::string>(
+          name, [&target](const std::string& text) { target = text; }, help)
+      ->type_name(type);
+}
+
+void add_engine_options(CLI::App& app, EngineOptions& options) {
+  add_size(app, "--memory", options.memory_bytes, "Ceiling on the process's peak resident memory, such as 4G");
+  add_size(app, "--expert-cache", options.expert_cache_bytes, "A smaller expert cache than the budget would allow");
+  add_size(app, "--gpu-memory", options.gpu_memory_bytes, "Ceiling on GPU memory");
+  const auto set_device = [&options](const std::string& name) {
+    options.device = name == "cpu" ? DeviceChoice::kCpu : name == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kAuto;
+  };
+  app.add_option_function<std::string>("--device", set_device, "Where to compute")
+      ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
+  add_number(app, "--threads", options.threads, 1, 1024, "CPU threads; the default is one for each core");
+  add_number(app, "--max-context", options.max_context, 1, kMaxTokens, "Longest conversation, in tokens");
+  add_number(app, "--chunk", options.chunk_rows, 1, 16384, "Most prompt tokens in one pass");
+}
+
+void add_sampling_options(CLI::App& app, SamplingArguments& sampling) {
+  add_number(app, "--temperature", sampling.temperature, 0.0F, 100.0F, "0 is greedy; defaults come from the model");
+  add_number(app, "--top-k", sampling.top_k, 0, kMaxTokens, "Keep the K likeliest tokens; 0 keeps all");
+  add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F, "Keep the likeliest tokens up to this total probability");
+  add_number(app, "--min-p", sampling.min_p, 0.0F, 1.0F,
+             "Drop tokens below this share of the likeliest one's probability");
+  add_number(app, "--presence-penalty", sampling.presence_penalty, -100.0F, 100.0F,
+             "Subtracted from tokens already generated");
+  add_number(app, "--frequency-penalty", sampling.frequency_penalty, -100.0F, 100.0F, "The same, once for each time");
+  add_number(app, "--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F,
+             "Divides the logits of tokens in the prompt or the answer");
+  add_number(app, "--seed", sampling.seed, uint64_t{0}, UINT64_MAX, "Makes the run repeatable");
+}
+
+class CommandLine {
+ public:
+  explicit CommandLine(Arguments& arguments) : arguments_(arguments) {
+    app_.set_version_flag("--version", "sluice " SLUICE_VERSION);
+    app_.require_subcommand(1);
+    add_generate();
+    add_score();
+    add_bench();
+    add_pack();
+    add_engine_options(add_command("info", "Geometry, quantisation and the memory plan for this machine", run_info),
+                       arguments.engine);
+    add_command("tokenize", "Turn standard input into token ids", run_tokenize);
+  }
+
+  int parse(int argc, const char* const* argv) {
+    try {
+      app_.parse(argc, argv);
+      return 0;
+    } catch (const CLI::ParseError& error) {
+      arguments_.command = nullptr;
+      if (error.get_exit_code() == 0) return app_.exit(error);
+      if (argc == 1) {
+        fmt::print(stderr, "{}", app_.help());
+      } else if (app_.get_subcommands().empty()) {
+        fmt::print(stderr, "sluice: '{}' is not a command; see `sluice --help`\n", argv[1]);
+      } else {
+        fmt::print(stderr, "sluice: {}; see `sluice {} --help`\n", error.what(), app_.get_subcommands()[0]->get_name());
+      }
+      return kExitUsage;
+    }
+  }
+
+ private:
+  CLI::App& add_command(const char* name, const char* help, int (*run)(const Arguments&), const char* model = "MODEL") {
+    CLI::App& command = *app_.add_subcommand(name, help);
+    command.add_option(model, arguments_.model, "A packed model, a checkpoint folder, owner/repo[@revision] or demo")
+        ->required();
+    command.add_flag("--json", arguments_.json, "Machine-readable result");
+    command.callback([this, run] { arguments_.command = run; });
+    return command;
+  }
+
+  CLI::App& add_model_command(const char* name, const char* help, int (*run)(const Arguments&)) {
+    CLI::App& command = add_command(name, help, run);
+    add_engine_options(command, arguments_.engine);
+    add_sampling_options(command, arguments_.sampling);
+    return command;
+  }
+
+  void add_generate() {
+    CLI::App& command =
+        add_model_command("generate", "One completion; reads standard input without a prompt", run_generate);
+    add_text(command, "--prompt", arguments_.prompt, "TEXT", "The prompt")
+        ->excludes(add_text(command, "--prompt-file", arguments_.prompt_file, "FILE", "A file that holds the prompt"));
+    CLI::Option* chat = command.add_flag("--chat", arguments_.chat, "Apply the model's chat template");
+    add_text(command, "--system", arguments_.system, "TEXT", "A system prompt")->needs(chat);
+    command.add_flag("--no-think", arguments_.no_think, "Ask the template for an answer without reasoning")
+        ->needs(chat);
+    add_number(command, "--tokens", arguments_.tokens, 0, kMaxTokens,
+               "Most tokens to generate; the default is until it ends");
+    command.add_option("--stop", arguments_.stop, "End before this text; may be repeated")
+        ->allow_extra_args(false)
+        ->check([](const std::string& text) { return text.empty() ? "a stop string cannot be empty" : ""; });
+  }
+
+  void add_score() {
+    CLI::App& command = add_model_command("score", "Logits and perplexity of a given text", run_score);
+    CLI::App& input = *command.add_option_group("Input")->require_option(1);
+    add_text(input, "--ids", arguments_.ids_file, "FILE", "A file of token ids, separated by white space");
+    add_text(input, "--prompt-file", arguments_.prompt_file, "FILE", "A file of text");
+    add_number(command, "--top", arguments_.top, 0, kMaxTokens, "Logits to print for each position; the default is 5");
+    add_number(command, "--prefill", arguments_.prefill, 0, kMaxTokens,
+               "Tokens to send down the prompt path; the rest are decoded one at a time");
+    add_text(command, "--against", arguments_.against, "MODEL",
+             "A reference model, for KL divergence and top-1 agreement");
+  }
+
+  void add_bench() {
+    CLI::App& command = add_model_command("bench", "Speed on seeded random tokens", run_bench);
+    add_number(command, "--prompt-tokens", arguments_.prompt_tokens, 0, kMaxTokens,
+               "Length of the prompt; the default is 1024");
+    add_number(command, "--tokens", arguments_.tokens, 0, kMaxTokens, "Decode steps after it; the default is 128");
+  }
+
+  void add_pack() {
+    CLI::App& command = add_command("pack", "Write the packed format, which streams fastest", run_pack, "SOURCE");
+    command.add_option("OUT", arguments_.out, "The folder to create")->required();
+    command.add_flag("--dry-run", arguments_.dry_run, "Check the source and print the size, but write nothing");
+  }
+
+  CLI::App app_{"Runs large Qwen mixture-of-experts models in a few GB of memory.", "sluice"};
+  Arguments& arguments_;
+};
+
+}  // namespace
+
+int parse_arguments(int argc, const char* const* argv, Arguments& arguments) {
+  return CommandLine(arguments).parse(argc, argv);
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/options.h"
+
+namespace sluice::cli {
+
+constexpr int kExitFailure = 1;
+constexpr int kExitUsage = 2;
+
+// Whatever is left out comes from the model.
+struct SamplingArguments {
+  std::optional<float> temperature, top_p, min_p, presence_penalty, frequency_penalty, repetition_penalty;
+  std::optional<int> top_k;
+  std::optional<uint64_t> seed;
+};
+
+// Of all commands; each reads its own.
+struct Arguments {
+  int (*command)(const Arguments&) = nullptr;
+  std::string model;
+  bool json = false;
+  EngineOptions engine;
+  SamplingArguments sampling;
+
+  std::optional<std::string> prompt, prompt_file, system;
+  bool chat = false;
+  bool no_think = false;
+  std::optional<int> tokens;
+  std::vector<std::string> stop;
+
+  std::optional<std::string> ids_file, against;
+  int top = 5;
+  std::optional<int> prefill;
+
+  int prompt_tokens = 1024;
+
+  std::string out;
+  bool dry_run = false;
+};
+
+// Leaves `command` null and returns the exit status if it has printed help, the version or a usage error.
+int parse_arguments(int argc, const char* const* argv, Arguments& arguments);
+
+int run_bench(const Arguments& arguments);
+int run_generate(const Arguments& arguments);
+int run_info(const Arguments& arguments);
+int run_pack(const Arguments& arguments);
+int run_score(const Arguments& arguments);
+int run_tokenize(const Arguments& arguments);
+
+}  // namespace sluice::cli

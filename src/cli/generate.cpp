@@ -1,0 +1,92 @@
+#include <random>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "base/text_file.h"
+#include "cli/report.h"
+#include "engine/generation.h"
+#include "hub/model_name.h"
+#include "text/chat_template.h"
+
+namespace sluice::cli {
+namespace {
+
+std::string read_prompt(const Arguments& arguments) {
+  if (arguments.prompt) return *arguments.prompt;
+  if (arguments.prompt_file) return read_text_file(*arguments.prompt_file);
+  if (standard_input_is_terminal()) fmt::print(stderr, "Type the prompt, then Ctrl-D.\n");
+  return read_standard_input();
+}
+
+std::vector<int32_t> encode_prompt(const Arguments& arguments, const std::filesystem::path& folder,
+                                   const Tokenizer& tokenizer) {
+  const std::string text = read_prompt(arguments);
+  if (!arguments.chat) return encode_document(tokenizer, text);
+  Json variables{{"messages", Json::array()}, {"add_generation_prompt", true}};
+  if (arguments.system) variables["messages"].push_back({{"role", "system"}, {"content", *arguments.system}});
+  variables["messages"].push_back({{"role", "user"}, {"content", text}});
+  if (arguments.no_think) variables["enable_thinking"] = false;
+  return ChatTemplate::load(folder).encode(variables, tokenizer);
+}
+
+SamplingSettings choose_sampling(const SamplingArguments& given, const GenerationDefaults& model) {
+  return {.temperature = given.temperature.value_or(model.temperature.value_or(1)),
+          .top_k = given.top_k.value_or(model.top_k.value_or(0)),
+          .top_p = given.top_p.value_or(model.top_p.value_or(1)),
+          .min_p = given.min_p.value_or(model.min_p.value_or(0)),
+          .presence_penalty = given.presence_penalty.value_or(model.presence_penalty.value_or(0)),
+          .frequency_penalty = given.frequency_penalty.value_or(0),
+          .repetition_penalty = given.repetition_penalty.value_or(model.repetition_penalty.value_or(1)),
+          .seed = given.seed ? *given.seed : std::random_device()()};
+}
+
+// A template that opens the reasoning itself leaves the model to write only the closing tag.
+bool opens_reasoning(const std::vector<int32_t>& prompt, const Tokenizer& tokenizer) {
+  return prompt.size() >= 2 && tokenizer.piece(prompt[prompt.size() - 2]) == "<think>" &&
+         tokenizer.piece(prompt.back()) == "\n";
+}
+
+const char* name_of(FinishReason reason) {
+  return reason == FinishReason::kStop ? "stop" : reason == FinishReason::kLength ? "length" : "cancelled";
+}
+
+}  // namespace
+
+int run_generate(const Arguments& arguments) {
+  const std::filesystem::path folder = find_model(arguments.model);
+  const std::unique_ptr<ModelSource> source = open_model(folder);
+  const Tokenizer tokenizer = Tokenizer::load(folder / "tokenizer.json");
+  const GenerationDefaults defaults = read_generation_defaults(folder);
+  GenerationRequest request{.prompt = encode_prompt(arguments, folder, tokenizer),
+                            .max_tokens = arguments.tokens,
+                            .sampling = choose_sampling(arguments.sampling, defaults),
+                            .end_tokens = find_end_tokens(defaults, tokenizer),
+                            .stop_strings = arguments.stop,
+                            .is_cancelled = was_interrupted};
+  if (request.prompt.empty()) fail("the prompt is empty; give one with --prompt, --prompt-file or on standard input");
+  if (!arguments.json) request.on_text = print;
+
+  const auto [engine, load_seconds] = start_engine(*source, arguments.engine, request.prompt.size(), "the prompt has");
+  catch_interrupt();
+  if (arguments.chat && !arguments.json && standard_error_is_terminal() && opens_reasoning(request.prompt, tokenizer)) {
+    fmt::print(stderr, "<think>\n");
+  }
+  const Generation result = generate(*engine, engine->sequence(), tokenizer, request);
+  if (arguments.json) {
+    Json json = run_json(result.statistics);
+    json.update({{"load_seconds", load_seconds},
+                 {"text", result.text},
+                 {"ids", result.ids},
+                 {"finish_reason", name_of(result.finish_reason)}});
+    print_json(json);
+  } else {
+    print("\n");
+  }
+  fmt::print(stderr, "\n{}", describe_run(result.statistics));
+  if (result.finish_reason == FinishReason::kLength && arguments.tokens != std::ssize(result.ids)) {
+    fmt::print(stderr, "The answer was cut off: the context of {} tokens is full.\n", engine->placement().plan.context);
+  }
+  return result.finish_reason == FinishReason::kCancelled ? kExitFailure : 0;
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,20 @@
+#include <cstdio>
+#include <exception>
+#include <new>
+
+#include "base/system.h"
+#include "cli/arguments.h"
+
+int main(int argc, char** argv) {
+  try {
+    sluice::keep_heap_tight();
+    sluice::cli::Arguments arguments;
+    const int status = sluice::cli::parse_arguments(argc, argv, arguments);
+    return arguments.command ? arguments.command(arguments) : status;
+  } catch (const std::bad_alloc&) {
+    std::fputs("sluice: the system is out of memory; pass a smaller --memory\n", stderr);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "sluice: %s\n", error.what());
+  }
+  return sluice::cli::kExitFailure;
+}

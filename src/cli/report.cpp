@@ -1,0 +1,170 @@
+#include "cli/report.h"
+
+#include <map>
+
+#include "base/error.h"
+#include "base/system.h"
+
+namespace sluice::cli {
+namespace {
+
+using BytesByFormat = std::map<std::string, size_t>;
+
+BytesByFormat dense_formats(const ModelSource& source) {
+  BytesByFormat formats;
+  for (const Tensor& tensor : source.tensors()) {
+    if (!tensor.is_vector) formats[tensor.matrix.format.name()] += tensor.bytes();
+  }
+  return formats;
+}
+
+BytesByFormat expert_formats(const ModelSource& source) {
+  BytesByFormat formats;
+  for (int layer = 0; layer < std::ssize(source.config().layers); ++layer) {
+    const Mlp& mlp = source.expert_layout(layer).matrices;
+    for (const Matrix& matrix : {mlp.gate, mlp.up, mlp.down}) {
+      if (matrix.bytes > 0) formats[matrix.format.name()] += matrix.bytes * source.config().moe.experts;
+    }
+  }
+  return formats;
+}
+
+std::string describe_formats(const BytesByFormat& formats) {
+  std::string text;
+  for (const auto& [name, bytes] : formats)
+    text += fmt::format("{}{} {}", text.empty() ? "" : ", ", describe_size(bytes), name);
+  return text;
+}
+
+std::string line(std::string_view label, std::string_view text) { return fmt::format("{:<9}{}\n", label, text); }
+
+std::string describe_cache(const MemoryPlan& plan, int slots) {
+  if (plan.total_experts == 0) return "";
+  return fmt::format(", expert cache {} ({} of {} experts)", describe_size(slots * plan.slot_bytes), slots,
+                     plan.total_experts);
+}
+
+double per_second(int count, double seconds) { return count > 0 && seconds > 0 ? count / seconds : 0; }
+
+}  // namespace
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    fail("cannot write to standard output: {}", last_system_error());
+  }
+}
+
+void print_json(const Json& value) { print(value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
+
+std::string describe_geometry(const ModelConfig& config) {
+  const int layers = static_cast<int>(config.layers.size());
+  const int delta_layers = config.count_layers(&LayerKind::delta_net);
+  const MoeShape& moe = config.moe;
+  const std::string mixers =
+      delta_layers == 0 ? "" : fmt::format(" ({} delta net, {} attention)", delta_layers, layers - delta_layers);
+  const std::string feed_forward = moe.experts == 0
+                                       ? "dense"
+                                       : fmt::format("{} of {} experts a token{}", moe.per_token, moe.experts,
+                                                     moe.shared_width > 0 ? " and a shared one" : "");
+  return line("model", fmt::format("{}: {} layers{}, hidden size {}, {}, vocabulary {}", config.model_type, layers,
+                                   mixers, config.hidden_size, feed_forward, config.vocabulary));
+}
+
+std::string describe_weights(const ModelSource& source) {
+  std::string text = line("dense", describe_formats(dense_formats(source)));
+  if (source.all_expert_bytes() == 0) return text;
+  return text + line("experts", describe_formats(expert_formats(source)) +
+                                    (source.is_packed() ? "" : "; read in place (`sluice pack` streams faster)"));
+}
+
+std::string describe_placement(const Placement& placement) {
+  const MemoryPlan& plan = placement.plan;
+  const std::string core = fmt::format(", dense weights {}, state {}{}", describe_size(plan.dense_bytes),
+                                       describe_size(plan.recurrent_bytes), describe_cache(plan, plan.max_slots));
+  const auto describe_budget = [](const Budget& budget) {
+    return fmt::format("budget {}: program {}", describe_size(budget.bytes), describe_size(budget.overhead_bytes));
+  };
+  std::string host = describe_budget(plan.host);
+  if (plan.embedding_bytes > 0) host += ", embeddings " + describe_size(plan.embedding_bytes);
+  std::string text = line("device", placement.backend->device().name);
+  if (!placement.note.empty()) text += line("", "not using the GPU: " + placement.note);
+  if (plan.gpu) text += line("gpu", describe_budget(*plan.gpu) + core);
+  text += line("memory", host + (plan.gpu ? describe_cache(plan, plan.ram_slots) : core));
+  return text + line("context",
+                     fmt::format("{} tokens{}, prompts in chunks of {}", plan.context,
+                                 plan.memory_limits_context ? " (all that the budget holds)" : "", plan.chunk_rows));
+}
+
+std::string describe_run(const RunStatistics& run) {
+  return line("prefill", fmt::format("{} tokens, {:.1f} tokens/s, first token after {:.2f} s", run.prompt_tokens,
+                                     per_second(run.prompt_tokens, run.prefill_seconds), run.prefill_seconds)) +
+         line("decode", fmt::format("{} tokens, {:.1f} tokens/s", run.generated_tokens,
+                                    per_second(run.decode_steps, run.decode_seconds))) +
+         line("memory",
+              fmt::format("peak {}, expert hit rate {:.0f}%, {} read from disk", describe_size(peak_resident_bytes()),
+                          100 * run.expert_hit_rate, describe_size(run.disk_bytes)));
+}
+
+Json geometry_json(const ModelConfig& config) {
+  return {{"model_type", config.model_type},
+          {"layers", config.layers.size()},
+          {"delta_net_layers", config.count_layers(&LayerKind::delta_net)},
+          {"hidden_size", config.hidden_size},
+          {"attention_heads", config.attention.heads},
+          {"kv_heads", config.attention.kv_heads},
+          {"head_size", config.attention.head_size},
+          {"experts", config.moe.experts},
+          {"experts_per_token", config.moe.per_token},
+          {"expert_width", config.moe.width},
+          {"vocabulary", config.vocabulary},
+          {"max_positions", config.max_positions}};
+}
+
+Json weights_json(const ModelSource& source) {
+  return {{"packed", source.is_packed()},
+          {"dense_bytes_by_type", dense_formats(source)},
+          {"expert_bytes_by_type", expert_formats(source)}};
+}
+
+Json placement_json(const Placement& placement, const ModelSource& source) {
+  const MemoryPlan& plan = placement.plan;
+  Json json{{"device", plan.gpu ? "cuda" : "cpu"},
+            {"device_name", placement.backend->device().name},
+            {"memory_bytes", plan.host.bytes},
+            {"minimum_memory_bytes", plan.host.minimum_bytes},
+            {"dense_bytes", plan.dense_bytes},
+            {"expert_bytes", source.all_expert_bytes()},
+            {"expert_cache_bytes", plan.max_slots * plan.slot_bytes},
+            {"context", plan.context},
+            {"chunk", plan.chunk_rows}};
+  if (plan.gpu) {
+    json["gpu_memory_bytes"] = plan.gpu->bytes;
+    json["minimum_gpu_memory_bytes"] = plan.gpu->minimum_bytes;
+    json["ram_expert_cache_bytes"] = plan.ram_slots * plan.slot_bytes;
+  }
+  return json;
+}
+
+Json run_json(const RunStatistics& run) {
+  return {{"prompt_tokens", run.prompt_tokens},
+          {"generated_tokens", run.generated_tokens},
+          {"prefill_tokens_per_second", per_second(run.prompt_tokens, run.prefill_seconds)},
+          {"decode_tokens_per_second", per_second(run.decode_steps, run.decode_seconds)},
+          {"first_token_seconds", run.prefill_seconds},
+          {"expert_hit_rate", run.expert_hit_rate},
+          {"disk_bytes_read", run.disk_bytes},
+          {"peak_memory_bytes", peak_resident_bytes()}};
+}
+
+StartedEngine start_engine(const ModelSource& source, const EngineOptions& options, size_t tokens, const char* what) {
+  const Stopwatch stopwatch;
+  Placement placement = Placement::choose(source, options);
+  placement.require_context(tokens, what);
+  fmt::print(stderr, "{}{}{}", describe_geometry(source.config()), describe_weights(source),
+             describe_placement(placement));
+  StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
+  fmt::print(stderr, "{}\n", line("loaded", fmt::format("in {:.2f} s", started.load_seconds)));
+  return started;
+}
+
+}  // namespace sluice::cli

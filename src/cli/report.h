@@ -1,0 +1,37 @@
+#pragma once
+
+// What the commands print about a model, a plan and a run.
+
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/json.h"
+#include "cli/arguments.h"
+#include "engine/run_meter.h"
+
+namespace sluice::cli {
+
+// To standard output, at once. Fails if that cannot be written.
+void print(std::string_view text);
+void print_json(const Json& value);
+
+std::string describe_geometry(const ModelConfig& config);
+std::string describe_weights(const ModelSource& source);
+std::string describe_placement(const Placement& placement);
+std::string describe_run(const RunStatistics& run);
+
+Json geometry_json(const ModelConfig& config);
+Json weights_json(const ModelSource& source);
+Json placement_json(const Placement& placement, const ModelSource& source);
+Json run_json(const RunStatistics& run);
+
+struct StartedEngine {
+  std::unique_ptr<Engine> engine;
+  double load_seconds;
+};
+
+// Plans, checks that `tokens` fit the context, prints the plan to standard error and loads the model.
+StartedEngine start_engine(const ModelSource& source, const EngineOptions& options, size_t tokens, const char* what);
+
+}  // namespace sluice::cli

@@ -1,0 +1,149 @@
+#include <fmt/format.h>
+
+#include <charconv>
+#include <cmath>
+#include <sstream>
+
+#include "base/error.h"
+#include "base/text_file.h"
+#include "cli/report.h"
+#include "engine/generation.h"
+#include "hub/model_name.h"
+
+namespace sluice::cli {
+namespace {
+
+using LogitsSink = FunctionRef<void(int position, std::span<const float> logits)>;
+
+std::vector<int32_t> read_ids(const std::string& path, int vocabulary) {
+  std::istringstream words(read_text_file(path));
+  std::vector<int32_t> ids;
+  for (std::string word; words >> word;) {
+    int32_t id = 0;
+    const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), id);
+    if (error != std::errc() || end != word.data() + word.size() || id < 0 || id >= vocabulary) {
+      fail("{}: entry {} is '{:.40}', which is not a token id in the vocabulary of {}", path, ids.size() + 1, word,
+           vocabulary);
+    }
+    ids.push_back(id);
+  }
+  return ids;
+}
+
+std::vector<int32_t> read_input(const Arguments& arguments, const ModelSource& source) {
+  const std::string path = arguments.ids_file.value_or(arguments.prompt_file.value_or(""));
+  std::vector<int32_t> ids =
+      arguments.ids_file ? read_ids(path, source.config().vocabulary)
+                         : encode_document(Tokenizer::load(source.folder() / "tokenizer.json"), read_text_file(path));
+  if (ids.empty()) fail("{} is empty, so there is nothing to score", path);
+  return ids;
+}
+
+void compute_logits(const ModelSource& source, const Arguments& arguments, std::span<const int32_t> ids,
+                    LogitsSink sink) {
+  const std::unique_ptr<Engine> engine = start_engine(source, arguments.engine, ids.size(), "the text has").engine;
+  const int prefill = std::min<int>(ids.size(), arguments.prefill.value_or(INT32_MAX));
+  BatchEntry entry{&engine->sequence(), ids.first(prefill), prefill};
+  Batch batch{.entries = {&entry, 1}, .on_logits = [&](const BatchEntry&, int position, std::span<const float> logits) {
+                sink(position, logits);
+              }};
+  RunMeter meter(*engine);
+  engine->run(batch);
+  meter.end_prefill(prefill);
+  batch.path = Path::kDecode;
+  for (const int32_t& id : ids.subspan(prefill)) {
+    entry = {&engine->sequence(), {&id, 1}};
+    engine->step(batch);
+  }
+  const int steps = static_cast<int>(ids.size()) - prefill;
+  fmt::print(stderr, "{}", describe_run(meter.finish(steps, steps)));
+}
+
+// The reference model runs first and its logits wait on disk, so that the two models never share the budget.
+class Comparison {
+ public:
+  Comparison(const Arguments& arguments, const std::string& name, int vocabulary, std::span<const int32_t> ids)
+      : file_(std::tmpfile(), std::fclose), reference_(vocabulary) {
+    const std::unique_ptr<ModelSource> source = open_model(find_model(name));
+    if (source->config().vocabulary != vocabulary) {
+      fail("{} has a vocabulary of {}, but {} has {}", name, source->config().vocabulary, arguments.model, vocabulary);
+    }
+    check(file_ != nullptr);
+    compute_logits(*source, arguments, ids, [&](int, std::span<const float> logits) {
+      check(std::fwrite(logits.data(), logits.size_bytes(), 1, file_.get()) == 1);
+    });
+    check(std::fseek(file_.get(), 0, SEEK_SET) == 0);
+  }
+
+  void add(std::span<const float> logits, double log_total) {
+    check(std::fread(reference_.data(), logits.size_bytes(), 1, file_.get()) == 1);
+    const double reference_log_total = log_sum_exp(reference_);
+    for (size_t i = 0; i < logits.size(); ++i) {
+      const double log_probability = reference_[i] - reference_log_total;
+      divergence_ += std::exp(log_probability) * (log_probability - (logits[i] - log_total));
+    }
+    agreed_ += find_largest(logits, 1)[0].id == find_largest(reference_, 1)[0].id;
+    ++positions_;
+  }
+
+  double kl_divergence() const { return divergence_ / positions_; }
+  double top1_agreement() const { return static_cast<double>(agreed_) / positions_; }
+
+ private:
+  static void check(bool succeeded) {
+    if (!succeeded) fail("cannot keep the reference logits in a temporary file: {}", last_system_error());
+  }
+
+  std::unique_ptr<FILE, int (*)(FILE*)> file_;
+  std::vector<float> reference_;
+  double divergence_ = 0;
+  int agreed_ = 0;
+  int positions_ = 0;
+};
+
+// Floats are printed in the shortest form that reads back exactly.
+void print_position(int position, const std::vector<Ranked>& top, bool json) {
+  std::string ids;
+  std::string logits;
+  for (const Ranked& entry : top) {
+    if (!json) {
+      logits += fmt::format("  {} {:.3f}", entry.id, entry.value);
+      continue;
+    }
+    ids += fmt::format("{}{}", ids.empty() ? "" : ", ", entry.id);
+    logits += fmt::format("{}{}", logits.empty() ? "" : ", ", entry.value);
+  }
+  print(json ? fmt::format("{{\"position\": {}, \"top_ids\": [{}], \"top_logits\": [{}]}}\n", position, ids, logits)
+             : fmt::format("{:6}{}\n", position, logits));
+}
+
+}  // namespace
+
+int run_score(const Arguments& arguments) {
+  const std::unique_ptr<ModelSource> source = open_model(find_model(arguments.model));
+  const std::vector<int32_t> ids = read_input(arguments, *source);
+  std::optional<Comparison> comparison;
+  if (arguments.against) comparison.emplace(arguments, *arguments.against, source->config().vocabulary, ids);
+
+  double surprise = 0;
+  compute_logits(*source, arguments, ids, [&](int position, std::span<const float> logits) {
+    const double log_total = log_sum_exp(logits);
+    if (position + 1 < std::ssize(ids)) surprise += log_total - logits[ids[position + 1]];
+    if (comparison) comparison->add(logits, log_total);
+    print_position(position, find_largest(logits, arguments.top), arguments.json);
+  });
+
+  // One token has no successor to be surprised by.
+  Json summary{
+      {"perplexity", ids.size() > 1 ? Json(std::exp(surprise / static_cast<double>(ids.size() - 1))) : Json()}};
+  if (comparison)
+    summary.update({{"kl_divergence", comparison->kl_divergence()}, {"top1_agreement", comparison->top1_agreement()}});
+  if (arguments.json) {
+    print_json(summary);
+  } else {
+    for (const auto& [name, value] : summary.items()) print(fmt::format("{} {}\n", name, value.dump()));
+  }
+  return 0;
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,118 @@
+#include "engine/engine.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "experts/device_store.h"
+#include "model/decoder.h"
+
+namespace sluice {
+
+Engine::Engine(const ModelSource& source, Placement placement, const EngineOptions& options)
+    : source_(source),
+      placement_(std::move(placement)),
+      plan_(placement_.plan),
+      backend_(*placement_.backend),
+      state_layout_(source.config()),
+      max_rows_(std::max(plan_.chunk_rows, options.sequences)),
+      workspace_(backend_.reserve(workspace_bytes(source.config(), backend_, max_rows_))) {
+  for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(backend_, state_layout_, plan_.context);
+  if (plan_.total_experts > 0) make_store(options);
+  decoder_ = std::make_unique<Decoder>(source, backend_, store_.get(), plan_.embedding_place);
+  backend_.finish();
+}
+
+Engine::~Engine() = default;
+
+void Engine::make_store(const EngineOptions& options) {
+  const int host_slots = plan_.gpu ? plan_.ram_slots : plan_.max_slots;
+  auto host =
+      std::make_unique<HostStore>(source_, host_slots, make_expert_loader(source_, environment("SLUICE_IO") != "pool"));
+  host->resize(host_slots);
+  const bool preload_host = options.preload && host_slots == plan_.total_experts;
+  if (!plan_.gpu) {
+    if (preload_host) host->preload();
+    store_ = std::move(host);
+    return;
+  }
+  auto device = std::make_unique<DeviceStore>(source_, backend_, plan_.max_slots, std::move(host));
+  device->resize(plan_.max_slots);
+  if (plan_.max_slots == plan_.total_experts) {
+    device->preload();
+  } else if (preload_host) {
+    device->preload_host();
+  }
+  store_ = std::move(device);
+}
+
+bool Engine::step(const Batch& batch) {
+  check(batch);
+  if (batch.rows() > max_rows_) throw std::logic_error("a batch has more rows than the memory plan allows");
+  if (batch.rows() == 0) return true;
+  make_room(batch);
+  return decoder_->forward(batch, workspace_->data());
+}
+
+bool Engine::run(const Batch& batch) {
+  if (batch.entries.size() != 1) throw std::logic_error("only a batch of one entry can be cut into chunks");
+  check(batch);
+  const BatchEntry& whole = batch.entries[0];
+  BatchEntry chunk = whole;
+  Batch pass = batch;
+  pass.entries = {&chunk, 1};
+  for (std::span<const int32_t> rest = whole.tokens; !rest.empty();) {
+    // Equal chunks: a short last one would read nearly as many experts as a full one, behind far less compute.
+    size_t rows = divide_up(rest.size(), divide_up(rest.size(), plan_.chunk_rows));
+    // Near the end of the context, the KV cache leaves less room than a whole chunk needs.
+    for (chunk.tokens = rest.first(rows); rows > 1 && !fits(pass); chunk.tokens = rest.first(rows)) rows /= 2;
+    rest = rest.subspan(rows);
+    chunk.logit_rows = std::max(0, whole.logit_rows - static_cast<int>(rest.size()));
+    if (!step(pass)) return false;
+  }
+  return true;
+}
+
+void Engine::check(const Batch& batch) const {
+  const int vocabulary = source_.config().vocabulary;
+  for (const BatchEntry& entry : batch.entries) {
+    placement_.require_context(entry.sequence->length() + entry.tokens.size(), "the sequence would have");
+    for (const int32_t token : entry.tokens) {
+      if (token < 0 || token >= vocabulary)
+        fail("the token id {} is outside the model's vocabulary of {}", token, vocabulary);
+    }
+  }
+}
+
+size_t Engine::kv_bytes_after(const Batch& batch) const {
+  size_t total = 0;
+  for (const Sequence& sequence : sequences_) {
+    const auto entry = std::ranges::find(batch.entries, &sequence, &BatchEntry::sequence);
+    const int added = entry == batch.entries.end() ? 0 : static_cast<int>(entry->tokens.size());
+    total += round_up(std::max(sequence.kv_bytes(), state_layout_.kv_bytes(sequence.length() + added)), plan_.granule);
+  }
+  return total;
+}
+
+bool Engine::fits(const Batch& batch) const {
+  return kv_bytes_after(batch) + workspace_bytes(source_.config(), backend_, batch.rows()) +
+             round_up(plan_.min_slots * plan_.slot_bytes, plan_.granule) <=
+         plan_.pool_bytes;
+}
+
+// Memory is given up before it is taken elsewhere, so the total never passes the pool.
+void Engine::make_room(const Batch& batch) {
+  if (!fits(batch)) fail("a pass of {} rows does not fit the memory that the KV cache leaves", batch.rows());
+  const size_t kv = kv_bytes_after(batch);
+  size_t workspace = workspace_bytes(source_.config(), backend_, batch.rows());
+  const int slots = plan_.slots_beside(kv + workspace);
+  // A larger workspace from an earlier pass stays while nothing else wants its memory.
+  if (kv + workspace_bytes_ + round_up(slots * plan_.slot_bytes, plan_.granule) <= plan_.pool_bytes) {
+    workspace = std::max(workspace, workspace_bytes_);
+  }
+  if (store_ && slots < store_->slots()) store_->resize(slots);
+  workspace_->resize(workspace_bytes_ = workspace);
+  if (store_ && slots > store_->slots()) store_->resize(slots);
+}
+
+}  // namespace sluice

@@ -1,0 +1,206 @@
+#include "engine/memory_plan.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/system.h"
+#include "experts/loader.h"
+#include "model/pass_layout.h"
+#include "model/weights.h"
+
+namespace sluice {
+namespace {
+
+constexpr int kMinChunkRows = 16;
+constexpr int kMaxChunkRows = 4096;
+// A resident model gains little from chunks longer than this.
+constexpr int kAmpleChunkRows = 512;
+// The context that a budget must hold when no --max-context is given.
+constexpr int kMinContext = 1024;
+// Code that has not been paged in yet, the heap's slack, staging and output buffers.
+constexpr size_t kProgramBytes = 12 * kMiB;
+// Copies of the logits, and the sampler's candidates.
+constexpr size_t kBytesPerVocabularyEntry = 24;
+// The caches' tables.
+constexpr size_t kBytesPerExpert = 192;
+// The program's own size varies a little from run to run, and a suggested budget has to work the next time.
+constexpr size_t kSuggestionSlack = 4 * kMiB;
+
+// Leaves room for the desktop and for other programs to grow.
+size_t share_of(size_t available) {
+  return std::max(available / 2, subtract_or_zero(available, std::max(available / 8, 512 * kMiB)));
+}
+
+Budget settle_budget(const char* option, const char* memory, std::optional<size_t> requested, size_t available,
+                     size_t needed, size_t overhead, size_t slack) {
+  const size_t minimum = round_up(needed + slack, kMiB);
+  if (requested && *requested < needed) {
+    fail("{} {} is too small for this model; the smallest that works is {} {}", option, size_argument(*requested),
+         option, size_argument(minimum));
+  }
+  if (!requested && available < needed) {
+    fail("only {} of {} is free; the smallest that works is {} {}", describe_size(available), memory, option,
+         size_argument(minimum));
+  }
+  return {requested.value_or(std::max(needed, share_of(available))), minimum, overhead};
+}
+
+class Planner {
+ public:
+  Planner(const ModelSource& source, const Backend& backend, const EngineOptions& options, const HostMemory& host)
+      : source_(source),
+        config_(source.config()),
+        backend_(backend),
+        device_(backend.device()),
+        options_(options),
+        host_(host),
+        state_(config_) {}
+
+  MemoryPlan plan() {
+    plan_.granule = device_.granule;
+    plan_.dense_bytes = whole(Weights::bytes(source_));
+    plan_.recurrent_bytes = options_.sequences * whole(state_.recurrent_bytes);
+    plan_.slot_bytes = source_.largest_expert_bytes();
+    plan_.total_experts = config_.count_layers(&LayerKind::routed) * config_.moe.experts;
+    plan_.max_slots = slot_limit();
+    plan_.min_slots = std::min(plan_.max_slots, config_.moe.per_token);
+    device_.has_own_memory ? divide_two_memories() : divide_one_memory();
+    plan_.max_slots = plan_.slots_beside(workspace(options_.sequences) + kv_bytes(1));
+    choose_context();
+    choose_chunk();
+    return plan_;
+  }
+
+ private:
+  size_t whole(size_t bytes) const { return round_up(bytes, device_.granule); }
+  size_t workspace(int rows) const { return workspace_bytes(config_, backend_, rows); }
+  size_t kv_bytes(int positions) const { return options_.sequences * whole(state_.kv_bytes(positions)); }
+  size_t cache_bytes(int slots) const { return whole(slots * plan_.slot_bytes); }
+  size_t core_bytes() const { return plan_.dense_bytes + plan_.recurrent_bytes; }
+  int required_context() const { return options_.max_context.value_or(std::min(kMinContext, config_.max_positions)); }
+
+  size_t pool_floor(int context) const {
+    return workspace(std::max(kMinChunkRows, options_.sequences)) + kv_bytes(context) + cache_bytes(plan_.min_slots);
+  }
+
+  int slot_limit() const {
+    if (!options_.expert_cache_bytes || plan_.total_experts == 0) return plan_.total_experts;
+    if (*options_.expert_cache_bytes < plan_.slot_bytes) {
+      fail("--expert-cache {} cannot hold one expert; the smallest that works is --expert-cache {}",
+           size_argument(*options_.expert_cache_bytes), size_argument(plan_.slot_bytes));
+    }
+    return static_cast<int>(std::min<size_t>(plan_.total_experts, *options_.expert_cache_bytes / plan_.slot_bytes));
+  }
+
+  // Returns what is left of the host's budget after the overhead and `needed`.
+  size_t settle_host_budget(size_t needed) {
+    // Reader threads convert what they read only when the model is not packed.
+    const int converting_threads = plan_.total_experts == 0 || source_.is_packed() ? 1 : 1 + ExpertLoader::kPoolThreads;
+    const size_t overhead = host_.resident_bytes + kProgramBytes + device_.host_bytes +
+                            converting_threads * ModelSource::kBufferBytes +
+                            config_.vocabulary * kBytesPerVocabularyEntry + plan_.total_experts * kBytesPerExpert;
+    plan_.host =
+        settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
+                      std::max(overhead + needed, host_.peak_resident_bytes), overhead, kSuggestionSlack);
+    return plan_.host.bytes - overhead - needed;
+  }
+
+  // Reading a row from disk costs a token about as much as a tenth of a miss, so the table gets memory last.
+  void place_embedding(size_t& spare) {
+    const size_t bytes = round_up(source_.tensor(kEmbeddingName).bytes(), HostRegion::kGranule);
+    if (config_.tied_embeddings && !device_.has_own_memory) {
+      plan_.embedding_place = EmbeddingPlace::kHead;
+    } else if (bytes <= spare / (device_.has_own_memory ? 8 : 32)) {
+      plan_.embedding_place = EmbeddingPlace::kOwnCopy;
+      plan_.embedding_bytes = bytes;
+      spare -= bytes;
+    }
+  }
+
+  void divide_one_memory() {
+    const size_t floor = pool_floor(required_context());
+    size_t spare = settle_host_budget(core_bytes() + floor);
+    place_embedding(spare);
+    plan_.pool_bytes = floor + spare;
+  }
+
+  void divide_two_memories() {
+    const size_t needed = device_.overhead_bytes + core_bytes() + pool_floor(required_context());
+    const size_t available = device_.overhead_bytes + device_.free_bytes;
+    // Asking for more than the card has free is asking for all of it.
+    std::optional<size_t> requested = options_.gpu_memory_bytes;
+    if (requested && *requested > available) requested = available >= needed ? std::optional(available) : std::nullopt;
+    const Budget gpu =
+        settle_budget("--gpu-memory", "GPU memory", requested, available, needed, device_.overhead_bytes, 0);
+    plan_.gpu = gpu;
+    plan_.pool_bytes = gpu.bytes - device_.overhead_bytes - core_bytes();
+
+    const size_t floor = round_up(plan_.min_slots * plan_.slot_bytes, HostRegion::kGranule);
+    size_t spare = settle_host_budget(floor);
+    place_embedding(spare);
+    if (plan_.total_experts == 0) return;
+    const size_t room = (floor + spare) / HostRegion::kGranule * HostRegion::kGranule;
+    plan_.ram_slots = static_cast<int>(std::min<size_t>(plan_.max_slots, room / plan_.slot_bytes));
+  }
+
+  void choose_context() {
+    int fits = required_context();
+    for (int too_long = options_.max_context.value_or(config_.max_positions) + 1; too_long - fits > 1;) {
+      const int middle = fits + (too_long - fits) / 2;
+      (pool_floor(middle) <= plan_.pool_bytes ? fits : too_long) = middle;
+    }
+    plan_.context = fits;
+    plan_.memory_limits_context = !options_.max_context && fits < config_.max_positions;
+  }
+
+  // Longer chunks read the experts fewer times, but push cached ones out.
+  void choose_chunk() {
+    const size_t free = plan_.pool_bytes - kv_bytes(required_context());
+    const size_t beside_all_experts = subtract_or_zero(free, cache_bytes(plan_.total_experts));
+    size_t room = free - cache_bytes(plan_.min_slots);
+    if (!options_.chunk_rows && plan_.total_experts > 0) {
+      room = beside_all_experts >= workspace(kAmpleChunkRows) ? beside_all_experts : std::min(room, free / 2);
+    }
+    int rows = options_.chunk_rows.value_or(plan_.total_experts > 0 ? kMaxChunkRows : device_.slice_rows);
+    rows = std::min(rows, plan_.context);
+    while (rows > kMinChunkRows && workspace(rows) > room) rows = std::max(kMinChunkRows, rows / 2);
+    plan_.chunk_rows = rows;
+  }
+
+  const ModelSource& source_;
+  const ModelConfig& config_;
+  const Backend& backend_;
+  const DeviceInfo& device_;
+  const EngineOptions& options_;
+  const HostMemory& host_;
+  StateLayout state_;
+  MemoryPlan plan_;
+};
+
+}  // namespace
+
+HostMemory HostMemory::measure() {
+  release_free_memory();
+  return {sluice::resident_bytes(), sluice::peak_resident_bytes(), available_memory_bytes()};
+}
+
+int MemoryPlan::slots_beside(size_t other_bytes) const {
+  if (slot_bytes == 0) return 0;
+  return static_cast<int>(
+      std::min<size_t>(max_slots, subtract_or_zero(pool_bytes, other_bytes) / granule * granule / slot_bytes));
+}
+
+MemoryPlan plan_memory(const ModelSource& source, const Backend& backend, const EngineOptions& options,
+                       const HostMemory& host) {
+  if (options.max_context > source.config().max_positions) {
+    fail("--max-context {} is beyond the model's limit of {} positions", options.max_context.value_or(0),
+         source.config().max_positions);
+  }
+  return Planner(source, backend, options, host).plan();
+}
+
+size_t workspace_bytes(const ModelConfig& config, const Backend& backend, int rows) {
+  return round_up(Workspace(config, backend, rows, nullptr).bytes, backend.device().granule);
+}
+
+}  // namespace sluice

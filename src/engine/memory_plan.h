@@ -1,0 +1,57 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "engine/options.h"
+#include "model/embedding.h"
+
+namespace sluice {
+
+// The process and the machine before any weight is loaded.
+struct HostMemory {
+  size_t resident_bytes = 0;
+  size_t peak_resident_bytes = 0;
+  size_t available_bytes = 0;
+
+  static HostMemory measure();
+};
+
+struct Budget {
+  size_t bytes = 0;
+  size_t minimum_bytes = 0;
+  size_t overhead_bytes = 0;  // The program, the tokenizer, buffers and drivers.
+};
+
+// How the budgets are spent. The dense weights, the recurrent state and the pool are in the back end's memory.
+struct MemoryPlan {
+  Budget host;
+  std::optional<Budget> gpu;
+  size_t dense_bytes = 0;
+  size_t recurrent_bytes = 0;
+  EmbeddingPlace embedding_place = EmbeddingPlace::kDisk;
+  size_t embedding_bytes = 0;  // Of a copy of its own.
+
+  // The KV cache and a pass's workspace take what they need of this, and the expert cache has the rest.
+  size_t pool_bytes = 0;
+  size_t granule = 0;
+  int context = 0;
+  bool memory_limits_context = false;
+  int chunk_rows = 0;
+
+  size_t slot_bytes = 0;
+  int total_experts = 0;
+  int min_slots = 0;
+  int max_slots = 0;  // While decoding a short sequence.
+  int ram_slots = 0;  // Behind a GPU's cache.
+
+  // How many slots fit beside `other_bytes`, which must be a multiple of the granule.
+  int slots_beside(size_t other_bytes) const;
+};
+
+// Fails if a budget is too small, and names the smallest that works.
+MemoryPlan plan_memory(const ModelSource& source, const Backend& backend, const EngineOptions& options,
+                       const HostMemory& host);
+
+// In whole granules.
+size_t workspace_bytes(const ModelConfig& config, const Backend& backend, int rows);
+
+}  // namespace sluice

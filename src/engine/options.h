@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+namespace sluice {
+
+enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
+
+// Whatever is left out is chosen to suit the machine.
+struct EngineOptions {
+  std::optional<size_t> memory_bytes;
+  std::optional<size_t> gpu_memory_bytes;
+  std::optional<size_t> expert_cache_bytes;
+  DeviceChoice device = DeviceChoice::kAuto;
+  std::optional<int> threads;
+  std::optional<int> max_context;
+  std::optional<int> chunk_rows;
+  int sequences = 1;
+  // Load all experts at start-up if they fit in RAM. A GPU with room for them always does.
+  bool preload = false;
+};
+
+}  // namespace sluice

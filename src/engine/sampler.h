@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <random>
+#include <span>
+#include <unordered_map>
+#include <vector>
+
+#include "base/ranking.h"
+
+namespace sluice {
+
+// The defaults leave the model's distribution as it is.
+struct SamplingSettings {
+  float temperature = 1;  // 0 is greedy.
+  int top_k = 0;          // 0 keeps all.
+  float top_p = 1;
+  float min_p = 0;
+  float presence_penalty = 0;  // These two count generated tokens only, as OpenAI's do.
+  float frequency_penalty = 0;
+  float repetition_penalty = 1;  // This one counts the prompt too, as transformers' does.
+  uint64_t seed = 0;
+};
+
+// Applies the penalties, temperature, top-k, top-p and min-p, in transformers' order.
+class Sampler {
+ public:
+  Sampler(const SamplingSettings& settings, std::span<const int32_t> prompt);
+
+  // The tokens that may come next, with their probabilities.
+  std::vector<Ranked> distribution(std::span<const float> logits);
+  // Draws a token, and counts it for the penalties.
+  int32_t sample(std::span<const float> logits);
+
+ private:
+  std::span<const float> penalize(std::span<const float> logits);
+
+  SamplingSettings settings_;
+  std::mt19937_64 random_;
+  std::unordered_map<int32_t, int> times_generated_;  // 0 for tokens that only the prompt has.
+  std::vector<float> penalized_;
+};
+
+// log(sum(exp(logits))). Fails if the logits are not finite numbers.
+double log_sum_exp(std::span<const float> logits);
+
+}  // namespace sluice

@@ -1,0 +1,137 @@
+#include "experts/host_store.h"
+
+#include <algorithm>
+
+namespace sluice {
+namespace {
+
+// Enough to keep a disk busy while one group is computed.
+constexpr size_t kQueueDepth = 16;
+// While reads wait their turn, groups stay small, since the queue is refilled only between groups.
+constexpr size_t kGroupWhileReading = 8;
+
+}  // namespace
+
+HostStore::HostStore(const ModelSource& source, int max_slots, std::unique_ptr<ExpertLoader> loader)
+    : source_(source),
+      table_(source, std::make_unique<HostRegion>(max_slots * source.largest_expert_bytes())),
+      loader_(std::move(loader)) {}
+
+void HostStore::resize(int slots) {
+  if (slots < table_.size()) {
+    release(guessed_);
+    while (!reading_.empty()) collect_read(true);
+  }
+  table_.resize(slots);
+}
+
+void HostStore::preload() {
+  for (int layer = 0; layer < std::ssize(source_.config().layers); ++layer) {
+    ExpertRequest request(*this, layer, all_experts(source_.config(), layer));
+    while (!request.wait_next().empty()) {
+    }
+  }
+  table_.note_if_in_order();
+}
+
+void HostStore::prefetch(int layer, std::span<const ExpertUse> guesses, int limit) {
+  release(guessed_);
+  while (collect_read(false)) {
+  }
+  // Half the cache stays free of guesses, for the experts that turn out to be needed.
+  const size_t most = std::min(limit, table_.size() / 2);
+  for (const ExpertUse& guess : guesses) {
+    if (guessed_.size() >= most || reading_.size() >= ExpertLoader::kMaxReads) break;
+    if (table_.find(layer, guess.id)) continue;
+    const std::optional<int> slot = start_read(layer, guess);
+    if (!slot) break;
+    table_.pin(*slot, guess.heat);
+    guessed_.push_back(*slot);
+  }
+}
+
+void HostStore::open(int layer, std::span<const ExpertUse> uses) {
+  layer_ = layer;
+  undelivered_ = static_cast<int>(uses.size());
+  for (const ExpertUse& use : uses) {
+    const std::optional<int> slot = table_.find(layer, use.id);
+    const bool was_cached = slot && std::ranges::find(guessed_, *slot) == guessed_.end();
+    ++(was_cached ? counts_.hits : counts_.misses);
+    if (!slot) {
+      waiting_.push_back(use);
+      continue;
+    }
+    table_.pin(*slot, use.heat);
+    if (const auto read = reading_.find(*slot); read != reading_.end()) {
+      table_.unpin(*slot);  // The read's own pin passes to the request.
+      read->second = use.id;
+    } else {
+      ready_.push_back({use.id, *slot});
+    }
+  }
+  release(guessed_);
+  start_waiting_reads();
+}
+
+std::span<const ExpertView> HostStore::next() {
+  release(delivered_);
+  views_.clear();
+  if (undelivered_ == 0) return {};
+  start_waiting_reads();
+  while (collect_read(ready_.empty())) start_waiting_reads();
+  while (!ready_.empty() && (waiting_.empty() || views_.size() < kGroupWhileReading)) {
+    views_.push_back({ready_.front().id, table_.address(ready_.front().slot)});
+    delivered_.push_back(ready_.front().slot);
+    ready_.pop_front();
+    --undelivered_;
+  }
+  return views_;
+}
+
+void HostStore::close() noexcept {
+  release(delivered_);
+  for (const Held& held : ready_) table_.unpin(held.slot);
+  for (auto& [slot, wanted_as] : reading_) wanted_as.reset();
+  ready_.clear();
+  waiting_.clear();
+}
+
+std::optional<int> HostStore::start_read(int layer, ExpertUse use) {
+  const std::optional<int> slot = table_.claim(layer, use);
+  if (!slot) return std::nullopt;
+  loader_->start({layer, use.id, table_.address(*slot), *slot});
+  reading_[*slot] = std::nullopt;
+  counts_.disk_bytes += source_.expert_layout(layer).bytes;
+  return slot;
+}
+
+void HostStore::start_waiting_reads() {
+  while (!waiting_.empty() && reading_.size() < kQueueDepth) {
+    const std::optional<int> slot = start_read(layer_, waiting_.front());
+    if (!slot) return;
+    reading_[*slot] = waiting_.front().id;
+    waiting_.pop_front();
+  }
+}
+
+bool HostStore::collect_read(bool wait) {
+  const std::optional<ExpertLoader::Outcome> outcome = loader_->collect(wait);
+  if (!outcome) return false;
+  const std::optional<int> wanted_as = reading_.extract(outcome->slot).mapped();
+  if (wanted_as && !outcome->error) {
+    ready_.push_back({*wanted_as, outcome->slot});
+    return true;
+  }
+  if (outcome->error) table_.forget(outcome->slot);
+  table_.unpin(outcome->slot);
+  // A guess that failed is read again, and reported, only if it is ever needed.
+  if (wanted_as) std::rethrow_exception(outcome->error);
+  return true;
+}
+
+void HostStore::release(std::vector<int>& slots) {
+  for (const int slot : slots) table_.unpin(slot);
+  slots.clear();
+}
+
+}  // namespace sluice

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <unordered_map>
+#include <vector>
+
+#include "experts/loader.h"
+#include "experts/slot_table.h"
+#include "experts/store.h"
+
+namespace sluice {
+
+// Experts in RAM. A miss is read from disk straight into its slot.
+class HostStore final : public ExpertStore {
+ public:
+  // Starts with no slots.
+  HostStore(const ModelSource& source, int max_slots, std::unique_ptr<ExpertLoader> loader);
+
+  const SlotTable& table() const { return table_; }
+
+  int slots() const override { return table_.size(); }
+  void resize(int slots) override;
+  void preload() override;
+  ExpertSet resident(int layer) const override { return table_.resident(layer); }
+  void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) override;
+  bool gains_from_prefetch() const override { return !table_.holds_everything(); }
+  StoreCounts counts() const override { return counts_; }
+
+ private:
+  struct Held {
+    int id;
+    int slot;
+  };
+
+  void open(int layer, std::span<const ExpertUse> uses) override;
+  std::span<const ExpertView> next() override;
+  void close() noexcept override;
+
+  std::optional<int> start_read(int layer, ExpertUse use);
+  void start_waiting_reads();
+  bool collect_read(bool wait);
+  void release(std::vector<int>& slots);
+
+  const ModelSource& source_;
+  SlotTable table_;
+  std::unique_ptr<ExpertLoader> loader_;  // After the table, as reads must end before their slots do.
+  StoreCounts counts_;
+
+  // Slots being read, each with one pin, and the expert's id if the open request waits for it.
+  std::unordered_map<int, std::optional<int>> reading_;
+  std::vector<int> guessed_;  // Pinned until the next request has claimed its own.
+
+  int layer_ = 0;
+  int undelivered_ = 0;
+  std::deque<ExpertUse> waiting_;  // For a slot or for room in the disk's queue.
+  std::deque<Held> ready_;
+  std::vector<int> delivered_;
+  std::vector<ExpertView> views_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+
+#include "formats/model_source.h"
+
+namespace sluice {
+
+// Reads experts in the background. Its destructor waits for the reads under way.
+class ExpertLoader {
+ public:
+  static constexpr int kMaxReads = 256;
+  static constexpr int kPoolThreads = 4;
+
+  struct Read {
+    int layer;
+    int expert;
+    std::byte* out;
+    int slot;
+  };
+
+  struct Outcome {
+    int slot;
+    std::exception_ptr error;
+  };
+
+  virtual ~ExpertLoader() = default;
+  // At most kMaxReads may be under way.
+  virtual void start(const Read& read) = 0;
+  virtual std::optional<Outcome> collect(bool wait) = 0;
+};
+
+// io_uring where the source's experts can be read as they lie, the system allows it and `allow_ring` is set.
+// Otherwise a pool of threads that ask the source.
+std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring);
+
+}  // namespace sluice

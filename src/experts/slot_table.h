@@ -1,0 +1,66 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "base/region.h"
+#include "experts/store.h"
+#include "formats/model_source.h"
+
+namespace sluice {
+
+// Slots of one size in a region, and which expert each holds. A pinned slot is never evicted.
+class SlotTable {
+ public:
+  // `region` must have room for the most slots that resize() will ask for.
+  SlotTable(const ModelSource& source, std::unique_ptr<Region> region);
+
+  int size() const { return static_cast<int>(slots_.size()); }
+  size_t slot_bytes() const { return slot_bytes_; }
+  std::byte* address(int slot) const { return region_->data() + slot * slot_bytes_; }
+  int total_experts() const { return static_cast<int>(slot_of_expert_.size()); }
+  bool holds_everything() const { return held_ == total_experts(); }
+
+  // Nothing may be pinned.
+  void resize(int slots);
+
+  std::optional<int> find(int layer, int expert) const;
+  // Pins and returns an empty slot, or the coldest one; nothing if all are pinned.
+  std::optional<int> claim(int layer, ExpertUse use);
+  void pin(int slot, double heat);
+  void unpin(int slot);
+  // For a pinned slot whose content did not arrive.
+  void forget(int slot);
+
+  // Whether each expert lies in the slot of its own index, as after claiming all in order. Stays true
+  // until something is evicted.
+  void note_if_in_order();
+  ExpertSet resident(int layer) const;
+
+ private:
+  static constexpr int kNone = -1;
+  static constexpr double kEmptyHeat = -1e18;
+
+  struct Slot {
+    int expert = kNone;  // Index over all layers.
+    int pins = 0;
+    double heat = kEmptyHeat;
+  };
+
+  std::unique_ptr<Region> region_;
+  size_t slot_bytes_;
+  std::vector<int> first_expert_;  // By layer.
+  std::vector<int> slot_of_expert_;
+  std::vector<Slot> slots_;
+  std::set<std::pair<double, int>> evictable_;
+  int held_ = 0;
+  bool in_order_ = false;
+};
+
+// Every expert of a layer, for preloading.
+std::vector<ExpertUse> all_experts(const ModelConfig& config, int layer);
+
+}  // namespace sluice

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace sluice {
+
+constexpr int kMaxHeadSize = 256;
+constexpr int kMaxConvTaps = 8;
+
+struct AttentionShape {
+  int heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  int rotary_size = 0;
+  bool gated = false;  // q_proj also makes a gate for each head.
+  bool qk_norm = false;
+};
+
+struct DeltaNetShape {
+  int key_heads = 0;
+  int value_heads = 0;
+  int key_size = 0;
+  int value_size = 0;
+  int conv_taps = 0;
+  int channels = 0;  // Of the convolution: q, k and v.
+};
+
+struct MoeShape {
+  int experts = 0;
+  int per_token = 0;
+  int width = 0;
+  int shared_width = 0;  // 0 without a shared expert.
+  bool renormalize = true;
+};
+
+struct LayerKind {
+  bool delta_net = false;  // Else attention.
+  bool routed = false;     // Else one dense MLP.
+};
+
+// The decoder that every supported architecture is, with some parts switched off.
+struct ModelConfig {
+  std::string model_type;
+  int hidden_size = 0;
+  int vocabulary = 0;
+  int mlp_width = 0;
+  int max_positions = 0;
+  float norm_epsilon = 0;
+  float rope_theta = 0;
+  bool tied_embeddings = false;
+  bool hybrid_family = false;  // Qwen3-Next and later, whose original checkpoints store a norm's gain less 1.
+  AttentionShape attention;
+  DeltaNetShape delta_net;
+  MoeShape moe;
+  std::vector<LayerKind> layers;
+
+  int count_layers(bool LayerKind::*feature) const;
+};
+
+// From the folder's config.json.
+ModelConfig read_model_config(const std::filesystem::path& folder);
+
+// What the model's makers recommend; from generation_config.json and config.json.
+struct GenerationDefaults {
+  std::vector<int32_t> end_tokens;
+  std::optional<float> temperature, top_p, min_p, presence_penalty, repetition_penalty;
+  std::optional<int> top_k;
+};
+
+GenerationDefaults read_generation_defaults(const std::filesystem::path& folder);
+
+}  // namespace sluice

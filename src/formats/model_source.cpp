@@ -1,0 +1,130 @@
+#include "formats/model_source.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "formats/checkpoint.h"
+#include "formats/packed.h"
+#include "formats/safetensors.h"
+
+namespace sluice {
+namespace fs = std::filesystem;
+namespace {
+
+class TensorList {
+ public:
+  explicit TensorList(const ModelConfig& config) : config_(config), hidden_(config.hidden_size) {
+    matrix(kEmbeddingName, config.vocabulary, hidden_);
+    for (size_t i = 0; i < config.layers.size(); ++i) {
+      const std::string layer = fmt::format("layers.{}.", i);
+      vector(layer + "input_layernorm", hidden_);
+      config.layers[i].delta_net ? delta_net(layer + "linear_attn.") : attention(layer + "self_attn.");
+      vector(layer + "post_attention_layernorm", hidden_);
+      config.layers[i].routed ? moe(layer + "mlp.") : mlp(layer + "mlp.", config.mlp_width);
+    }
+    vector("norm", hidden_);
+    if (!config.tied_embeddings) matrix("lm_head", config.vocabulary, hidden_);
+  }
+
+  std::vector<Tensor> tensors;
+
+ private:
+  void matrix(const std::string& name, int rows, int columns) {
+    tensors.push_back({name, {.rows = rows, .columns = columns}});
+  }
+
+  void vector(const std::string& name, int columns, int rows = 1) {
+    tensors.push_back({name, {.rows = rows, .columns = columns}, true});
+  }
+
+  void delta_net(const std::string& prefix) {
+    const DeltaNetShape& shape = config_.delta_net;
+    const int values = shape.value_heads * shape.value_size;
+    matrix(prefix + "in_proj_qkv", shape.channels, hidden_);
+    matrix(prefix + "in_proj_z", values, hidden_);
+    matrix(prefix + "in_proj_b", shape.value_heads, hidden_);
+    matrix(prefix + "in_proj_a", shape.value_heads, hidden_);
+    vector(prefix + "conv1d", shape.channels, shape.conv_taps);
+    vector(prefix + "decay_rate", shape.value_heads);
+    vector(prefix + "dt_bias", shape.value_heads);
+    vector(prefix + "norm", shape.value_size);
+    matrix(prefix + "out_proj", hidden_, values);
+  }
+
+  void attention(const std::string& prefix) {
+    const AttentionShape& shape = config_.attention;
+    matrix(prefix + "q_proj", shape.heads * shape.head_size * (shape.gated ? 2 : 1), hidden_);
+    matrix(prefix + "k_proj", shape.kv_heads * shape.head_size, hidden_);
+    matrix(prefix + "v_proj", shape.kv_heads * shape.head_size, hidden_);
+    if (shape.qk_norm) {
+      vector(prefix + "q_norm", shape.head_size);
+      vector(prefix + "k_norm", shape.head_size);
+    }
+    matrix(prefix + "o_proj", hidden_, shape.heads * shape.head_size);
+  }
+
+  void mlp(const std::string& prefix, int width) {
+    matrix(prefix + "gate_proj", width, hidden_);
+    matrix(prefix + "up_proj", width, hidden_);
+    matrix(prefix + "down_proj", hidden_, width);
+  }
+
+  void moe(const std::string& prefix) {
+    matrix(prefix + "gate", config_.moe.experts, hidden_);
+    if (config_.moe.shared_width == 0) return;
+    matrix(prefix + "shared_expert_gate", 1, hidden_);
+    mlp(prefix + "shared_expert.", config_.moe.shared_width);
+  }
+
+  const ModelConfig& config_;
+  int hidden_;
+};
+
+}  // namespace
+
+std::vector<Tensor> list_tensors(const ModelConfig& config) { return TensorList(config).tensors; }
+
+ExpertLayout ExpertLayout::make(const ModelConfig& config, Format gate, Format up, Format down) {
+  const Mlp mlp{make_matrix(gate, config.moe.width, config.hidden_size),
+                make_matrix(up, config.moe.width, config.hidden_size),
+                make_matrix(down, config.hidden_size, config.moe.width)};
+  return {mlp, round_up(mlp.gate.bytes + mlp.up.bytes + mlp.down.bytes, kDiskBlock)};
+}
+
+Mlp ExpertLayout::at(const std::byte* blob) const {
+  Mlp mlp = matrices;
+  mlp.gate.data = blob;
+  mlp.up.data = mlp.gate.data + mlp.gate.bytes;
+  mlp.down.data = mlp.up.data + mlp.up.bytes;
+  return mlp;
+}
+
+ModelSource::ModelSource(fs::path folder, ModelConfig config)
+    : folder_(std::move(folder)),
+      config_(std::move(config)),
+      tensors_(list_tensors(config_)),
+      expert_layouts_(config_.layers.size()) {}
+
+const Tensor& ModelSource::tensor(const std::string& name) const {
+  const auto found = std::ranges::find(tensors_, name, &Tensor::name);
+  if (found == tensors_.end()) throw std::logic_error("no tensor is called " + name);
+  return *found;
+}
+
+size_t ModelSource::largest_expert_bytes() const {
+  return std::ranges::max(expert_layouts_, {}, &ExpertLayout::bytes).bytes;
+}
+
+size_t ModelSource::all_expert_bytes() const {
+  size_t bytes = 0;
+  for (const ExpertLayout& layout : expert_layouts_) bytes += layout.bytes * config_.moe.experts;
+  return bytes;
+}
+
+bool holds_weights(const fs::path& folder) { return fs::exists(folder / kManifestFile) || holds_safetensors(folder); }
+
+std::unique_ptr<ModelSource> open_model(const fs::path& folder) {
+  return fs::exists(folder / kManifestFile) ? open_packed(folder) : open_checkpoint(folder);
+}
+
+}  // namespace sluice

@@ -1,0 +1,86 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "base/function_ref.h"
+#include "formats/config.h"
+#include "formats/matrix.h"
+
+namespace sluice {
+
+constexpr const char* kEmbeddingName = "embed_tokens";
+
+// A weight outside the routed experts. Names are Hugging Face's, less the prefix and ".weight".
+struct Tensor {
+  std::string name;
+  Matrix matrix;           // Without data.
+  bool is_vector = false;  // Then it is rows x columns plain F32 values, not panels.
+
+  size_t bytes() const { return is_vector ? sizeof(float) * matrix.rows * matrix.columns : matrix.bytes; }
+};
+
+// The tensors that a config calls for, as yet without formats. Three vectors differ from a checkpoint's:
+// norms hold the gain itself, conv1d is [tap, channel], and linear_attn.decay_rate is -exp(A_log).
+std::vector<Tensor> list_tensors(const ModelConfig& config);
+
+struct Mlp {
+  Matrix gate, up, down;
+};
+
+// An expert is one blob: gate, up and down, padded to whole disk blocks.
+struct ExpertLayout {
+  Mlp matrices;      // Without data.
+  size_t bytes = 0;  // 0 in a layer without experts.
+
+  static ExpertLayout make(const ModelConfig& config, Format gate, Format up, Format down);
+  Mlp at(const std::byte* blob) const;
+};
+
+// Yields a model's weights in the engine's layout. Packing writes out what a source yields, and running in
+// place asks it on a cache miss. Everything is checked when it opens; any thread may read.
+class ModelSource {
+ public:
+  // The most memory that a thread keeps for reading from a source.
+  static constexpr size_t kBufferBytes = 4 * kMiB;
+  using Sink = FunctionRef<void(size_t offset, std::span<const std::byte> piece)>;
+
+  virtual ~ModelSource() = default;
+
+  const std::filesystem::path& folder() const { return folder_; }
+  const ModelConfig& config() const { return config_; }
+  const std::vector<Tensor>& tensors() const { return tensors_; }
+  const Tensor& tensor(const std::string& name) const;
+  const ExpertLayout& expert_layout(int layer) const { return expert_layouts_[layer]; }
+  size_t largest_expert_bytes() const;
+  size_t all_expert_bytes() const;
+
+  virtual bool is_packed() const = 0;
+  // The whole tensor, in order and in pieces.
+  virtual void read_tensor(const Tensor& tensor, Sink sink) const = 0;
+  virtual void read_panel(const Tensor& tensor, int panel, std::byte* out) const = 0;
+  virtual void read_expert(int layer, int expert, std::byte* out) const = 0;
+  // Where the blob lies, or no file if it cannot be read as it is. Such a read must be followed by check_expert().
+  virtual FileRange locate_expert(int /*layer*/, int /*expert*/) const { return {}; }
+  virtual void check_expert(int /*layer*/, int /*expert*/, const std::byte* /*blob*/) const {}
+
+ protected:
+  ModelSource(std::filesystem::path folder, ModelConfig config);
+
+  std::filesystem::path folder_;
+  ModelConfig config_;
+  std::vector<Tensor> tensors_;
+  std::vector<ExpertLayout> expert_layouts_;
+};
+
+bool holds_weights(const std::filesystem::path& folder);
+
+// A packed model or a checkpoint folder.
+std::unique_ptr<ModelSource> open_model(const std::filesystem::path& folder);
+
+}  // namespace sluice

@@ -1,0 +1,176 @@
+#include <algorithm>
+#include <atomic>
+#include <charconv>
+#include <map>
+
+#include "base/checksum.h"
+#include "base/region.h"
+#include "formats/json_fields.h"
+#include "formats/packed.h"
+
+namespace sluice {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr int64_t kMaxOffset = int64_t{1} << 50;
+
+uint64_t parse_checksum(const SortedJson& value, const std::string& file) {
+  uint64_t number = 0;
+  const std::string text = value.is_string() ? value.get<std::string>() : "";
+  if (text.size() != 16 || std::from_chars(text.data(), text.data() + 16, number, 16).ptr != text.data() + 16) {
+    fail("{}: {:.80} is not a checksum", file, value.dump());
+  }
+  return number;
+}
+
+Format parse_format(const JsonFields& entry, const std::string& key, int columns) {
+  const std::optional<Format> format = Format::from_name(entry.text(key));
+  if (!format || (format->bits != 0 && columns % format->group != 0))
+    entry.reject(key, "a type that this version reads");
+  return *format;
+}
+
+uint64_t parse_offset(const JsonFields& entry, const char* layout, const InputFile& file, size_t bytes) {
+  if (entry.text("layout") != layout) entry.reject("layout", layout);
+  const uint64_t offset = entry.integer("offset", 0, kMaxOffset);
+  if (offset % kDiskBlock != 0) entry.reject("offset", fmt::format("a multiple of {}", kDiskBlock));
+  if (const uint64_t end = offset + round_up(bytes, kDiskBlock); end > file.size()) {
+    fail("{} is truncated: it has {} bytes, but needs at least {}; pack the model again", file.path().string(),
+         file.size(), end);
+  }
+  return offset;
+}
+
+class PackedModel final : public ModelSource {
+ public:
+  PackedModel(const fs::path& folder, const JsonFields& manifest)
+      : ModelSource(folder, read_model_config(folder)),
+        dense_(folder / kDenseFile),
+        experts_(folder / kExpertsFile),
+        layers_(config_.layers.size()),
+        checked_(layers_.size() * config_.moe.experts) {
+    const auto entry = [&](const char* list, const std::string& name) {
+      const JsonFields entries = manifest.object(list);
+      if (!entries.has(name)) fail("{} lacks {} {}, which config.json calls for", manifest.file(), list, name);
+      return JsonFields(entries[name], fmt::format("{}, {} {}", manifest.file(), list, name));
+    };
+    for (Tensor& tensor : tensors_) add_tensor(entry("tensors", tensor.name), tensor);
+    for (size_t layer = 0; layer < layers_.size(); ++layer) {
+      if (config_.layers[layer].routed) add_experts(entry("experts", fmt::format("layers.{}", layer)), layer);
+    }
+  }
+
+  bool is_packed() const override { return true; }
+
+  void read_tensor(const Tensor& tensor, Sink sink) const override {
+    const Placement& placement = placements_.at(tensor.name);
+    RunningChecksum sum;
+    for (size_t at = 0; at < tensor.bytes(); at += kPieceBytes) {
+      const size_t bytes = std::min(kPieceBytes, tensor.bytes() - at);
+      std::byte* piece = piece_buffer();
+      dense_.read(placement.offset + at, {piece, round_up(bytes, kDiskBlock)});
+      sum.add({piece, bytes});
+      sink(at, {piece, bytes});
+    }
+    if (sum.value() != placement.checksum) report_damage(dense_, tensor.name);
+  }
+
+  void read_panel(const Tensor& tensor, int panel, std::byte* out) const override {
+    dense_.read(placements_.at(tensor.name).offset + panel * tensor.matrix.panel_bytes,
+                {out, tensor.matrix.panel_bytes});
+  }
+
+  void read_expert(int layer, int expert, std::byte* out) const override {
+    const FileRange range = expert_range(layer, expert);
+    experts_.read(range.offset, {out, range.bytes});
+    check_expert(layer, expert, out);
+  }
+
+  FileRange locate_expert(int layer, int expert) const override {
+    return experts_.is_direct() ? expert_range(layer, expert) : FileRange{};
+  }
+
+  void check_expert(int layer, int expert, const std::byte* blob) const override {
+    std::atomic<bool>& checked = checked_[static_cast<size_t>(layer) * config_.moe.experts + expert];
+    if (checked) return;
+    if (checksum({blob, expert_layouts_[layer].bytes}) != layers_[layer].checksums[expert]) {
+      report_damage(experts_, fmt::format("expert {} of layer {}", expert, layer));
+    }
+    checked = true;
+  }
+
+ private:
+  static constexpr size_t kPieceBytes = HostRegion::kGranule;
+
+  struct Placement {
+    uint64_t offset;
+    uint64_t checksum;
+  };
+
+  struct ExpertLayer {
+    uint64_t offset = 0;
+    std::vector<uint64_t> checksums;
+  };
+
+  static std::byte* piece_buffer() {
+    thread_local HostRegion region(kPieceBytes);
+    region.resize(kPieceBytes);
+    return region.data();
+  }
+
+  [[noreturn]] static void report_damage(const InputFile& file, const std::string& part) {
+    fail("{} is damaged: {} does not match its checksum; pack the model again", file.path().string(), part);
+  }
+
+  FileRange expert_range(int layer, int expert) const {
+    const size_t bytes = expert_layouts_[layer].bytes;
+    return {&experts_, layers_[layer].offset + expert * bytes, bytes};
+  }
+
+  static void expect_shape(const JsonFields& entry, const SortedJson& shape) {
+    if (entry["shape"] != shape) entry.reject("shape", shape.dump() + ", as config.json has it");
+  }
+
+  void add_tensor(const JsonFields& entry, Tensor& tensor) {
+    Matrix& matrix = tensor.matrix;
+    expect_shape(entry, {matrix.rows, matrix.columns});
+    const Format format = parse_format(entry, "type", matrix.columns);
+    if (tensor.is_vector && format != Format{}) entry.reject("type", "f32");
+    if (!tensor.is_vector) matrix = make_matrix(format, matrix.rows, matrix.columns);
+    placements_[tensor.name] = {
+        parse_offset(entry, tensor.is_vector ? kVectorLayout : kPanelLayout, dense_, tensor.bytes()),
+        parse_checksum(entry["checksum"], entry.file())};
+  }
+
+  void add_experts(const JsonFields& entry, size_t layer) {
+    const size_t experts = config_.moe.experts;
+    expect_shape(entry, {experts, config_.moe.width, config_.hidden_size});
+    expert_layouts_[layer] = ExpertLayout::make(config_, parse_format(entry, "gate", config_.hidden_size),
+                                                parse_format(entry, "up", config_.hidden_size),
+                                                parse_format(entry, "down", config_.moe.width));
+    layers_[layer].offset = parse_offset(entry, kPanelLayout, experts_, experts * expert_layouts_[layer].bytes);
+    if (entry.list("checksums").size() != experts) entry.reject("checksums", "one for each expert");
+    for (const SortedJson& sum : entry["checksums"])
+      layers_[layer].checksums.push_back(parse_checksum(sum, entry.file()));
+  }
+
+  InputFile dense_;
+  InputFile experts_;
+  std::map<std::string, Placement> placements_;
+  std::vector<ExpertLayer> layers_;
+  mutable std::vector<std::atomic<bool>> checked_;
+};
+
+}  // namespace
+
+std::unique_ptr<ModelSource> open_packed(const fs::path& folder) {
+  const auto document = read_json_file<SortedJson>(folder / kManifestFile);
+  const JsonFields manifest(document, (folder / kManifestFile).string());
+  if (const int64_t version = manifest.integer("version", 1, INT32_MAX); version > kPackedVersion) {
+    fail("{} has format version {}, but this Sluice reads up to version {}; upgrade Sluice", manifest.file(), version,
+         kPackedVersion);
+  }
+  return std::make_unique<PackedModel>(folder, manifest);
+}
+
+}  // namespace sluice

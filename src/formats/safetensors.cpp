@@ -1,0 +1,131 @@
+#include "formats/safetensors.h"
+
+#include <algorithm>
+#include <set>
+
+#include "formats/json_fields.h"
+
+namespace sluice {
+namespace fs = std::filesystem;
+namespace {
+
+constexpr const char* kIndexFile = "model.safetensors.index.json";
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+// 0 for types that the engine never reads.
+size_t element_bytes(const std::string& type) {
+  if (type == "F32" || type == "U32") return 4;
+  return type == "F16" || type == "BF16" ? 2 : 0;
+}
+
+std::set<fs::path> files_in_folder(const fs::path& folder) {
+  if (fs::exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
+  std::set<fs::path> files;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    // Macs leave a "._" twin beside every file that they copy to another file system.
+    if (entry.path().extension() == ".safetensors" && !entry.path().filename().string().starts_with('.')) {
+      files.insert(entry.path());
+    }
+  }
+  return files;
+}
+
+std::set<fs::path> files_in_index(const fs::path& folder) {
+  const auto document = read_json_file<SortedJson>(folder / kIndexFile);
+  const JsonFields index(document, (folder / kIndexFile).string());
+  const JsonFields shards = index.object("weight_map");
+  if (shards.json().empty()) index.reject("weight_map", "a map from tensors to files");
+  std::set<fs::path> files;
+  for (const auto& [tensor, value] : shards.json().items()) {
+    const fs::path name = shards.text(tensor);
+    if (name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end()) {
+      shards.reject(tensor, "a file inside the model's folder");
+    }
+    if (files.insert(folder / name).second && !fs::exists(folder / name)) {
+      fail("the shard {} is missing, though {} lists it; download it again", (folder / name).string(), kIndexFile);
+    }
+  }
+  return files;
+}
+
+std::string read_header(const InputFile& file) {
+  const std::string path = file.path().string();
+  uint64_t bytes = 0;
+  file.read(0, std::as_writable_bytes(std::span(&bytes, 1)));
+  if (std::string_view(reinterpret_cast<const char*>(&bytes), sizeof bytes) == "version ") {
+    fail("{} is a Git LFS pointer, not the weights; run `git lfs pull`", path);
+  }
+  if (bytes > kMaxHeaderBytes) fail("{} is not a safetensors file: its header claims {} bytes", path, bytes);
+  if (sizeof bytes + bytes > file.size()) fail("{} is truncated: it ends inside its header; download it again", path);
+  std::string header(bytes, '\0');
+  file.read(sizeof bytes, std::as_writable_bytes(std::span(header)));
+  return header;
+}
+
+std::vector<int64_t> read_sizes(const JsonFields& entry, const std::string& key) {
+  std::vector<int64_t> sizes;
+  for (const SortedJson& size : entry.list(key)) {
+    if (!size.is_number_unsigned() || size.get<int64_t>() < 0) entry.reject(key, "a list of sizes");
+    sizes.push_back(size.get<int64_t>());
+  }
+  return sizes;
+}
+
+StoredTensor read_entry(const std::string& name, const SortedJson& json, const InputFile& file, uint64_t data_start) {
+  const JsonFields entry(json, fmt::format("{}, tensor {}", file.path().string(), name));
+  const std::vector<int64_t> offsets = read_sizes(entry, "data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) entry.reject("data_offsets", "a start and an end");
+  if (data_start + offsets[1] > file.size()) {
+    fail("{} is truncated: it has {} bytes, but {} ends at byte {}; download it again", file.path().string(),
+         file.size(), name, data_start + offsets[1]);
+  }
+  StoredTensor tensor{name,
+                      entry.text("dtype"),
+                      read_sizes(entry, "shape"),
+                      {&file, data_start + offsets[0], static_cast<size_t>(offsets[1] - offsets[0])}};
+  if (size_t bytes = element_bytes(tensor.type)) {
+    bool overflowed = false;
+    for (const int64_t size : tensor.shape) overflowed |= __builtin_mul_overflow(bytes, size, &bytes);
+    if (overflowed || bytes != tensor.range.bytes) {
+      entry.reject("shape", fmt::format("a shape that fills its {} bytes", tensor.range.bytes));
+    }
+  }
+  return tensor;
+}
+
+}  // namespace
+
+bool holds_safetensors(const fs::path& folder) {
+  return fs::exists(folder / kIndexFile) || !files_in_folder(folder).empty();
+}
+
+Safetensors::Safetensors(const fs::path& folder) : folder_(folder) {
+  if (!holds_safetensors(folder)) fail("{} holds no weights: it has no .safetensors file", folder.string());
+  for (const fs::path& path : fs::exists(folder / kIndexFile) ? files_in_index(folder) : files_in_folder(folder)) {
+    add_file(path);
+  }
+}
+
+void Safetensors::add_file(const fs::path& path) {
+  const InputFile& file = files_.emplace_back(path);
+  const std::string text = read_header(file);
+  const auto document = parse_json<SortedJson>(text, "the header of " + path.string());
+  const JsonFields header(document, path.string());
+  written_by_mlx_ |= header.object("__metadata__")["format"] == "mlx";
+  for (const auto& [name, entry] : document.items()) {
+    if (name != "__metadata__") tensors_[name] = read_entry(name, entry, file, sizeof(uint64_t) + text.size());
+  }
+}
+
+const StoredTensor* Safetensors::find(const std::string& name) const {
+  const auto found = tensors_.find(name);
+  return found == tensors_.end() ? nullptr : &found->second;
+}
+
+const StoredTensor& Safetensors::get(const std::string& name) const {
+  if (const StoredTensor* tensor = find(name)) return *tensor;
+  fail("{} lacks the tensor {}, which config.json calls for",
+       (files_.size() == 1 ? files_[0].path() : folder_).string(), name);
+}
+
+}  // namespace sluice

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+
+#include "model/sequence.h"
+
+namespace sluice {
+
+// Asks for the sequence's state as it is at `length` tokens. The snapshot is whole only if the pass finishes.
+struct SavePoint {
+  int length;
+  Snapshot* snapshot;
+};
+
+// The next tokens of one sequence.
+struct BatchEntry {
+  Sequence* sequence;
+  std::span<const int32_t> tokens;
+  int logit_rows = 1;                      // How many of the last tokens get logits.
+  std::span<const SavePoint> save_points;  // Those outside these tokens are ignored.
+};
+
+// One token, several sequences and a chunk of a long prompt differ only in this data.
+struct Batch {
+  Path path = Path::kPrompt;
+  std::span<const BatchEntry> entries;  // Each of another sequence.
+  // Gets the logits for the token after `position`; they are valid during the call.
+  std::function<void(const BatchEntry&, int position, std::span<const float> logits)> on_logits;
+  // Polled many times in each layer, if set.
+  std::function<bool()> is_cancelled;
+
+  int rows() const {
+    size_t total = 0;
+    for (const BatchEntry& entry : entries) total += entry.tokens.size();
+    return static_cast<int>(total);
+  }
+};
+
+}  // namespace sluice

@@ -1,0 +1,25 @@
+#include "model/embedding.h"
+
+#include <algorithm>
+
+namespace sluice {
+
+Embedding::Embedding(const ModelSource& source, EmbeddingPlace place, const std::byte* head)
+    : source_(source), tensor_(source.tensor(kEmbeddingName)), panel_(tensor_.matrix.panel_bytes) {
+  if (place == EmbeddingPlace::kHead) table_ = head;
+  if (place != EmbeddingPlace::kOwnCopy) return;
+  copy_ = std::make_unique<HostRegion>(tensor_.bytes());
+  copy_->resize(tensor_.bytes());
+  source.read_tensor(tensor_, [&](size_t offset, std::span<const std::byte> piece) {
+    std::ranges::copy(piece, copy_->data() + offset);
+  });
+  table_ = copy_->data();
+}
+
+void Embedding::look_up(int32_t token, float* out) {
+  const int panel = token / kPanelRows;
+  if (!table_) source_.read_panel(tensor_, panel, panel_.data());
+  decode_row(tensor_.matrix, table_ ? table_ + panel * panel_.size() : panel_.data(), token % kPanelRows, out);
+}
+
+}  // namespace sluice

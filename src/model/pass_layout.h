@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/backend.h"
+#include "model/batch.h"
+
+namespace sluice {
+
+// The buffers of a pass, all within one region.
+struct Workspace {
+  // Without a `base`, only `bytes` means anything.
+  Workspace(const ModelConfig& config, const Backend& backend, int rows, std::byte* base);
+
+  PassSize size;
+  Rows residual;
+  Rows normed;
+  Rows rotation;
+  Routing routing;
+  std::byte* scratch;
+  // The mixers' buffers, the experts' and the logits are never live together, and overlap.
+  Rows projected;
+  Rows delta_net_out;
+  Rows attention_out;
+  Rows parts;
+  Rows shared;
+  Rows logits;
+  size_t bytes;
+};
+
+// A batch's rows, cut into slices wherever one is full or a sequence's state is to be saved.
+struct Slicing {
+  struct Part {
+    Slice slice;
+    std::vector<Snapshot*> snapshots;  // Due after the slice, of its last segment's sequence.
+  };
+
+  // `starts` has one segment for each entry, with all its rows.
+  Slicing(const Batch& batch, std::span<const Segment> starts, int slice_rows);
+
+  std::vector<Segment> segments;
+  std::vector<Part> parts;
+};
+
+}  // namespace sluice

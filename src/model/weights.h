@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "backend/backend.h"
+
+namespace sluice {
+
+struct Layer {
+  int index = 0;
+  Norm input_norm;
+  Projection in_proj;
+  std::optional<DeltaNet> delta_net;  // A layer has this or attention.
+  Attention attention;
+  Projection out_proj;
+  Norm post_attention_norm;
+  bool routed = false;
+  Projection router;  // The experts' logits, then the shared expert's gate.
+  Mlp mlp;            // The dense MLP, or the shared expert.
+};
+
+// The dense core, in the back end's memory.
+struct Weights {
+  Weights(const ModelSource& source, Backend& backend);
+
+  // What loading takes of the back end's memory. The embedding table is apart, unless it is also the head.
+  static size_t bytes(const ModelSource& source);
+
+  std::unique_ptr<Region> region;
+  std::vector<Layer> layers;
+  Norm norm;
+  Projection lm_head;
+};
+
+}  // namespace sluice
