@@ -80,7 +80,9 @@ def test_token_limit_and_json_fields(engine):
     result = engine.json("generate", "demo", "--tokens", 3, *GREEDY, stdin=CONVERSATIONS[0]["prompt"])
     assert (result["ids"], result["finish_reason"]) == (CONVERSATIONS[0]["ids"][:3], "length")
     assert result["generated_tokens"] == 3
-    assert result.keys() >= engine.json("bench", "demo", "--prompt-tokens", 4, "--tokens", 2).keys()
+    assert result.keys() >= {"expert_hit_rate", "disk_bytes_read"}
+    for field in ("prefill_tokens_per_second", "decode_tokens_per_second", "first_token_seconds", "peak_memory_bytes"):
+        assert result[field] > 0, field
 
 
 def test_stop_string_that_starts_inside_a_token(engine):
