@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(sluice VERSION 0.1.0 LANGUAGES CXX)
 
 option(SLUICE_TESTS "Build the unit tests" ON)
+option(SLUICE_CUDA "Build the CUDA back end" OFF)
 set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -22,6 +23,18 @@ if(SLUICE_SANITIZE)
 endif()
 include_directories(src)
 
+if(SLUICE_CUDA)
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES)
+    set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90)
+  endif()
+  enable_language(CUDA)
+  # CMake 3.25.1 does not know that nvcc has C++20.
+  set(CMAKE_CUDA_STANDARD 20)
+  set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+  set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+  find_package(CUDAToolkit 12.3 REQUIRED)
+endif()
+
 find_package(PkgConfig REQUIRED)
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -30,6 +43,16 @@ find_package(nlohmann_json 3.11 REQUIRED)
 if(SLUICE_TESTS)
   find_package(GTest REQUIRED)
   enable_testing()
+  # Adds tests/FOLDER as one program. Tests run briefly, so they are compiled quickly rather than well.
+  function(add_unit_tests folder)
+    cmake_parse_arguments(PARSE_ARGV 1 tests "" "" "SOURCES;LIBRARIES")
+    add_executable(${folder}_tests ${tests_SOURCES})
+    target_link_libraries(${folder}_tests PRIVATE ${tests_LIBRARIES} GTest::gtest_main)
+    target_include_directories(${folder}_tests PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+    target_compile_definitions(${folder}_tests PRIVATE SLUICE_DEMO_CHECKPOINT="${PROJECT_SOURCE_DIR}/models/demo")
+    target_compile_options(${folder}_tests PRIVATE -O0)
+    add_test(NAME ${folder} COMMAND ${folder}_tests)
+  endfunction()
 endif()
 
 foreach(folder base formats backend experts model text engine hub cli)
@@ -41,7 +64,6 @@ endforeach()
 
 file(GLOB demo_checkpoint CONFIGURE_DEPENDS models/demo/*)
 set(packed_demo ${PROJECT_BINARY_DIR}/share/sluice/demo)
-if(demo_checkpoint)
 add_custom_command(
   OUTPUT ${packed_demo}/sluice.json
   COMMAND ${CMAKE_COMMAND} -E rm -rf ${packed_demo}
@@ -49,4 +71,3 @@ add_custom_command(
   DEPENDS sluice ${demo_checkpoint}
   COMMENT "Packing the demo model")
 add_custom_target(demo ALL DEPENDS ${packed_demo}/sluice.json)
-endif()

@@ -26,9 +26,10 @@ class Arena {
   }
 
   // Rows that feed a matrix.
-  Rows input_rows(int count, int width) {
+  Rows input_rows(int count, int width, int block_bytes) {
     Rows result = rows(count, width);
-    result.blocks = take<ActivationBlock>(static_cast<size_t>(count) * (result.stride / kBlockColumns));
+    result.rounded_stride = result.stride / kBlockColumns * block_bytes;
+    result.rounded = take<std::byte>(static_cast<size_t>(count) * result.rounded_stride);
     return result;
   }
 

@@ -19,6 +19,7 @@ struct DeviceInfo {
   size_t overhead_bytes = 0;  // What the process holds there besides regions.
   size_t host_bytes = 0;      // What the back end may yet take of the host's memory.
   int slice_rows = 0;         // Rows that a mixer takes at once to run at full speed.
+  int block_bytes = 0;        // Of a rounded block of activations.
 };
 
 // The most rows that a pass, and one slice of it, can have.
@@ -40,7 +41,7 @@ class Backend {
   virtual void read(std::span<std::byte> target, const void* source) = 0;
   // Like read(), but into memory of the back end's choice, which stays valid until its next operation.
   virtual const void* view(const void* source, size_t bytes) = 0;
-  virtual void copy(void* target, const void* source, size_t bytes) = 0;
+
   virtual void clear(void* target, size_t bytes) = 0;
   virtual void finish() = 0;
 

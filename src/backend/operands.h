@@ -17,15 +17,8 @@ enum class Path : uint8_t { kPrompt, kDecode };
 
 enum class Write : uint8_t { kSet, kAdd };
 
+// Activations are rounded to integers in blocks of this many, for integer dot products with quantised weights.
 constexpr int kBlockColumns = 64;
-
-// 64 activations rounded to 8 bits, for integer dot products with quantised weights.
-struct alignas(16) ActivationBlock {
-  int8_t codes[kBlockColumns];
-  float scale;
-  float sum;           // Of the rounded values; a weight's bias multiplies it.
-  float half_sums[2];  // For groups of 32.
-};
 
 // A view of activations, one row for each token.
 struct Rows {
@@ -33,15 +26,15 @@ struct Rows {
   int count = 0;
   int width = 0;
   int stride = 0;  // The width, rounded up to whole blocks.
-  // Rows that feed a matrix have room for an 8-bit copy, which the operation that writes them keeps current.
-  ActivationBlock* blocks = nullptr;
+  // Rows that feed a matrix have room for a rounded copy in the back end's own form, which the operation
+  // that writes them keeps current.
+  std::byte* rounded = nullptr;
+  int rounded_stride = 0;  // In bytes.
 
   float* row(int index) const { return values + static_cast<size_t>(index) * stride; }
-  ActivationBlock* row_blocks(int index) const {
-    return blocks + static_cast<size_t>(index) * (stride / kBlockColumns);
-  }
+  std::byte* rounded_row(int index) const { return rounded + static_cast<size_t>(index) * rounded_stride; }
   Rows slice(int first, int rows) const {
-    return {row(first), rows, width, stride, blocks ? row_blocks(first) : nullptr};
+    return {row(first), rows, width, stride, rounded_row(first), rounded_stride};
   }
 };
 
@@ -53,8 +46,7 @@ struct Projection {
   std::array<int, kMaxMatrices> starts{};
   int count = 0;
   int width = 0;
-  // Also multiply what rounding the input to 8 bits leaves over. For outputs that are ranked, where a small
-  // error picks another expert or token.
+  // The input must not be rounded to as few as 8 bits.
   bool precise = false;
 
   void add(const Matrix& matrix) {

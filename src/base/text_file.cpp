@@ -4,6 +4,7 @@
 #include <iconv.h>
 #include <sys/stat.h>
 #include <unistd.h>
+#include <utf8proc.h>
 
 #include <array>
 #include <cerrno>
@@ -30,6 +31,16 @@ std::string utf16_to_utf8(std::string utf16, const std::string& name) {
   return utf8;
 }
 
+void check_utf8(std::string_view text, const std::string& name) {
+  const auto* bytes = reinterpret_cast<const utf8proc_uint8_t*>(text.data());
+  for (size_t at = 0; at < text.size();) {
+    utf8proc_int32_t character = 0;
+    const ssize_t length = bytes[at] < 0x80 ? 1 : utf8proc_iterate(bytes + at, text.size() - at, &character);
+    if (length < 0) fail("{} is not valid UTF-8 at byte {}; save it as UTF-8", name, at);
+    at += length;
+  }
+}
+
 std::string read_text(int descriptor, const std::string& name) {
   const auto check_size = [&](size_t bytes) {
     if (bytes > kMaxTextBytes) fail("{} is larger than the limit of {} MiB for text", name, kMaxTextBytes >> 20);
@@ -48,6 +59,7 @@ std::string read_text(int descriptor, const std::string& name) {
   }
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return utf16_to_utf8(std::move(text), name);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  check_utf8(text, name);
   return text;
 }
 

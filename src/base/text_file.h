@@ -10,7 +10,7 @@ namespace sluice {
 constexpr size_t kMaxTextBytes = size_t{256} << 20;
 
 // The whole of a text file or pipe, as UTF-8 without a byte-order mark. UTF-16 with a mark is converted.
-// Line ends are kept. Fails past kMaxTextBytes.
+// Line ends are kept. Fails on other encodings, and past kMaxTextBytes.
 std::string read_text_file(const std::filesystem::path& path);
 std::string read_standard_input();
 

@@ -54,7 +54,7 @@ fs::path find_in_hub_cache(const std::string& name, const HubName& parts) {
 }
 
 fs::path find_demo() {
-  const fs::path beside = executable_path().parent_path() / "share/sluice/demo";
+  fs::path beside = executable_path().parent_path() / "share/sluice/demo";
   if (!fs::is_directory(beside)) fail("the demo model is missing from {}; `make` puts it there", beside.string());
   return beside;
 }

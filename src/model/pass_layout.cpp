@@ -26,11 +26,12 @@ Workspace::Workspace(const ModelConfig& config, const Backend& backend, int rows
   const int queries = attention.heads * attention.head_size;
   const int keys = attention.kv_heads * attention.head_size;
   const int values = delta.value_heads * delta.value_size;
+  const int block_bytes = backend.device().block_bytes;
 
   Arena arena(base);
   residual = arena.rows(rows, config.hidden_size);
   rotation = arena.rows(rows, round_up(attention.rotary_size, 2));
-  normed = arena.input_rows(rows, config.hidden_size);
+  normed = arena.input_rows(rows, config.hidden_size, block_bytes);
   routing = {.shape = config.moe,
              .logits = arena.rows(rows, joined_width({config.moe.experts, 1})),
              .shared_gate_column = round_up(config.moe.experts, kPanelRows),
@@ -43,8 +44,8 @@ Workspace::Workspace(const ModelConfig& config, const Backend& backend, int rows
       mixer.rows(size.slice_rows, std::max(joined_width({delta.channels, values, delta.value_heads, delta.value_heads}),
                                            joined_width({attention.gated ? 2 * queries : queries, keys, keys})));
   Arena other_mixer = mixer;
-  delta_net_out = mixer.input_rows(size.slice_rows, values);
-  attention_out = other_mixer.input_rows(size.slice_rows, queries);
+  delta_net_out = mixer.input_rows(size.slice_rows, values, block_bytes);
+  attention_out = other_mixer.input_rows(size.slice_rows, queries, block_bytes);
   Arena experts = arena;
   parts = experts.rows(choices, config.hidden_size);
   shared = experts.rows(config.moe.shared_width > 0 ? rows : 0, config.hidden_size);

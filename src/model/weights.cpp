@@ -53,8 +53,9 @@ class WeightLoader {
       layer.router = projection(prefix + "mlp.", {"gate", "shared_expert_gate"});
       layer.mlp = mlp(prefix + "mlp.shared_expert.");
     }
-    layer.router.precise = getenv("PR");
-    layer.in_proj.precise = getenv("PI");
+    // A gated product has heavy tails, so it loses the most to rounding. The router's outputs are ranked, so
+    // a small error picks another expert; the same goes for the head and tokens.
+    layer.out_proj.precise = layer.router.precise = true;
     return layer;
   }
 
@@ -119,7 +120,7 @@ Weights::Weights(const ModelSource& source, Backend& backend) : region(backend.r
   for (int index = 0; index < std::ssize(source.config().layers); ++index) layers.push_back(loader.layer(index));
   norm = loader.norm("norm");
   lm_head = loader.projection("", {source.config().tied_embeddings ? kEmbeddingName : "lm_head"});
-  lm_head.precise = getenv("PH");
+  lm_head.precise = true;
 }
 
 }  // namespace sluice

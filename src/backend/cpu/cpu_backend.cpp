@@ -19,7 +19,7 @@ void Machine::for_each_row(int rows, FunctionRef<void(int)> step) const {
 }
 
 void Machine::quantize(Rows rows) const {
-  for_each_row(rows.count, [&](int row) { kernels.quantize(rows.row(row), rows.width, rows.row_blocks(row)); });
+  for_each_row(rows.count, [&](int row) { kernels.quantize(rows.row(row), rows.width, blocks_of(rows, row)); });
 }
 
 float inverse_rms(const Kernels& kernels, const float* values, int count, float epsilon) {
@@ -57,14 +57,17 @@ struct Scratch {
   AttentionScratch attention{};
   int* choices = nullptr;  // Indices into Routing::experts, sorted by expert.
   ProductRow* rows = nullptr;
-  ActivationBlock* remainders = nullptr;
+  std::byte* remainders = nullptr;
 
   static Scratch take(Arena& arena, const ModelConfig& config, PassSize size) {
     const int choices = size.rows * std::max(1, config.moe.per_token);
+    const int mixed = std::max(config.attention.heads * config.attention.head_size,
+                               config.delta_net.value_heads * config.delta_net.value_size);
+    const size_t remainder_blocks = std::max(size.rows * divide_up(config.hidden_size, kBlockColumns),
+                                             size.slice_rows * divide_up(mixed, kBlockColumns));
     return {mlp_scratch(arena, std::max({config.mlp_width, config.moe.width, config.moe.shared_width}), choices),
             AttentionScratch::take(arena, config.attention, size.slice_rows), arena.take<int>(choices),
-            arena.take<ProductRow>(choices),
-            arena.take<ActivationBlock>(static_cast<size_t>(size.rows) * divide_up(config.hidden_size, kBlockColumns))};
+            arena.take<ProductRow>(choices), arena.take<std::byte>(remainder_blocks * sizeof(ActivationBlock))};
   }
 };
 
@@ -76,17 +79,19 @@ class CpuBackend final : public Backend {
         device_{.name = fmt::format("CPU ({}, {} thread{})", kernels.name, threads, threads == 1 ? "" : "s"),
                 .granule = HostRegion::kGranule,
                 .host_bytes = threads * kStackBytes,
-                .slice_rows = kSliceRows} {}
+                .slice_rows = kSliceRows,
+                .block_bytes = sizeof(ActivationBlock)} {}
 
   const DeviceInfo& device() const override { return device_; }
 
   std::unique_ptr<Region> reserve(size_t max_bytes) override { return std::make_unique<HostRegion>(max_bytes); }
-  void write(void* target, std::span<const std::byte> source) override { copy(target, source.data(), source.size()); }
-  void read(std::span<std::byte> target, const void* source) override { copy(target.data(), source, target.size()); }
-  const void* view(const void* source, size_t) override { return source; }
-  void copy(void* target, const void* source, size_t bytes) override {
-    std::copy_n(static_cast<const std::byte*>(source), bytes, static_cast<std::byte*>(target));
+  void write(void* target, std::span<const std::byte> source) override {
+    std::ranges::copy(source, static_cast<std::byte*>(target));
   }
+  void read(std::span<std::byte> target, const void* source) override {
+    std::copy_n(static_cast<const std::byte*>(source), target.size(), target.data());
+  }
+  const void* view(const void* source, size_t) override { return source; }
   void clear(void* target, size_t bytes) override { std::memset(target, 0, bytes); }
   void finish() override {}
 
@@ -108,7 +113,7 @@ class CpuBackend final : public Backend {
     machine_.for_each_row(in.count, [&](int row) {
       kernels.scale(in.row(row), inverse_rms(kernels, in.row(row), in.width, norm.epsilon), norm.gain, in.width,
                     out.row(row));
-      kernels.quantize(out.row(row), in.width, out.row_blocks(row));
+      kernels.quantize(out.row(row), in.width, blocks_of(out, row));
     });
   }
 
@@ -117,7 +122,7 @@ class CpuBackend final : public Backend {
   }
 
   void mlp(const Mlp& mlp, Rows in, Rows out, Write write) override {
-    for (int row = 0; row < in.count; ++row) scratch_.rows[row] = {in.row(row), in.row_blocks(row), out.row(row)};
+    for (int row = 0; row < in.count; ++row) scratch_.rows[row] = {in.row(row), blocks_of(in, row), out.row(row)};
     const MlpJob job{mlp, {scratch_.rows, static_cast<size_t>(in.count)}};
     run_mlps(machine_, {&job, 1}, scratch_.hidden, write);
   }
@@ -150,7 +155,7 @@ class CpuBackend final : public Backend {
       const int* choice = scratch_.choices + first_choices_[expert];
       for (ProductRow& row : rows) {
         const int token = *choice / routing.shape.per_token;
-        row = {in.row(token), in.row_blocks(token), parts.row(*choice++)};
+        row = {in.row(token), blocks_of(in, token), parts.row(*choice++)};
       }
       if (!rows.empty()) jobs_.push_back({layout.at(blob), rows});
     };

@@ -9,6 +9,14 @@
 
 namespace sluice::cpu {
 
+// 64 activations rounded to 8 bits, for integer dot products with quantised weights.
+struct alignas(16) ActivationBlock {
+  int8_t codes[kBlockColumns];
+  float scale;
+  float sum;           // Of the rounded values; a weight's bias multiplies it.
+  float half_sums[2];  // For groups of 32.
+};
+
 // One token of a matrix product. Float weights read `values`, quantised ones `blocks`.
 struct ProductRow {
   const float* values;

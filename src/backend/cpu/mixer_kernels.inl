@@ -92,13 +92,13 @@ inline void weigh_scores(float* scores, int positions, float* partial, int size)
     partial[size] = peak;
     partial[size + 1] *= shrink;
   }
-  Floats sum{};
+  WideSum sum;
   for (int i = 0; i < kPagePositions; i += kLanes) {
     const Floats weights = exponential(load<Floats>(scores + i) - peak);
     store(scores + i, weights);
-    sum += weights;
+    sum.part(i) += weights;
   }
-  partial[size + 1] += lane_sum(sum);
+  partial[size + 1] += sum.total();
 }
 
 template <int kQueries = kTileTokens>

@@ -11,6 +11,10 @@
 
 namespace sluice::cpu {
 
+inline ActivationBlock* blocks_of(Rows rows, int row) {
+  return reinterpret_cast<ActivationBlock*>(rows.rounded_row(row));
+}
+
 struct Machine {
   const Kernels& kernels;
   ThreadPool& pool;
@@ -24,8 +28,8 @@ struct Machine {
 float inverse_rms(const Kernels& kernels, const float* values, int count, float epsilon);
 float sigmoid(float x);
 
-// `remainders` has room for as many blocks as `in`, and serves precise projections.
-void project(const Machine& machine, const Projection& projection, Rows in, ActivationBlock* remainders, Rows out,
+// `remainders` has room for a second rounded copy of `in`, and serves precise projections.
+void project(const Machine& machine, const Projection& projection, Rows in, std::byte* remainders, Rows out,
              Write write);
 
 // One MLP and the tokens that go through it.

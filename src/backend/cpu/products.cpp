@@ -42,7 +42,7 @@ void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block,
   for (int i = 0; i < count; ++i) {
     float* values = quantized ? ups[i] : hidden.row(piece.hidden_row + i) + block * kBlockColumns;
     kernels.gate_silu(ups[i], gates[i], columns, values);
-    if (quantized) kernels.quantize(values, columns, hidden.row_blocks(piece.hidden_row + i) + block);
+    if (quantized) kernels.quantize(values, columns, blocks_of(hidden, piece.hidden_row + i) + block);
   }
 }
 
@@ -51,7 +51,7 @@ void compute_output(const Kernels& kernels, const Piece& piece, int first_panel,
   TaskRows rows;
   for (int i = 0; i < count; ++i) {
     const int row = piece.hidden_row + i;
-    rows[i] = {hidden.row(row), hidden.row_blocks(row), piece.rows[i].out + first_panel * kPanelRows};
+    rows[i] = {hidden.row(row), blocks_of(hidden, row), piece.rows[i].out + first_panel * kPanelRows};
   }
   kernels.multiply(piece.mlp->down, first_panel, std::min(panels, piece.mlp->down.panels - first_panel), rows.data(),
                    count, write);
@@ -84,13 +84,13 @@ void quantize_remainder(const Kernels& kernels, const float* values, const Activ
 
 }  // namespace
 
-void project(const Machine& machine, const Projection& projection, Rows in, ActivationBlock* remainders, Rows out,
+void project(const Machine& machine, const Projection& projection, Rows in, std::byte* remainders, Rows out,
              Write write) {
   Rows left_over = in;
-  left_over.blocks = remainders;
+  left_over.rounded = remainders;
   if (projection.precise) {
     machine.for_each_row(in.count, [&](int row) {
-      quantize_remainder(machine.kernels, in.row(row), in.row_blocks(row), in.width, left_over.row_blocks(row));
+      quantize_remainder(machine.kernels, in.row(row), blocks_of(in, row), in.width, blocks_of(left_over, row));
     });
   }
   std::array<int, Projection::kMaxMatrices + 1> first_parts{};
@@ -115,8 +115,8 @@ void project(const Machine& machine, const Projection& projection, Rows in, Acti
     int used = 0;
     for (int row = first_row; row < first_row + count; ++row) {
       float* target = out.row(row) + projection.starts[index] + first_panel * kPanelRows;
-      rows[used++] = {in.row(row), in.row_blocks(row), target};
-      if (twice) rows[used++] = {nullptr, left_over.row_blocks(row), target};
+      rows[used++] = {in.row(row), blocks_of(in, row), target};
+      if (twice) rows[used++] = {nullptr, blocks_of(left_over, row), target};
       if (twice && write == Write::kSet) std::fill_n(target, own_panels * kPanelRows, 0.0F);
     }
     machine.kernels.multiply(matrix, first_panel, own_panels, rows.data(), used, twice ? Write::kAdd : write);
@@ -124,7 +124,7 @@ void project(const Machine& machine, const Projection& projection, Rows in, Acti
 }
 
 Rows mlp_scratch(Arena& arena, int width, int tokens) {
-  return arena.input_rows(std::min(tokens, kMaxWaveTokens), width);
+  return arena.input_rows(std::min(tokens, kMaxWaveTokens), width, sizeof(ActivationBlock));
 }
 
 void run_mlps(const Machine& machine, std::span<const MlpJob> jobs, Rows hidden, Write write) {

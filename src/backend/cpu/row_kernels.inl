@@ -29,9 +29,13 @@ inline void quantize(const float* values, int count, ActivationBlock* blocks) {
 }
 
 inline float sum_of_squares(const float* values, int count) {
-  Floats sum{};
-  for_each_vector(count, [&](auto get, auto) { sum = multiply_add(get(values), get(values), sum); });
-  return lane_sum(sum);
+  WideSum sum;
+  int at = 0;
+  for_each_vector(count, [&](auto get, auto) {
+    sum.part(at) = multiply_add(get(values), get(values), sum.part(at));
+    at += kLanes;
+  });
+  return sum.total();
 }
 
 inline void scale(const float* values, float factor, const float* gains, int count, float* out) {

@@ -15,6 +15,19 @@ inline float lane_sum(Floats values) {
   return fold(values, [](Floats a, Floats b) { return a + b; });
 }
 
+// A sum kept in 16 lanes whatever the vectors' width, so that AVX2 and AVX-512 round alike.
+struct WideSum {
+  Floats parts[kPanelVectors] = {};
+
+  Floats& part(int at) { return parts[at / kLanes % kPanelVectors]; }
+
+  float total() const {
+    Floats sum = parts[0];
+    for (int v = 1; v < kPanelVectors; ++v) sum += parts[v];
+    return lane_sum(sum);
+  }
+};
+
 inline float lane_max(Floats values) {
   return fold(values, [](Floats a, Floats b) { return larger(a, b); });
 }

@@ -1,0 +1,91 @@
+#pragma once
+
+// The operations of the CUDA back end. Each queues kernels and returns.
+
+#include "backend/arena.h"
+#include "backend/cuda/queue.h"
+
+namespace sluice::cuda {
+
+// 64 activations rounded to 16 bits, which the 8-bit tensor cores take as two bytes. The second product is
+// nearly free, as the kernels are bound by memory or by scaling, so no projection needs special care.
+struct alignas(16) WideBlock {
+  uint32_t octets[8][4];  // Of each 8 columns: 8 high bytes, then 8 low ones.
+  float scale;
+  float sum;
+  float half_sums[2];
+};
+
+// The compute capability that the kernels in use were written for, as in 90. Fails if none suit the GPU.
+int compiled_capability();
+
+// Rows, or silu(gate) * up of rows that hold both.
+struct Input {
+  Rows rows;
+  int up_start = 0;  // Not 0 for the second kind; then rows.width is that of one half.
+};
+
+// Decode kernels round their inputs as they go; prompt kernels read the copy that this makes.
+void round_rows(const Queue& queue, const Input& input);
+void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out);
+void combine(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum);
+
+constexpr int kPromptTileRows = 64;
+
+// A prompt's choices sorted by expert, and cut into tiles of one expert each.
+struct Grouping {
+  struct Tile {
+    int expert;
+    int first;
+    int rows;  // 0 in the spare tiles at the end.
+  };
+
+  int* choices = nullptr;
+  Tile* tiles = nullptr;
+  int max_tiles = 0;
+
+  static Grouping take(Arena& arena, const MoeShape& shape, int rows);
+};
+
+void route(const Queue& queue, const Routing& routing);
+void group_choices(const Queue& queue, const Routing& routing, const Grouping& grouping);
+
+// Small enough to travel as a kernel's argument.
+struct ExpertTable {
+  static constexpr int kMaxListed = 32;
+
+  const std::byte* all = nullptr;
+  size_t stride = 0;
+  int listed = 0;
+  int ids[kMaxListed] = {};
+  const std::byte* blobs[kMaxListed] = {};
+};
+
+// Makes a product run for each choice of an expert in the table, with that expert's weights.
+struct ExpertSelection {
+  ExpertTable table;
+  const int32_t* experts = nullptr;  // By choice. Null for a product with dense weights.
+  Grouping grouping;
+  int choices_per_input = 1;
+  size_t offsets[Projection::kMaxMatrices] = {};  // Of the matrices within a blob.
+};
+
+void multiply(const Queue& queue, Path path, const Projection& projection, const ExpertSelection& selection,
+              const Input& input, Rows out, Write write);
+// round_rows() for just the choices that `selection` covers.
+void round_chosen_rows(const Queue& queue, const ExpertSelection& selection, const Input& input);
+
+// A slice's segments, in GPU memory.
+struct Segments {
+  const Segment* items;
+  int count;
+};
+
+Rows take_delta_net_scratch(Arena& arena, const DeltaNetShape& shape, int rows);
+void delta_net(const Queue& queue, const DeltaNet& net, Segments segments, Rows projected, Rows scratch, Rows out);
+
+float* take_attention_scratch(Arena& arena, const AttentionShape& shape, int rows);
+void attention(const Queue& queue, Path path, const Attention& attention, Segments segments, Rows projected,
+               Rows rotation, float* scratch, Rows out);
+
+}  // namespace sluice::cuda

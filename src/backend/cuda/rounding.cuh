@@ -1,0 +1,73 @@
+#pragma once
+
+#include "backend/cuda/device.cuh"
+
+namespace sluice::cuda {
+
+// A warp takes this many columns at a time, 8 in each lane.
+constexpr int kChunkColumns = 256;
+constexpr int kChunkBlocks = kChunkColumns / kBlockColumns;
+
+struct Octet {
+  float values[8];
+};
+
+__device__ inline Octet load_octet(const float* source) {
+  const float4 low = *reinterpret_cast<const float4*>(source);
+  const float4 high = *reinterpret_cast<const float4*>(source + 4);
+  return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
+}
+
+// Columns past the row's width are zero.
+__device__ inline Octet load_input(const Input& input, int row, int column) {
+  if (column >= input.rows.width) return {};
+  const float* source = row_of(input.rows, row) + column;
+  Octet octet = load_octet(source);
+  if (input.up_start != 0) {
+    const Octet up = load_octet(source + input.up_start);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) octet.values[i] = silu(octet.values[i]) * up.values[i];
+  }
+#pragma unroll
+  for (int i = 1; i < 8; ++i) octet.values[i] = column + i < input.rows.width ? octet.values[i] : 0;
+  return octet;
+}
+
+// The whole warp calls this. Only blocks that hold any of the row's columns are written.
+__device__ inline void round_chunk(const Input& input, int row, int first_column, WideBlock* blocks) {
+  constexpr float kLargestCode = 127 * 256;
+  // Adding this leaves the nearest integer, plus 128, in a float's low bits. The second byte is then the high
+  // byte that goes with a signed low one.
+  constexpr float kRounder = 0x1.8p23F + 128;
+  const int lane = lane_index();
+  const Octet octet = load_input(input, row, first_column + 8 * lane);
+  float largest = 0;
+#pragma unroll
+  for (const float value : octet.values) largest = fmaxf(largest, fabsf(value));
+  largest = lanes_max<8>(largest);
+  const float inverse = largest > 1e-30F ? __fdividef(kLargestCode, largest) : 0;
+
+  uint32_t pairs[4];
+  float sum = 0;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const float first = fmaf(octet.values[2 * i], inverse, kRounder);
+    const float second = fmaf(octet.values[2 * i + 1], inverse, kRounder);
+    sum += (first - kRounder) + (second - kRounder);
+    pairs[i] = __byte_perm(__float_as_uint(first), __float_as_uint(second), 0x5140);
+  }
+  const float half_sum = lanes_sum<4>(sum);
+  const float other_half_sum = __shfl_xor_sync(kAllLanes, half_sum, 4);
+  if (first_column + lane / 8 * kBlockColumns >= input.rows.width) return;
+
+  WideBlock& block = blocks[lane / 8];
+  *reinterpret_cast<uint4*>(block.octets[lane % 8]) = {
+      __byte_perm(pairs[0], pairs[1], 0x7632), __byte_perm(pairs[2], pairs[3], 0x7632),
+      __byte_perm(pairs[0], pairs[1], 0x5410) ^ 0x80808080, __byte_perm(pairs[2], pairs[3], 0x5410) ^ 0x80808080};
+  if (lane % 8 != 0) return;
+  const float scale = largest * (1 / kLargestCode);
+  *reinterpret_cast<float4*>(&block.scale) = {scale, (half_sum + other_half_sum) * scale, half_sum * scale,
+                                              other_half_sum * scale};
+}
+
+}  // namespace sluice::cuda

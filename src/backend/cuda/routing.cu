@@ -1,0 +1,102 @@
+#include "backend/cuda/device.cuh"
+
+namespace sluice::cuda {
+namespace {
+
+constexpr int kGroupThreads = 1024;
+
+// Integers in the floats' order. NaNs get a place too, so the ranks are always distinct.
+__device__ inline int ordered(float value) {
+  const int bits = __float_as_int(value + 0.0F);
+  return bits < 0 ? bits ^ 0x7FFFFFFF : bits;
+}
+
+// Each expert counts those ahead of it, which gives all ranks without a chain of reductions.
+__global__ void route_kernel(const Routing routing) {
+  extern __shared__ int4 key_quads[];
+  const MoeShape& shape = routing.shape;
+  const int padded = (shape.experts + 3) / 4 * 4;
+  int* keys = reinterpret_cast<int*>(key_quads);
+  float* chosen = reinterpret_cast<float*>(keys + padded);
+  await_inputs();
+  const float* logits = row_of(routing.logits, blockIdx.x);
+  for (int id = threadIdx.x; id < padded; id += kBlockThreads)
+    keys[id] = id < shape.experts ? ordered(logits[id]) : INT_MIN;
+  __syncthreads();
+
+  const int first = blockIdx.x * shape.per_token;
+  for (int id = threadIdx.x; id < shape.experts; id += kBlockThreads) {
+    const int key = keys[id];
+    int rank = 0;
+    for (int other = 0; other < padded && rank < shape.per_token; other += 32) {
+#pragma unroll
+      for (int at = other; at < other + 32; at += 4) {
+        if (at >= padded) break;
+        const int4 quad = key_quads[at / 4];
+        const auto is_ahead = [&](int their_key, int their_id) {
+          return their_key > key || (their_key == key && their_id < id);
+        };
+        rank += is_ahead(quad.x, at) + is_ahead(quad.y, at + 1) + is_ahead(quad.z, at + 2) + is_ahead(quad.w, at + 3);
+      }
+    }
+    if (rank >= shape.per_token) continue;
+    routing.experts[first + rank] = id;
+    chosen[rank] = logits[id];
+  }
+  __syncthreads();
+
+  if (warp_index() != 0) return;
+  const float* counted = shape.renormalize ? chosen : logits;
+  float total = 0;
+  for (int i = lane_index(); i < (shape.renormalize ? shape.per_token : shape.experts); i += kWarp)
+    total += expf(counted[i] - chosen[0]);
+  total = lanes_sum(total);
+  for (int rank = lane_index(); rank < shape.per_token; rank += kWarp)
+    routing.weights[first + rank] = expf(chosen[rank] - chosen[0]) / total;
+}
+
+// The order within an expert varies from run to run, which changes no row's result.
+__global__ void __launch_bounds__(kGroupThreads) group_kernel(const Routing routing, const Grouping grouping) {
+  extern __shared__ int cursors[];
+  const int experts = routing.shape.experts;
+  const int choices = routing.logits.count * routing.shape.per_token;
+  await_inputs();
+  for (int id = threadIdx.x; id < experts; id += kGroupThreads) cursors[id] = 0;
+  for (int tile = threadIdx.x; tile < grouping.max_tiles; tile += kGroupThreads) grouping.tiles[tile] = {};
+  __syncthreads();
+  for (int choice = threadIdx.x; choice < choices; choice += kGroupThreads)
+    atomicAdd(&cursors[routing.experts[choice]], 1);
+  __syncthreads();
+  if (threadIdx.x == 0) {
+    for (int id = 0, first = 0, tile = 0; id < experts; ++id) {
+      const int end = first + cursors[id];
+      cursors[id] = first;
+      for (; first < end; first += kPromptTileRows)
+        grouping.tiles[tile++] = {id, first, min(kPromptTileRows, end - first)};
+      first = end;
+    }
+  }
+  __syncthreads();
+  for (int choice = threadIdx.x; choice < choices; choice += kGroupThreads) {
+    grouping.choices[atomicAdd(&cursors[routing.experts[choice]], 1)] = choice;
+  }
+}
+
+}  // namespace
+
+Grouping Grouping::take(Arena& arena, const MoeShape& shape, int rows) {
+  const int choices = rows * shape.per_token;
+  const int max_tiles = std::min(choices, choices / kPromptTileRows + shape.experts);
+  return {arena.take<int>(choices), arena.take<Tile>(max_tiles), max_tiles};
+}
+
+void route(const Queue& queue, const Routing& routing) {
+  const size_t shared_bytes = sizeof(int) * (round_up(routing.shape.experts, 4) + routing.shape.per_token);
+  launch(queue, route_kernel, routing.logits.count, kBlockThreads, shared_bytes, routing);
+}
+
+void group_choices(const Queue& queue, const Routing& routing, const Grouping& grouping) {
+  launch(queue, group_kernel, 1, kGroupThreads, sizeof(int) * routing.shape.experts, routing, grouping);
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,66 @@
+#include "backend/cuda/rounding.cuh"
+
+namespace sluice::cuda {
+namespace {
+
+constexpr int kNormThreads = 1024;
+
+__global__ void round_kernel(const Input input) {
+  await_inputs();
+  for (int column = warp_index() * kChunkColumns; column < input.rows.width; column += kBlockWarps * kChunkColumns) {
+    round_chunk(input, blockIdx.x, column, blocks_of(input.rows, blockIdx.x) + column / kBlockColumns);
+  }
+}
+
+__global__ void __launch_bounds__(kNormThreads) rms_norm_kernel(const Norm norm, const Rows in, const Rows out) {
+  if (threadIdx.x * kWarp < in.width) asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.gain + threadIdx.x * kWarp));
+  await_inputs();
+  const float* values = row_of(in, blockIdx.x);
+  float squares = 0;
+#pragma unroll 4
+  for (int i = threadIdx.x; i < in.width; i += kNormThreads) squares = fmaf(values[i], values[i], squares);
+  const float factor = rsqrtf(block_sum(squares) / static_cast<float>(in.width) + norm.epsilon);
+  for (int i = threadIdx.x; i < in.width; i += kNormThreads)
+    row_of(out, blockIdx.x)[i] = values[i] * factor * norm.gain[i];
+}
+
+__global__ void combine_kernel(const Routing routing, const Rows parts, const Rows shared, const Rows sum) {
+  await_inputs();
+  const int row = blockIdx.x;
+  const int column = blockIdx.y * kBlockThreads + threadIdx.x;
+  if (column >= sum.width) return;
+  float total = row_of(sum, row)[column];
+  const int first = row * routing.shape.per_token;
+#pragma unroll 8
+  for (int rank = 0; rank < routing.shape.per_token; ++rank) {
+    total = fmaf(row_of(parts, first + rank)[column], routing.weights[first + rank], total);
+  }
+  if (routing.shape.shared_width > 0) {
+    total = fmaf(row_of(shared, row)[column], sigmoid(row_of(routing.logits, row)[routing.shared_gate_column]), total);
+  }
+  row_of(sum, row)[column] = total;
+}
+
+}  // namespace
+
+int compiled_capability() {
+  cudaFuncAttributes attributes{};
+  check(cudaFuncGetAttributes(&attributes, round_kernel),
+        "looking for kernels that suit this GPU (rebuild with `make`)");
+  return attributes.ptxVersion;
+}
+
+void round_rows(const Queue& queue, const Input& input) {
+  launch(queue, round_kernel, input.rows.count, kBlockThreads, 0, input);
+}
+
+void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out) {
+  launch(queue, rms_norm_kernel, in.count, kNormThreads, 0, norm, in, out);
+}
+
+void combine(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum) {
+  launch(queue, combine_kernel, dim3(sum.count, divide_up(sum.width, kBlockThreads)), kBlockThreads, 0, routing, parts,
+         shared, sum);
+}
+
+}  // namespace sluice::cuda

@@ -1,0 +1,1 @@
+add_unit_tests(backend SOURCES backend_test.cpp mixers_test.cpp products_test.cpp LIBRARIES sluice_cpu sluice_cuda sluice_model)

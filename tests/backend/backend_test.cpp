@@ -1,0 +1,80 @@
+#include "backend/backend_test.h"
+
+#include <cmath>
+
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cpu/kernels.h"
+#include "backend/cuda/cuda_backend.h"
+
+namespace sluice {
+
+void BackendTest::SetUp() {
+  const std::string& name = std::get<0>(GetParam());
+  if (name == "cuda" && !has_cuda_driver()) GTEST_SKIP() << "there is no GPU, or this build has no CUDA";
+  if (name != "cuda" && cpu::supported_kernels(name).front()->name != name) GTEST_SKIP() << "this CPU lacks " << name;
+  backend_ = name == "cuda" ? make_cuda_backend() : make_cpu_backend(2, name);
+  region_ = backend_->reserve(512 * kMiB);
+  region_->resize(512 * kMiB);
+  arena_ = Arena(region_->data());
+}
+
+std::vector<float> BackendTest::noise(size_t count, float mean) {
+  std::vector<float> values(count);
+  for (float& value : values) value = mean + std::uniform_real_distribution<float>(-1, 1)(random_);
+  return values;
+}
+
+Table BackendTest::noise_table(int rows, int width) {
+  Table table(rows);
+  for (std::vector<float>& row : table) row = noise(width);
+  return table;
+}
+
+Rows BackendTest::upload_rows(const Table& table) {
+  const Rows rows = arena_.input_rows(std::ssize(table), std::ssize(table[0]), backend_->device().block_bytes);
+  for (int i = 0; i < rows.count; ++i) {
+    std::vector<float> row = table[i];
+    row.resize(rows.stride, NAN);
+    backend_->write(rows.row(i), std::as_bytes(std::span(row)));
+  }
+  return rows;
+}
+
+Rows BackendTest::upload_input(const Table& table) {
+  const Rows raw = upload_rows(table);
+  const Rows normed = poisoned_rows(raw.count, raw.width);
+  backend_->rms_norm({upload(std::vector<float>(raw.width, 1)), 1e-6F}, raw, normed);
+  return normed;
+}
+
+Table BackendTest::download(Rows rows) {
+  Table table(rows.count, std::vector<float>(rows.width));
+  for (int i = 0; i < rows.count; ++i) backend_->read(std::as_writable_bytes(std::span(table[i])), rows.row(i));
+  return table;
+}
+
+void BackendTest::begin(int rows, std::span<const Segment> segments) {
+  const PassSize size{rows, rows};
+  backend_->begin(std::get<1>(GetParam()), segments, config_, size,
+                  arena_.take<std::byte>(backend_->scratch_bytes(config_, size)));
+}
+
+double relative_error(const std::vector<float>& actual, const std::vector<double>& expected) {
+  double error = 0;
+  double size = 0;
+  for (size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual.at(i) - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return std::sqrt(error / size);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, BackendTest,
+                         testing::Combine(testing::Values("scalar", "avx2", "avx512", "cuda"),
+                                          testing::Values(Path::kPrompt, Path::kDecode)),
+                         [](const auto& info) {
+                           return std::get<0>(info.param) +
+                                  (std::get<1>(info.param) == Path::kPrompt ? "_prompt" : "_decode");
+                         });
+
+}  // namespace sluice

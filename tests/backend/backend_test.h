@@ -1,0 +1,49 @@
+#pragma once
+
+// Runs a test on every kernel table and on CUDA, on both paths. The references are plain and in double precision.
+
+#include <gtest/gtest.h>
+
+#include <random>
+#include <tuple>
+#include <vector>
+
+#include "backend/arena.h"
+#include "backend/backend.h"
+
+namespace sluice {
+
+using Table = std::vector<std::vector<float>>;
+
+class BackendTest : public testing::TestWithParam<std::tuple<std::string, Path>> {
+ protected:
+  void SetUp() override;
+
+  template <class Element>
+  Element* upload(const std::vector<Element>& values) {
+    auto* target = arena_.take<Element>(values.size());
+    backend_->write(target, std::as_bytes(std::span(values)));
+    return target;
+  }
+
+  std::vector<float> noise(size_t count, float mean = 0);
+  Table noise_table(int rows, int width);
+  // Padding holds NaNs, which no result may show.
+  Rows upload_rows(const Table& table);
+  Rows poisoned_rows(int count, int width) { return upload_rows(Table(count, std::vector<float>(width, NAN))); }
+  // Normalised, since only an operation can give rows their rounded copy.
+  Rows upload_input(const Table& table);
+  Table download(Rows rows);
+  void begin(int rows, std::span<const Segment> segments = {});
+
+  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Region> region_;
+  Arena arena_;
+  ModelConfig config_{.hidden_size = 2560, .attention = {1, 1, 16}};
+  std::mt19937 random_{1};
+};
+
+// The rms of the difference, over the rms of `expected`.
+double relative_error(const std::vector<float>& actual, const std::vector<double>& expected);
+
+}  // namespace sluice

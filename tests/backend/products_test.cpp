@@ -1,0 +1,156 @@
+#include <algorithm>
+#include <cmath>
+
+#include "backend/backend_test.h"
+#include "support/random_matrix.h"
+
+namespace sluice {
+namespace {
+
+// Rounding to 8 bits errs by 1/127/sqrt(12) of a block's largest value, which is a few times its rms.
+constexpr double kRoundedError = 0.02;
+constexpr double kPreciseError = 1e-4;
+
+template <class Number>
+std::vector<double> multiply(const RandomMatrix& weights, const std::vector<Number>& input) {
+  std::vector<double> out(weights.matrix.rows);
+  for (size_t i = 0; i < weights.values.size(); ++i)
+    out[i / input.size()] += weights.values[i] * input[i % input.size()];
+  return out;
+}
+
+TEST_P(BackendTest, NormsRows) {
+  begin(3);
+  const Table table = noise_table(3, 1100);
+  const std::vector<float> gains = noise(1100);
+  const Rows out = poisoned_rows(3, 1100);
+  backend_->rms_norm({upload(gains), 0.01F}, upload_rows(table), out);
+  const Table actual = download(out);
+  for (int row = 0; row < 3; ++row) {
+    double squares = 0;
+    for (const double value : table[row]) squares += value * value;
+    std::vector<double> expected(1100);
+    for (int i = 0; i < 1100; ++i) expected[i] = table[row][i] * gains[i] / std::sqrt(squares / 1100 + 0.01);
+    EXPECT_LT(relative_error(actual[row], expected), 1e-6);
+  }
+}
+
+TEST_P(BackendTest, MultipliesEveryFormatAndEachRowAlone) {
+  constexpr int kTokens = 79;
+  begin(kTokens);
+  for (const Format format : all_formats()) {
+    SCOPED_TRACE(format.name());
+    const int columns = format.bits == 0                  ? 301
+                        : format.type == FloatType::kBF16 ? 2304 + format.group
+                                                          : 3 * format.group;
+    RandomMatrix weights(format, 37, columns, 2);
+    weights.matrix.data = upload(weights.panels);
+    Projection projection;
+    projection.add(weights.matrix);
+    const Rows in = upload_input(noise_table(kTokens, columns));
+    const Table inputs = download(in);
+    for (const bool precise : {false, true}) {
+      projection.precise = precise;
+      const Rows out = poisoned_rows(kTokens, 37);
+      backend_->linear(projection, in, out, Write::kSet);
+      const Table together = download(out);
+      for (const int row : {0, 9, 70, 76, 78}) {
+        EXPECT_LT(relative_error(together[row], multiply(weights, inputs[row])),
+                  precise || format.bits == 0 ? kPreciseError : kRoundedError);
+        backend_->linear(projection, in.slice(row, 1), out.slice(0, 1), Write::kSet);
+        EXPECT_EQ(download(out.slice(0, 1))[0], together[row]);
+      }
+      backend_->linear(projection, in.slice(1, 1), out.slice(1, 1), Write::kAdd);
+      EXPECT_NEAR(download(out.slice(1, 1))[0][36], 2 * together[1][36], 1e-3);
+    }
+  }
+}
+
+TEST_P(BackendTest, MultipliesTheLargestCodesWithoutOverflow) {
+  begin(1);
+  for (const int bits : {4, 8}) {
+    Matrix matrix = make_matrix({FloatType::kF32, bits, 64}, 1, 64);
+    const std::vector<std::byte> codes(64, std::byte{0xFF});
+    const std::array<float, 2> scale_and_bias{1, 0};
+    const auto* floats = reinterpret_cast<const std::byte*>(scale_and_bias.data());
+    std::vector<std::byte> panel(matrix.bytes);
+    interleave_rows(matrix, {codes.data(), floats, floats + sizeof(float)}, 1, panel.data());
+    matrix.data = upload(panel);
+    Projection projection;
+    projection.add(matrix);
+    const Rows out = poisoned_rows(1, 1);
+    backend_->linear(projection, upload_input({std::vector<float>(64, -1)}), out, Write::kSet);
+    EXPECT_NEAR(download(out)[0][0], -64 * ((1 << bits) - 1), 0.1);
+  }
+}
+
+TEST_P(BackendTest, RoutesAndMixesExpertsInAnyGrouping) {
+  constexpr int kTokens = 150, kExperts = 5, kRanks = 3, kHidden = 96, kWidth = 160;
+  config_.hidden_size = kHidden;
+  config_.moe = {kExperts, kRanks, kWidth, kWidth};
+  const Format gate_format{FloatType::kBF16, 4, 32}, up_format{FloatType::kF16}, down_format{FloatType::kF16, 8, 32};
+  const ExpertLayout layout = ExpertLayout::make(config_, gate_format, up_format, down_format);
+  std::vector<std::vector<RandomMatrix>> experts;
+  std::vector<std::byte> blobs;
+  for (unsigned id = 0; id < kExperts; ++id) {
+    experts.push_back({{gate_format, kWidth, kHidden, id},
+                       {up_format, kWidth, kHidden, 10 + id},
+                       {down_format, kHidden, kWidth, 20 + id}});
+    for (const RandomMatrix& part : experts.back()) blobs.insert(blobs.end(), part.panels.begin(), part.panels.end());
+    blobs.resize((id + 1) * layout.bytes);
+  }
+  const std::byte* all = upload(blobs);
+  begin(kTokens);
+  const Table logits = noise_table(kTokens, kExperts + 1);
+  const Routing routing{config_.moe, upload_rows(logits), kExperts, arena_.take<int32_t>(kTokens * kRanks),
+                        arena_.take<float>(kTokens * kRanks)};
+  const Rows in = upload_input(noise_table(kTokens, kHidden));
+  const auto run = [&](const std::vector<ExpertSet>& sets) {
+    const Rows parts = poisoned_rows(kTokens * kRanks, kHidden);
+    const Rows shared = poisoned_rows(kTokens, kHidden);
+    const Rows sum = upload_rows(Table(kTokens, std::vector<float>(kHidden, 100)));
+    backend_->route(routing);
+    backend_->mlp(layout.at(all), in, shared, Write::kSet);
+    for (const ExpertSet& set : sets) backend_->experts(layout, set, routing, in, parts);
+    backend_->combine(routing, parts, shared, sum);
+    return download(sum);
+  };
+  const Table actual = run({{.all = all, .stride = layout.bytes}});
+  std::vector<ExpertView> views;
+  for (const int id : {3, 0, 4, 2, 1}) views.push_back({id, all + id * layout.bytes});
+  EXPECT_EQ(run({{std::span(views).first(2)}, {std::span(views).last(3)}}), actual);
+
+  const Table inputs = download(in);
+  for (int row = 0; row < kTokens; row += 29) {
+    std::vector<double> expected(kHidden, 100);
+    const auto add_expert = [&](int id, double weight) {
+      std::vector<double> hidden = multiply(experts[id][0], inputs[row]);
+      const std::vector<double> up = multiply(experts[id][1], inputs[row]);
+      for (int i = 0; i < kWidth; ++i) hidden[i] *= up[i] / (1 + std::exp(-hidden[i]));
+      const std::vector<double> out = multiply(experts[id][2], hidden);
+      for (int i = 0; i < kHidden; ++i) expected[i] += weight * out[i];
+    };
+    std::vector<int> order{0, 1, 2, 3, 4};
+    std::ranges::sort(order, [&](int a, int b) { return logits[row][a] > logits[row][b]; });
+    order.resize(kRanks);
+    double total = 0;
+    for (const int id : order) total += std::exp(double{logits[row][id]});
+    for (const int id : order) add_expert(id, std::exp(double{logits[row][id]}) / total);
+    add_expert(0, 1 / (1 + std::exp(-double{logits[row][kExperts]})));
+    EXPECT_LT(relative_error(actual[row], expected), 2 * kRoundedError);
+  }
+}
+
+TEST_P(BackendTest, RoutesTiesToLowIdsAndNansToValidOnes) {
+  config_.moe = {300, 3, 16};
+  begin(2);
+  const Routing routing{config_.moe, upload_rows({std::vector<float>(300, 0), std::vector<float>(300, NAN)}), 0,
+                        arena_.take<int32_t>(6), arena_.take<float>(6)};
+  backend_->route(routing);
+  std::vector<int32_t> chosen(6);
+  backend_->read(std::as_writable_bytes(std::span(chosen)), routing.experts);
+  EXPECT_EQ(chosen, (std::vector<int32_t>{0, 1, 2, 0, 1, 2}));
+}
+
+}  // namespace
+}  // namespace sluice

@@ -1,0 +1,187 @@
+#include <algorithm>
+#include <cstring>
+#include <random>
+#include <set>
+
+#include "backend/cpu/cpu_backend.h"
+#include "experts/device_store.h"
+#include "experts/heat.h"
+#include "formats/packed.h"
+#include "support/unit.h"
+
+namespace sluice {
+namespace {
+
+constexpr int kLayers = 3;
+constexpr int kExperts = 40;
+
+// Each expert's blob is filled with a byte of its own.
+class FakeSource final : public ModelSource {
+ public:
+  FakeSource()
+      : ModelSource(
+            "",
+            {.hidden_size = 16, .moe = {kExperts, 2, 16}, .layers = std::vector(kLayers, LayerKind{.routed = true})}) {
+    std::ranges::fill(expert_layouts_, ExpertLayout::make(config_, {}, {}, {}));
+  }
+
+  static std::byte filling(int layer, int expert) { return static_cast<std::byte>(1 + layer * kExperts + expert); }
+
+  bool is_packed() const override { return false; }
+  void read_tensor(const Tensor&, Sink) const override { fail("only experts are read"); }
+  void read_panel(const Tensor&, int, std::byte*) const override { fail("only experts are read"); }
+  void read_expert(int layer, int expert, std::byte* out) const override {
+    if (expert == unreadable) fail("cannot read expert {}", expert);
+    std::fill_n(out, expert_layouts_[layer].bytes, filling(layer, expert));
+  }
+
+  std::atomic<int> unreadable = -1;
+};
+
+// Spoils a slot at once, and fills it late and in any order.
+class UnrulyLoader final : public ExpertLoader {
+ public:
+  explicit UnrulyLoader(const ModelSource& source) : source_(source) {}
+
+  void start(const Read& read) override {
+    read.out[0] = std::byte{0};
+    reads_.push_back(read);
+  }
+
+  std::optional<Outcome> collect(bool wait) override {
+    if (wait && reads_.empty()) throw std::logic_error("waiting for a read that was never started");
+    if (reads_.empty() || (!wait && random_() % 4 != 0)) return std::nullopt;
+    std::swap(reads_[random_() % reads_.size()], reads_.back());
+    const Read read = reads_.back();
+    reads_.pop_back();
+    try {
+      source_.read_expert(read.layer, read.expert, read.out);
+    } catch (const Error&) {
+      return Outcome{read.slot, std::current_exception()};
+    }
+    return Outcome{read.slot};
+  }
+
+ private:
+  const ModelSource& source_;
+  std::vector<Read> reads_;
+  std::mt19937 random_{1};
+};
+
+class StoreTest : public testing::TestWithParam<std::string> {
+ protected:
+  void make_store(int slots, int ram_slots = 3) {
+    auto loader = GetParam() == "pool" ? make_expert_loader(source_, false) : std::make_unique<UnrulyLoader>(source_);
+    auto host = std::make_unique<HostStore>(source_, kLayers * kExperts, std::move(loader));
+    if (GetParam() == "device") {
+      host->resize(ram_slots);
+      store_ = std::make_unique<DeviceStore>(source_, *backend_, kLayers * kExperts, std::move(host));
+    } else {
+      store_ = std::move(host);
+    }
+    store_->resize(slots);
+  }
+
+  // Checks that each expert comes exactly once, with its own bytes.
+  void fetch(int layer, std::span<const ExpertUse> uses) {
+    std::set<int> due;
+    for (const ExpertUse& use : uses) due.insert(use.id);
+    ExpertRequest request(*store_, layer, uses);
+    for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
+      for (const ExpertView& view : group) {
+        ASSERT_EQ(due.erase(view.id), 1);
+        ASSERT_EQ(view.blob[0], FakeSource::filling(layer, view.id));
+      }
+    }
+    ASSERT_TRUE(due.empty());
+  }
+
+  std::vector<ExpertUse> random_uses() {
+    std::vector<ExpertUse> uses = all_experts(source_.config(), 0);
+    std::ranges::shuffle(uses, random_);
+    uses.resize(1 + random_() % (random_() % 2 ? 4 : kExperts));
+    for (ExpertUse& use : uses) use.heat = static_cast<double>(random_() % 100);
+    return uses;
+  }
+
+  FakeSource source_;
+  std::unique_ptr<Backend> backend_ = make_cpu_backend(1, "");
+  std::unique_ptr<ExpertStore> store_;
+  std::mt19937 random_{2};
+};
+
+TEST_P(StoreTest, DeliversTheRightBytesThroughGuessesResizesAndDroppedRequests) {
+  make_store(1, 9);
+  for (int step = 0; step < 3000 && !HasFailure(); ++step) {
+    const int layer = static_cast<int>(random_() % kLayers);
+    if (random_() % 20 == 0) store_->resize(1 + static_cast<int>(random_() % (random_() % 2 ? 4 : 100)));
+    if (random_() % 2 == 0) store_->prefetch(static_cast<int>(random_() % kLayers), random_uses(), 30);
+    if (random_() % 5 == 0) {
+      ExpertRequest dropped(*store_, layer, random_uses());
+      if (random_() % 2 == 0) dropped.wait_next();
+    }
+    fetch(layer, random_uses());
+  }
+}
+
+TEST_P(StoreTest, AFailedReadFailsItsRequestAndNoOther) {
+  make_store(4);
+  source_.unreadable = 7;
+  store_->prefetch(0, std::vector<ExpertUse>{{7}}, 1);
+  fetch(0, std::vector<ExpertUse>{{1}, {2}});
+  for (int i = 0; i < 10; ++i)
+    EXPECT_TRUE(fails_with("cannot read expert 7", [&] { fetch(0, all_experts(source_.config(), 0)); }));
+  source_.unreadable = -1;
+  fetch(0, all_experts(source_.config(), 0));
+}
+
+TEST_P(StoreTest, EvictsTheColdestAndCountsHits) {
+  make_store(2);
+  for (const ExpertUse use : {ExpertUse{0, 5}, {1, 1}, {2, 3}, {0, 6}, {2, 4}}) fetch(0, {&use, 1});
+  EXPECT_EQ(store_->counts().hits, 2);
+  EXPECT_EQ(store_->counts().misses, 3);
+  EXPECT_EQ(store_->counts().disk_bytes, 3 * source_.largest_expert_bytes());
+}
+
+TEST_P(StoreTest, IsResidentFromPreloadingUntilItShrinks) {
+  make_store(kLayers * kExperts);
+  EXPECT_EQ(store_->resident(1).all, nullptr);
+  store_->preload();
+  const ExpertSet set = store_->resident(1);
+  ASSERT_NE(set.all, nullptr);
+  for (int id = 0; id < kExperts; ++id) EXPECT_EQ(set.all[id * set.stride], FakeSource::filling(1, id));
+  store_->resize(kLayers * kExperts - 1);
+  EXPECT_EQ(store_->resident(1).all, nullptr);
+  fetch(2, all_experts(source_.config(), 2));
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, StoreTest, testing::Values("host", "pool", "device"),
+                         [](const auto& info) { return info.param; });
+
+TEST(ExpertHeat, APromptLeavesWhatDecodingItWould) {
+  const std::vector<int32_t> choices{0, 1, 0, 2, 3, 1, 0, 3};
+  ExpertHeat at_once(1, 4);
+  ExpertHeat one_by_one(1, 4);
+  EXPECT_EQ(at_once.record(0, choices, 2).size(), 4);
+  for (size_t i = 0; i < choices.size(); i += 2) one_by_one.record(0, std::span(choices).subspan(i, 2), 2);
+  for (int id = 0; id < 4; ++id) EXPECT_NEAR(at_once.current(0, id).heat, one_by_one.current(0, id).heat, 1e-9);
+  EXPECT_GT(at_once.current(0, 0).heat, at_once.current(0, 3).heat);
+  EXPECT_GT(at_once.current(0, 3).heat, at_once.current(0, 1).heat);
+}
+
+TEST(PackedExperts, AFileCutShortWhileInUseIsNamed) {
+  const ScratchFolder folder;
+  write_packed(*open_model(SLUICE_DEMO_CHECKPOINT), folder.path() / "packed", "demo", [](size_t) {});
+  const std::unique_ptr<ModelSource> source = open_model(folder.path() / "packed");
+  std::filesystem::resize_file(source->folder() / kExpertsFile, source->largest_expert_bytes() + kDiskBlock);
+  for (const bool allow_ring : {true, false}) {
+    HostStore store(*source, 2, make_expert_loader(*source, allow_ring));
+    store.resize(2);
+    EXPECT_TRUE(fails_with("experts.bin is truncated",
+                           [&] { ExpertRequest(store, 0, std::vector<ExpertUse>{{1}}).wait_next(); }));
+    EXPECT_EQ(ExpertRequest(store, 0, std::vector<ExpertUse>{{0}}).wait_next().size(), 1);
+  }
+}
+
+}  // namespace
+}  // namespace sluice
