@@ -3,13 +3,14 @@
 #include <algorithm>
 
 #include "text/unicode.h"
+#include "text/unicode_versions.h"
 
 namespace sluice {
 namespace {
 
 bool touches_word(std::string_view text, ByteRange match) {
-  return (match.begin > 0 && is_word_character(character_before(text, match.begin).code)) ||
-         (match.end < text.size() && is_word_character(character_at(text, match.end).code));
+  return (match.begin > 0 && is_word_character(regex_stand_in(character_before(text, match.begin).code))) ||
+         (match.end < text.size() && is_word_character(regex_stand_in(character_at(text, match.end).code)));
 }
 
 // Widens the match over the white space that its token takes. Text before `done` is already taken.

@@ -15,7 +15,7 @@ PROSE = [
     "הַנָּהָר עלה כל הלילה, והשומר פתח את השערים.",
     "नदी रात भर चढ़ती रही और पहरेदार ने फाटक खोल दिए। १२३",
     "แม่น้ำขึ้นตลอดทั้งคืน ผู้ดูแลจึงเปิดประตูน้ำทีละบาน",
-    "def flow(gates):\n    total = 0\n    for gate in gates:\n\t\ttotal += gate.width * 3.25  # m²\r\n    return total\n",
+    "def flow(gates):\n    total = 0\n    for gate in gates:\n\t\ttotal += gate.area * 3.5  # m²\r\n    return total\n",
     '{"level": 1234567, "ratio": -0.5e10, "url": "https://example.org/a?b=c&d=%20"}',
     "👩‍👩‍👧‍👦 🇫🇷 👍🏽 ❤️ ½ Ⅷ ② 2024-12-31",
 ]
@@ -42,7 +42,7 @@ WITH_ADDED_TOKENS = [
     "<|im_end|><|im_end|><|im_end<|im_end|>|> <think></think><thin",
     "e<|im_end|>\u0301 <think\u226f",
     "a  <left>  b  <right>  c \n<both>\u3000 d<right> <left>",
-    "gate gates floodgate _gate gate, (gate) égate gate2",
+    "gate gates floodgate _gate gate, (gate) égate gate2 \U0002ebf0gate",
     "<pad><pad><pad> <pad>x",
     "caf\u00e9! cafe\u0301! <\u212a> <K>",
 ]

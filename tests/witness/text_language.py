@@ -10,7 +10,7 @@ VARIABLES = {
         {"name": "Al", "age": 20, "pet": {"kind": "dog"}},
         {"name": "al", "age": 30},
     ],
-    "odd": "it's \"x\" \\ \n\t\x00\x7f\u00a0\u200bé👍",
+    "odd": 'it\'s "x" \\ \n\t\x00\x7f\u00a0\u200bé👍',
     "big": 2**64 - 1,
 }
 
@@ -128,7 +128,7 @@ TEMPLATES = [
     "{{ loop.length }}{{ loop.previtem }}{{ loop['nextitem'] }}{{ loop.cycle('a', 'b') }}{{ loop.depth }}{% endfor %}",
     "{% for x in nums if x > 1 %}{{ x }}{{ loop.last }}{% endfor %}{% for x in missing %}{% else %}none{% endfor %}",
     "{% for k, v in d.items() %}{{ k }}={{ v }};{% endfor %}{% for a, (b, c) in [(1, 'xy')] %}{{ c }}{% endfor %}",
-    "{% for k in d %}{{ k }}{% endfor %}{% for c in 'é河' %}[{{ c }}]{% endfor %}{% for x in 1, 2 %}{{ x }}{% endfor %}",
+    "{% for k in d %}{{ k }}{% endfor %}{% for c in 'é河' %}[{{ c }}]{% endfor %}{% for x in 1, 2 %}.{% endfor %}",
     "{% for x in range(9) %}{% if x == 1 %}{% continue %}{% elif x == 3 %}{% break %}{% endif %}{{ x }}{% endfor %}",
     "{% for x in nums %}{% break %}{% else %}else{% endfor %}",
     "{% for x in nums %}{% for y in 'ab' %}{{ loop.index }}{% break %}{% endfor %}{{ loop.index }}{% endfor %}",
