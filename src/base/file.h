@@ -6,6 +6,7 @@
 #include <span>
 
 #include "base/descriptor.h"
+#include "base/file_set.h"
 #include "base/sizes.h"
 
 namespace sluice {
@@ -14,18 +15,17 @@ namespace sluice {
 constexpr size_t kDiskBlock = 4096;
 
 // A file whose reads leave nothing in the page cache. Any thread may read.
-class InputFile {
+class InputFile final : public ByteSource {
  public:
   // Each thread that makes unaligned reads keeps a buffer of this size.
   static constexpr size_t kBounceBytes = kMiB;
 
   explicit InputFile(std::filesystem::path path);
 
-  // Fills all of `out` or fails.
-  void read(uint64_t offset, std::span<std::byte> out) const;
+  std::string name() const override { return path_.string(); }
+  uint64_t size() const override { return size_; }
+  void read(uint64_t offset, std::span<std::byte> out) const override;
 
-  const std::filesystem::path& path() const { return path_; }
-  uint64_t size() const { return size_; }
   // False where the file system refuses direct reads.
   bool is_direct() const { return direct_; }
   int descriptor() const { return file_.get(); }

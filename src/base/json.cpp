@@ -1,7 +1,6 @@
 #include "base/json.h"
 
 #include "base/error.h"
-#include "base/text_file.h"
 
 namespace sluice {
 namespace {
@@ -38,13 +37,13 @@ Document parse_json(std::string_view text, std::string_view name) {
 }
 
 template <class Document>
-Document read_json_file(const std::filesystem::path& path) {
-  return parse_json<Document>(read_text_file(path), path.string());
+Document read_json_file(const FileSet& files, const std::string& name) {
+  return parse_json<Document>(files.read_text(name), files.describe(name));
 }
 
 template Json parse_json(std::string_view, std::string_view);
 template SortedJson parse_json(std::string_view, std::string_view);
-template Json read_json_file(const std::filesystem::path&);
-template SortedJson read_json_file(const std::filesystem::path&);
+template Json read_json_file(const FileSet&, const std::string&);
+template SortedJson read_json_file(const FileSet&, const std::string&);
 
 }  // namespace sluice

@@ -1,8 +1,9 @@
 #pragma once
 
-#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <string_view>
+
+#include "base/file_set.h"
 
 namespace sluice {
 
@@ -18,6 +19,6 @@ template <class Document = Json>
 Document parse_json(std::string_view text, std::string_view name);
 
 template <class Document = Json>
-Document read_json_file(const std::filesystem::path& path);
+Document read_json_file(const FileSet& files, const std::string& name);
 
 }  // namespace sluice

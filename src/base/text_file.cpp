@@ -42,28 +42,33 @@ void check_utf8(std::string_view text, const std::string& name) {
 }
 
 std::string read_text(int descriptor, const std::string& name) {
-  const auto check_size = [&](size_t bytes) {
-    if (bytes > kMaxTextBytes) fail("{} is larger than the limit of {} MiB for text", name, kMaxTextBytes >> 20);
-  };
   std::string text;
   if (struct stat status{}; fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
-    check_size(status.st_size);
+    check_text_size(status.st_size, name);
     text.reserve(status.st_size);
   }
   std::array<char, 1 << 16> piece;
   while (const ssize_t count = read(descriptor, piece.data(), piece.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("cannot read {}: {}", name, last_system_error());
-    check_size(text.size() + count);
+    check_text_size(text.size() + count, name);
     text.append(piece.data(), count);
   }
+  return decode_text(std::move(text), name);
+}
+
+}  // namespace
+
+void check_text_size(uint64_t bytes, const std::string& name) {
+  if (bytes > kMaxTextBytes) fail("{} is larger than the limit of {} MiB for text", name, kMaxTextBytes >> 20);
+}
+
+std::string decode_text(std::string text, const std::string& name) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return utf16_to_utf8(std::move(text), name);
   if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
   check_utf8(text, name);
   return text;
 }
-
-}  // namespace
 
 std::string read_text_file(const std::filesystem::path& path) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));

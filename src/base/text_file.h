@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
 #include <string>
 #include <string_view>
@@ -13,5 +14,9 @@ constexpr size_t kMaxTextBytes = size_t{256} << 20;
 // Line ends are kept. Fails on other encodings, and past kMaxTextBytes.
 std::string read_text_file(const std::filesystem::path& path);
 std::string read_standard_input();
+
+// The two steps of that, for bytes from elsewhere.
+void check_text_size(uint64_t bytes, const std::string& name);
+std::string decode_text(std::string text, const std::string& name);
 
 }  // namespace sluice

@@ -18,15 +18,14 @@ std::string read_prompt(const Arguments& arguments) {
   return read_standard_input();
 }
 
-std::vector<int32_t> encode_prompt(const Arguments& arguments, const std::filesystem::path& folder,
-                                   const Tokenizer& tokenizer) {
+std::vector<int32_t> encode_prompt(const Arguments& arguments, const FileSet& files, const Tokenizer& tokenizer) {
   const std::string text = read_prompt(arguments);
   if (!arguments.chat) return encode_document(tokenizer, text);
   Json variables{{"messages", Json::array()}, {"add_generation_prompt", true}};
   if (arguments.system) variables["messages"].push_back({{"role", "system"}, {"content", *arguments.system}});
   variables["messages"].push_back({{"role", "user"}, {"content", text}});
   if (arguments.no_think) variables["enable_thinking"] = false;
-  return ChatTemplate::load(folder).encode(variables, tokenizer);
+  return ChatTemplate::load(files).encode(variables, tokenizer);
 }
 
 SamplingSettings choose_sampling(const SamplingArguments& given, const GenerationDefaults& model) {
@@ -53,11 +52,10 @@ const char* name_of(FinishReason reason) {
 }  // namespace
 
 int run_generate(const Arguments& arguments) {
-  const std::filesystem::path folder = find_model(arguments.model);
-  const std::unique_ptr<ModelSource> source = open_model(folder);
-  const Tokenizer tokenizer = Tokenizer::load(folder / "tokenizer.json");
-  const GenerationDefaults defaults = read_generation_defaults(folder);
-  GenerationRequest request{.prompt = encode_prompt(arguments, folder, tokenizer),
+  const std::unique_ptr<ModelSource> source = open_model(find_model(arguments.model));
+  const Tokenizer tokenizer = Tokenizer::load(source->files());
+  const GenerationDefaults defaults = read_generation_defaults(source->files());
+  GenerationRequest request{.prompt = encode_prompt(arguments, source->files(), tokenizer),
                             .max_tokens = arguments.tokens,
                             .sampling = choose_sampling(arguments.sampling, defaults),
                             .end_tokens = find_end_tokens(defaults, tokenizer),

@@ -8,15 +8,15 @@
 namespace sluice::cli {
 
 int run_info(const Arguments& arguments) {
-  const std::filesystem::path folder = find_model(arguments.model);
-  const ModelConfig config = read_model_config(folder);
+  const ModelLocation location = find_model(arguments.model);
+  const std::unique_ptr<ModelSource> source = holds_weights(location) ? open_model(location) : nullptr;
+  const ModelConfig config = source ? source->config() : read_model_config(*location.files);
   Json json = geometry_json(config);
   std::string text = describe_geometry(config);
-  if (holds_weights(folder)) {
-    const std::unique_ptr<ModelSource> source = open_model(folder);
+  if (source) {
     // The tokenizer counts against the budget, so the plan is only right with it loaded.
     std::optional<Tokenizer> tokenizer;
-    if (std::filesystem::exists(folder / "tokenizer.json")) tokenizer = Tokenizer::load(folder / "tokenizer.json");
+    if (source->files().contains("tokenizer.json")) tokenizer = Tokenizer::load(source->files());
     const Placement placement = Placement::choose(*source, arguments.engine);
     json.update(weights_json(*source));
     json["plan"] = placement_json(placement, *source);

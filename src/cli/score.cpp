@@ -32,9 +32,9 @@ std::vector<int32_t> read_ids(const std::string& path, int vocabulary) {
 
 std::vector<int32_t> read_input(const Arguments& arguments, const ModelSource& source) {
   const std::string path = arguments.ids_file.value_or(arguments.prompt_file.value_or(""));
-  std::vector<int32_t> ids =
-      arguments.ids_file ? read_ids(path, source.config().vocabulary)
-                         : encode_document(Tokenizer::load(source.folder() / "tokenizer.json"), read_text_file(path));
+  std::vector<int32_t> ids = arguments.ids_file
+                                 ? read_ids(path, source.config().vocabulary)
+                                 : encode_document(Tokenizer::load(source.files()), read_text_file(path));
   if (ids.empty()) fail("{} is empty, so there is nothing to score", path);
   return ids;
 }

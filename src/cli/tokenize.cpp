@@ -8,7 +8,12 @@
 namespace sluice::cli {
 
 int run_tokenize(const Arguments& arguments) {
-  const Tokenizer tokenizer = Tokenizer::load(find_model(arguments.model) / "tokenizer.json");
+  const ModelLocation location = find_model(arguments.model);
+  // Weights need not be there, unless the tokenizer is inside their container.
+  const bool stands_alone =
+      location.entry.empty() && (location.files->contains("tokenizer.json") || !holds_weights(location));
+  const Tokenizer tokenizer =
+      stands_alone ? Tokenizer::load(*location.files) : Tokenizer::load(open_model(location)->files());
   const std::vector<int32_t> ids = tokenizer.encode(read_standard_input());
   arguments.json ? print_json({{"ids", ids}}) : print(fmt::format("{}\n", fmt::join(ids, " ")));
   return 0;

@@ -7,15 +7,13 @@
 #include <cmath>
 #include <map>
 
+#include "formats/converting_source.h"
 #include "formats/floats.h"
 #include "formats/json_fields.h"
 #include "formats/safetensors.h"
 
 namespace sluice {
-namespace fs = std::filesystem;
 namespace {
-
-constexpr size_t kPieceBytes = kMiB;
 
 struct RowRun {
   int64_t first;
@@ -34,7 +32,7 @@ struct StoredMatrix {
 using StoredExpert = std::array<StoredMatrix, 3>;  // Gate, up, down.
 
 [[noreturn]] void reject(const StoredTensor& tensor, const std::string& problem) {
-  fail("{}: the tensor {} {}", tensor.range.file->path().string(), tensor.name, problem);
+  fail("{}: the tensor {} {}", tensor.file->name(), tensor.name, problem);
 }
 
 void expect_shape(const StoredTensor& tensor, const std::vector<int64_t>& shape) {
@@ -56,7 +54,7 @@ void read_rows(const StoredTensor& tensor, const std::vector<RowRun>& runs, size
                std::byte* out) {
   for (const RowRun& run : runs) {
     if (const int taken = std::min(count, run.count - first); taken > 0) {
-      tensor.range.file->read(tensor.range.offset + (run.first + first) * row_bytes, {out, taken * row_bytes});
+      tensor.file->read(tensor.offset + (run.first + first) * row_bytes, {out, taken * row_bytes});
       out += taken * row_bytes;
       count -= taken;
     }
@@ -64,15 +62,11 @@ void read_rows(const StoredTensor& tensor, const std::vector<RowRun>& runs, size
   }
 }
 
-int panels_per_piece(const Matrix& matrix) { return std::max<int>(1, kPieceBytes / matrix.panel_bytes); }
-
-void read_panels(const StoredMatrix& stored, const Matrix& matrix, int first_panel, int panels, std::byte* out) {
+void read_panels(const StoredMatrix& stored, const Matrix& matrix, int first, int count, std::byte* out) {
   thread_local std::vector<std::byte> plain;
-  const int first = first_panel * kPanelRows;
-  const int count = std::min(panels * kPanelRows, matrix.rows - first);
   const size_t weight_bytes = plain_weight_bytes(matrix);
   const size_t scale_bytes = plain_scale_bytes(matrix);
-  plain.resize(std::max({plain.size(), kPieceBytes, count * (weight_bytes + 2 * scale_bytes)}));
+  plain.resize(std::max({plain.size(), kMiB, count * (weight_bytes + 2 * scale_bytes)}));
   std::byte* scales = plain.data() + count * weight_bytes;
   std::byte* biases = scales + count * scale_bytes;
   read_rows(*stored.weights, stored.runs, weight_bytes, first, count, plain.data());
@@ -83,13 +77,13 @@ void read_panels(const StoredMatrix& stored, const Matrix& matrix, int first_pan
   interleave_rows(matrix, {plain.data(), scales, biases}, count, out);
 }
 
-class Checkpoint final : public ModelSource {
+class Checkpoint final : public ConvertingSource {
  public:
-  Checkpoint(const fs::path& folder, ModelConfig config)
-      : ModelSource(folder, std::move(config)),
-        config_json_(read_json_file<SortedJson>(folder / "config.json")),
+  explicit Checkpoint(const std::shared_ptr<const FileSet>& files)
+      : ConvertingSource(files, read_model_config(*files)),
+        config_json_(read_json_file<SortedJson>(*files, "config.json")),
         quantization_(find_quantization()),
-        files_(folder),
+        stored_(*files),
         prefix_(find_prefix()),
         gain_shift_(find_gain_shift()) {
     for (Tensor& tensor : tensors_) {
@@ -105,45 +99,17 @@ class Checkpoint final : public ModelSource {
     }
   }
 
-  bool is_packed() const override { return false; }
-
-  void read_tensor(const Tensor& tensor, Sink sink) const override {
-    if (tensor.is_vector) {
-      const std::vector<float> values = read_vector(tensor);
-      return sink(0, std::as_bytes(std::span(values)));
-    }
-    const Matrix& matrix = tensor.matrix;
-    const int step = std::min(panels_per_piece(matrix), matrix.panels);
-    std::vector<std::byte> piece(step * matrix.panel_bytes);
-    for (int first = 0; first < matrix.panels; first += step) {
-      const int panels = std::min(step, matrix.panels - first);
-      read_panels(matrices_.at(tensor.name), matrix, first, panels, piece.data());
-      sink(first * matrix.panel_bytes, std::span(piece).first(panels * matrix.panel_bytes));
-    }
-  }
-
-  void read_panel(const Tensor& tensor, int panel, std::byte* out) const override {
-    read_panels(matrices_.at(tensor.name), tensor.matrix, panel, 1, out);
-  }
-
-  void read_expert(int layer, int expert, std::byte* out) const override {
-    const ExpertLayout& layout = expert_layouts_[layer];
-    const StoredExpert stored = find_expert(layer, expert);
-    const std::array matrices{layout.matrices.gate, layout.matrices.up, layout.matrices.down};
-    std::byte* end = out + layout.bytes;
-    for (size_t i = 0; i < matrices.size(); ++i) {
-      const int step = panels_per_piece(matrices[i]);
-      for (int first = 0; first < matrices[i].panels; first += step) {
-        read_panels(stored[i], matrices[i], first, step, out + first * matrices[i].panel_bytes);
-      }
-      out += matrices[i].bytes;
-    }
-    std::fill(out, end, std::byte{0});
-  }
-
  private:
+  void convert_rows(const Tensor& tensor, RowRange rows, std::byte* panels) const override {
+    read_panels(matrices_.at(tensor.name), rows.matrix, rows.first, rows.count, panels);
+  }
+
+  void convert_rows(ExpertMatrix which, RowRange rows, std::byte* panels) const override {
+    read_panels(find_expert(which.layer, which.expert)[which.part], rows.matrix, rows.first, rows.count, panels);
+  }
+
   JsonFields find_quantization() const {
-    const JsonFields top(config_json_, (folder_ / "config.json").string());
+    const JsonFields top(config_json_, files_->describe("config.json"));
     JsonFields settings = top.object(top.has("quantization") ? "quantization" : "quantization_config");
     if (const std::string method = settings.text("quant_method", "mlx"); method != "mlx") {
       fail("{}: the quantisation method '{}' is not supported; use a BF16 or MLX checkpoint", top.file(), method);
@@ -153,7 +119,7 @@ class Checkpoint final : public ModelSource {
 
   std::string find_prefix() const {
     for (const char* prefix : {"model.language_model.", "language_model.model.", "language_model.", ""}) {
-      if (files_.find(fmt::format("{}layers.0.input_layernorm.weight", prefix))) return prefix;
+      if (stored_.find(fmt::format("{}layers.0.input_layernorm.weight", prefix))) return prefix;
     }
     return "model.";
   }
@@ -162,9 +128,10 @@ class Checkpoint final : public ModelSource {
   float find_gain_shift() const {
     if (!config_.hybrid_family) return 0;
     const auto delta_layer = std::ranges::find(config_.layers, true, &LayerKind::delta_net);
-    if (delta_layer == config_.layers.end() || config_.delta_net.conv_taps == 1) return files_.written_by_mlx() ? 0 : 1;
-    const StoredTensor& conv =
-        files_.get(fmt::format("{}layers.{}.linear_attn.conv1d.weight", prefix_, delta_layer - config_.layers.begin()));
+    if (delta_layer == config_.layers.end() || config_.delta_net.conv_taps == 1)
+      return stored_.written_by_mlx() ? 0 : 1;
+    const StoredTensor& conv = stored_.get(
+        fmt::format("{}layers.{}.linear_attn.conv1d.weight", prefix_, delta_layer - config_.layers.begin()));
     return !conv.shape.empty() && conv.shape.back() == 1 ? 0 : 1;
   }
 
@@ -175,7 +142,7 @@ class Checkpoint final : public ModelSource {
     } else if (!name.ends_with("dt_bias")) {
       name += ".weight";
     }
-    const StoredTensor& stored = files_.get(name);
+    const StoredTensor& stored = stored_.get(name);
     float_type(stored);
     const int64_t length = tensor.matrix.columns;
     const int64_t taps = tensor.matrix.rows;
@@ -187,10 +154,10 @@ class Checkpoint final : public ModelSource {
     return stored;
   }
 
-  std::vector<float> read_vector(const Tensor& tensor) const {
+  std::vector<float> convert_vector(const Tensor& tensor) const override {
     const StoredTensor& stored = find_vector(tensor);
-    std::vector<std::byte> bytes(stored.range.bytes);
-    stored.range.file->read(stored.range.offset, bytes);
+    std::vector<std::byte> bytes(stored.bytes);
+    stored.file->read(stored.offset, bytes);
     const FloatType type = float_type(stored);
     const bool is_rate = tensor.name.ends_with("decay_rate");
     const bool is_shifted = tensor.name.ends_with("norm") && !tensor.name.ends_with("linear_attn.norm");
@@ -212,8 +179,8 @@ class Checkpoint final : public ModelSource {
       whole.push_back(last);
       return whole;
     };
-    const StoredTensor* bare = files_.find(name);
-    StoredMatrix matrix{.weights = bare ? bare : &files_.get(name + ".weight"), .runs = std::move(runs)};
+    const StoredTensor* bare = stored_.find(name);
+    StoredMatrix matrix{.weights = bare ? bare : &stored_.get(name + ".weight"), .runs = std::move(runs)};
     if (matrix.weights->type != "U32") {
       matrix.format = {float_type(*matrix.weights)};
       expect_shape(*matrix.weights, shape(columns));
@@ -223,16 +190,17 @@ class Checkpoint final : public ModelSource {
     if (const std::string mode = own.text("mode", quantization_.text("mode", "affine")); mode != "affine") {
       reject(*matrix.weights, fmt::format("uses the quantisation mode '{}'; only 'affine' is supported", mode));
     }
-    matrix.scales = &files_.get(name + ".scales");
-    matrix.biases = &files_.get(name + ".biases");
+    matrix.scales = &stored_.get(name + ".scales");
+    matrix.biases = &stored_.get(name + ".biases");
     Format& format = matrix.format;
     format.type = float_type(*matrix.scales);
     format.bits = (own.has("bits") ? own : quantization_).integer("bits", 1, 32);
     format.group = (own.has("group_size") ? own : quantization_).integer("group_size", 1, 1 << 16);
     if (!format.has_kernels() || columns % format.group != 0) {
-      reject(*matrix.weights, fmt::format("has {} bits in groups of {} over {} columns; 4 and 8 bits in whole groups "
-                                          "of 32, 64 and 128 are supported",
-                                          format.bits, format.group, columns));
+      reject(*matrix.weights,
+             fmt::format("has {} bits in groups of {} over {} columns; 2 to 6 and 8 bits in whole groups "
+                         "of 32, 64 and 128 are supported",
+                         format.bits, format.group, columns));
     }
     if (matrix.biases->type != matrix.scales->type) reject(*matrix.biases, "has another type than its scales");
     expect_shape(*matrix.weights, shape(columns * format.bits / 32));
@@ -248,7 +216,7 @@ class Checkpoint final : public ModelSource {
     }
     std::string name = prefix_ + tensor.name;
     if (tensor.name == "lm_head")
-      name = files_.find("language_model.lm_head.weight") ? "language_model.lm_head" : "lm_head";
+      name = stored_.find("language_model.lm_head.weight") ? "language_model.lm_head" : "lm_head";
     return find_matrix(name, {rows}, tensor.matrix.columns, {{0, rows}});
   }
 
@@ -286,11 +254,11 @@ class Checkpoint final : public ModelSource {
     const auto single = [&](const char* name, int rows, int columns) {
       return find_matrix(fmt::format("{}experts.{}.{}", mlp, expert, name), {rows}, columns, {{0, rows}});
     };
-    if (files_.find(mlp + "switch_mlp.gate_proj.weight")) {
+    if (stored_.find(mlp + "switch_mlp.gate_proj.weight")) {
       return {stacked("switch_mlp.gate_proj", width, hidden), stacked("switch_mlp.up_proj", width, hidden),
               stacked("switch_mlp.down_proj", hidden, width)};
     }
-    if (files_.find(mlp + "experts.gate_up_proj")) {
+    if (stored_.find(mlp + "experts.gate_up_proj")) {
       return {stacked("experts.gate_up_proj", width, hidden, 2, 0),
               stacked("experts.gate_up_proj", width, hidden, 2, 1), stacked("experts.down_proj", hidden, width)};
     }
@@ -312,7 +280,7 @@ class Checkpoint final : public ModelSource {
 
   SortedJson config_json_;
   JsonFields quantization_;
-  Safetensors files_;
+  Safetensors stored_;
   std::string prefix_;
   float gain_shift_;
   std::map<std::string, StoredMatrix> matrices_;
@@ -320,8 +288,8 @@ class Checkpoint final : public ModelSource {
 
 }  // namespace
 
-std::unique_ptr<ModelSource> open_checkpoint(const fs::path& folder) {
-  return std::make_unique<Checkpoint>(folder, read_model_config(folder));
+std::unique_ptr<ModelSource> open_checkpoint(const std::shared_ptr<const FileSet>& files) {
+  return std::make_unique<Checkpoint>(files);
 }
 
 }  // namespace sluice

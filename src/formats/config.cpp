@@ -6,7 +6,7 @@
 #include "formats/json_fields.h"
 
 namespace sluice {
-namespace fs = std::filesystem;
+
 namespace {
 
 // Far above any real model, and low enough that sizes made from them fit their types.
@@ -91,6 +91,7 @@ DeltaNetShape read_delta_net(const JsonFields& text) {
   shape.key_size = text.integer("linear_key_head_dim", 1, kMaxHeadSize);
   shape.value_size = text.integer("linear_value_head_dim", 1, kMaxHeadSize);
   shape.conv_taps = text.integer("linear_conv_kernel_dim", 1, kMaxConvTaps);
+  shape.tiled_heads = text.flag("linear_value_heads_tiled", false);
   shape.channels = 2 * shape.key_heads * shape.key_size + shape.value_heads * shape.value_size;
   return shape;
 }
@@ -140,10 +141,9 @@ int ModelConfig::count_layers(bool LayerKind::*feature) const {
   return static_cast<int>(std::ranges::count(layers, true, feature));
 }
 
-ModelConfig read_model_config(const fs::path& folder) {
-  const fs::path path = folder / "config.json";
-  const auto document = read_json_file<SortedJson>(path);
-  const JsonFields top(document, path.string());
+ModelConfig read_model_config(const FileSet& files) {
+  const auto document = read_json_file<SortedJson>(files, "config.json");
+  const JsonFields top(document, files.describe("config.json"));
   const Architecture& architecture = find_architecture(top);
   const JsonFields text = top.has("text_config") ? top.object("text_config") : top;
   refuse_unsupported_variants(text);
@@ -165,17 +165,17 @@ ModelConfig read_model_config(const fs::path& folder) {
   return config;
 }
 
-GenerationDefaults read_generation_defaults(const fs::path& folder) {
+GenerationDefaults read_generation_defaults(const FileSet& files) {
   GenerationDefaults defaults;
-  const auto config = read_json_file<SortedJson>(folder / "config.json");
-  const JsonFields top(config, (folder / "config.json").string());
+  const auto config = read_json_file<SortedJson>(files, "config.json");
+  const JsonFields top(config, files.describe("config.json"));
   add_end_tokens(top, defaults.end_tokens);
   add_end_tokens(top.object("text_config"), defaults.end_tokens);
 
-  const fs::path path = folder / "generation_config.json";
-  if (!fs::exists(path)) return defaults;
-  const auto document = read_json_file<SortedJson>(path);
-  const JsonFields fields(document, path.string());
+  const std::string name = "generation_config.json";
+  if (!files.contains(name)) return defaults;
+  const auto document = read_json_file<SortedJson>(files, name);
+  const JsonFields fields(document, files.describe(name));
   add_end_tokens(fields, defaults.end_tokens);
   defaults.temperature = fields.number("temperature", 0, 100);
   if (!fields.flag("do_sample", defaults.temperature.has_value())) defaults.temperature = 0;

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
 
 namespace sluice {
+
+class FileSet;
 
 constexpr int kMaxHeadSize = 256;
 constexpr int kMaxConvTaps = 8;
@@ -27,6 +28,8 @@ struct DeltaNetShape {
   int value_size = 0;
   int conv_taps = 0;
   int channels = 0;  // Of the convolution: q, k and v.
+  // Value head j reads key head j % key_heads, as in GGUF, instead of j / (value_heads / key_heads).
+  bool tiled_heads = false;
 };
 
 struct MoeShape {
@@ -61,8 +64,8 @@ struct ModelConfig {
   int count_layers(bool LayerKind::*feature) const;
 };
 
-// From the folder's config.json.
-ModelConfig read_model_config(const std::filesystem::path& folder);
+// From config.json.
+ModelConfig read_model_config(const FileSet& files);
 
 // What the model's makers recommend; from generation_config.json and config.json.
 struct GenerationDefaults {
@@ -71,6 +74,6 @@ struct GenerationDefaults {
   std::optional<int> top_k;
 };
 
-GenerationDefaults read_generation_defaults(const std::filesystem::path& folder);
+GenerationDefaults read_generation_defaults(const FileSet& files);
 
 }  // namespace sluice

@@ -4,14 +4,14 @@
 //
 // A matrix is cut into panels of 16 rows. A panel is a run of 64-byte lines, each holding one 32-bit word of
 // every row, so a vector register or a warp works on 16 rows at once and nothing is summed across lanes.
-// A quantised panel puts the 16 scales and 16 biases of each group ahead of that group's lines.
-// A word of 4-bit codes has columns 0 to 3 in its low nibbles and 4 to 7 in its high ones.
+// A quantised panel is a run of blocks, each with its scales ahead of its lines.
 
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace sluice {
 
@@ -22,17 +22,38 @@ enum class FloatType : uint8_t { kF32, kF16, kBF16 };
 
 size_t float_bytes(FloatType type);
 
-// Plain floats, or weight = scale * code + bias with an unsigned code.
+// How an unsigned code becomes a weight.
+enum class Scheme : uint8_t {
+  kAffine,           // scale * code + bias; 2 to 6 or 8 bits, groups of 32, 64 or 128
+  kSymmetric,        // scale * (code - 2^(bits - 1)); the same widths and groups
+  kNonlinear,        // scale * kNonlinearValues[code]; 4 bits, groups of 32
+  kE2m1,             // scale * kE2m1Values[code]; 4 bits, groups of 16 or 32
+  kSubscaled,        // scale * int8(s) * (code - 2^(bits - 1)); 3 or 6 bits
+  kSubscaledAffine,  // scale * (s & 15) * code - bias * (s >> 4); 2 bits
+};
+
+// The subscaled schemes have a byte s for each group of 16, and a scale and a bias for this many columns.
+constexpr int kSubscaledColumns = 256;
+
+constexpr int8_t kNonlinearValues[16] = {-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113};
+// Twice the 4-bit floats, to make them whole; a scale is therefore half of what MXFP4 or NVFP4 states.
+constexpr int8_t kE2m1Values[16] = {0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12};
+
 struct Format {
   FloatType type = FloatType::kF32;  // Of the weights, or of the scales and biases.
   int bits = 0;                      // Of a code; 0 for plain floats.
   int group = 0;                     // Columns that share a scale.
+  Scheme scheme = Scheme::kAffine;
 
   bool operator==(const Format&) const = default;
   bool has_kernels() const;
+  // A matrix's columns must be a multiple of this.
+  int block_columns() const;
   // "bf16", or "affine4-g64-bf16".
   std::string name() const;
   static std::optional<Format> from_name(std::string_view name);
+  // All that have kernels.
+  static const std::vector<Format>& all();
 };
 
 // Plain data, since kernels compiled for other instruction sets and for the GPU read it.
@@ -41,8 +62,10 @@ struct Matrix {
   int rows = 0;
   int columns = 0;
   int panels = 0;
-  int scale_bytes = 0;  // Of the scales of one group of a panel; its biases take as many.
-  int group_bytes = 0;
+  int scale_bytes = 0;   // Of one scale for each row of a panel.
+  int block_shift = 0;   // log2 of a block's columns.
+  int header_bytes = 0;  // Of a block: its scales, then its biases, then its subscales.
+  int block_bytes = 0;
   size_t panel_bytes = 0;
   size_t bytes = 0;
   const std::byte* data = nullptr;
@@ -50,15 +73,29 @@ struct Matrix {
 
 Matrix make_matrix(Format format, int rows, int columns);
 
-// Rows as checkpoints hold them: one after another, with codes packed from the low bits up.
+// 32 columns of codes take `bits` lines, as one or two planes: first the codes' low 8, 4 or 2 bits, then what is
+// left. A plane's byte i holds columns i, i + 4, i + 8 and so on, from its low bits up, until it is full; then
+// the next line goes on. So a shift and a mask give four successive columns, one in each byte of a word.
+constexpr int kUnitColumns = 32;
+template <int kBits>
+constexpr int kLowPlaneBits = kBits == 8   ? 8
+                              : kBits >= 4 ? 4
+                                           : 2;
+
+// Rows as checkpoints hold them: one after another, each a stream of codes from the low bits up.
+// What a scheme lacks stays null.
 struct PlainRows {
   const std::byte* weights = nullptr;
   const std::byte* scales = nullptr;
   const std::byte* biases = nullptr;
+  const std::byte* subscales = nullptr;
 };
 
 size_t plain_weight_bytes(const Matrix& matrix);  // Of one row.
 size_t plain_scale_bytes(const Matrix& matrix);   // Of one row's scales, or its biases.
+
+// Turns codes of a byte each into such a stream. `count` is a multiple of 8.
+void pack_codes(const uint8_t* codes, size_t count, int bits, std::byte* stream);
 
 // Writes whole panels; the rows that the last one lacks are zero.
 void interleave_rows(const Matrix& matrix, const PlainRows& rows, int count, std::byte* panels);

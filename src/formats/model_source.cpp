@@ -3,12 +3,9 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "formats/checkpoint.h"
-#include "formats/packed.h"
-#include "formats/safetensors.h"
 
 namespace sluice {
-namespace fs = std::filesystem;
+
 namespace {
 
 class TensorList {
@@ -99,8 +96,8 @@ Mlp ExpertLayout::at(const std::byte* blob) const {
   return mlp;
 }
 
-ModelSource::ModelSource(fs::path folder, ModelConfig config)
-    : folder_(std::move(folder)),
+ModelSource::ModelSource(std::shared_ptr<const FileSet> files, ModelConfig config)
+    : files_(std::move(files)),
       config_(std::move(config)),
       tensors_(list_tensors(config_)),
       expert_layouts_(config_.layers.size()) {}
@@ -119,12 +116,6 @@ size_t ModelSource::all_expert_bytes() const {
   size_t bytes = 0;
   for (const ExpertLayout& layout : expert_layouts_) bytes += layout.bytes * config_.moe.experts;
   return bytes;
-}
-
-bool holds_weights(const fs::path& folder) { return fs::exists(folder / kManifestFile) || holds_safetensors(folder); }
-
-std::unique_ptr<ModelSource> open_model(const fs::path& folder) {
-  return fs::exists(folder / kManifestFile) ? open_packed(folder) : open_checkpoint(folder);
 }
 
 }  // namespace sluice

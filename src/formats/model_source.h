@@ -52,7 +52,8 @@ class ModelSource {
 
   virtual ~ModelSource() = default;
 
-  const std::filesystem::path& folder() const { return folder_; }
+  // Has config.json, and the tokenizer and template files if the model does, as Hugging Face names them.
+  const FileSet& files() const { return *files_; }
   const ModelConfig& config() const { return config_; }
   const std::vector<Tensor>& tensors() const { return tensors_; }
   const Tensor& tensor(const std::string& name) const;
@@ -70,17 +71,12 @@ class ModelSource {
   virtual void check_expert(int /*layer*/, int /*expert*/, const std::byte* /*blob*/) const {}
 
  protected:
-  ModelSource(std::filesystem::path folder, ModelConfig config);
+  ModelSource(std::shared_ptr<const FileSet> files, ModelConfig config);
 
-  std::filesystem::path folder_;
+  std::shared_ptr<const FileSet> files_;
   ModelConfig config_;
   std::vector<Tensor> tensors_;
   std::vector<ExpertLayout> expert_layouts_;
 };
-
-bool holds_weights(const std::filesystem::path& folder);
-
-// A packed model or a checkpoint folder.
-std::unique_ptr<ModelSource> open_model(const std::filesystem::path& folder);
 
 }  // namespace sluice

@@ -13,7 +13,7 @@ constexpr const char* kExpertsFile = "experts.bin";
 constexpr const char* kPanelLayout = "panel16";
 constexpr const char* kVectorLayout = "plain";
 
-std::unique_ptr<ModelSource> open_packed(const std::filesystem::path& folder);
+std::unique_ptr<ModelSource> open_packed(const std::shared_ptr<const FileSet>& files);
 
 // Of the two weight files.
 size_t packed_bytes(const ModelSource& source);

@@ -9,7 +9,6 @@
 #include "formats/packed.h"
 
 namespace sluice {
-namespace fs = std::filesystem;
 namespace {
 
 constexpr int64_t kMaxOffset = int64_t{1} << 50;
@@ -25,28 +24,27 @@ uint64_t parse_checksum(const SortedJson& value, const std::string& file) {
 
 Format parse_format(const JsonFields& entry, const std::string& key, int columns) {
   const std::optional<Format> format = Format::from_name(entry.text(key));
-  if (!format || (format->bits != 0 && columns % format->group != 0))
-    entry.reject(key, "a type that this version reads");
+  if (!format || columns % format->block_columns() != 0) entry.reject(key, "a type that this version reads");
   return *format;
 }
 
-uint64_t parse_offset(const JsonFields& entry, const char* layout, const InputFile& file, size_t bytes) {
+uint64_t parse_offset(const JsonFields& entry, const char* layout, const ByteSource& file, size_t bytes) {
   if (entry.text("layout") != layout) entry.reject("layout", layout);
   const uint64_t offset = entry.integer("offset", 0, kMaxOffset);
   if (offset % kDiskBlock != 0) entry.reject("offset", fmt::format("a multiple of {}", kDiskBlock));
   if (const uint64_t end = offset + round_up(bytes, kDiskBlock); end > file.size()) {
-    fail("{} is truncated: it has {} bytes, but needs at least {}; pack the model again", file.path().string(),
-         file.size(), end);
+    fail("{} is truncated: it has {} bytes, but needs at least {}; pack the model again", file.name(), file.size(),
+         end);
   }
   return offset;
 }
 
 class PackedModel final : public ModelSource {
  public:
-  PackedModel(const fs::path& folder, const JsonFields& manifest)
-      : ModelSource(folder, read_model_config(folder)),
-        dense_(folder / kDenseFile),
-        experts_(folder / kExpertsFile),
+  PackedModel(const std::shared_ptr<const FileSet>& files, const JsonFields& manifest)
+      : ModelSource(files, read_model_config(*files)),
+        dense_(files->open(kDenseFile)),
+        experts_(files->open(kExpertsFile)),
         layers_(config_.layers.size()),
         checked_(layers_.size() * config_.moe.experts) {
     const auto entry = [&](const char* list, const std::string& name) {
@@ -68,33 +66,33 @@ class PackedModel final : public ModelSource {
     for (size_t at = 0; at < tensor.bytes(); at += kPieceBytes) {
       const size_t bytes = std::min(kPieceBytes, tensor.bytes() - at);
       std::byte* piece = piece_buffer();
-      dense_.read(placement.offset + at, {piece, round_up(bytes, kDiskBlock)});
+      dense_->read(placement.offset + at, {piece, round_up(bytes, kDiskBlock)});
       sum.add({piece, bytes});
       sink(at, {piece, bytes});
     }
-    if (sum.value() != placement.checksum) report_damage(dense_, tensor.name);
+    if (sum.value() != placement.checksum) report_damage(*dense_, tensor.name);
   }
 
   void read_panel(const Tensor& tensor, int panel, std::byte* out) const override {
-    dense_.read(placements_.at(tensor.name).offset + panel * tensor.matrix.panel_bytes,
-                {out, tensor.matrix.panel_bytes});
+    dense_->read(placements_.at(tensor.name).offset + panel * tensor.matrix.panel_bytes,
+                 {out, tensor.matrix.panel_bytes});
   }
 
   void read_expert(int layer, int expert, std::byte* out) const override {
     const FileRange range = expert_range(layer, expert);
-    experts_.read(range.offset, {out, range.bytes});
+    experts_->read(range.offset, {out, range.bytes});
     check_expert(layer, expert, out);
   }
 
   FileRange locate_expert(int layer, int expert) const override {
-    return experts_.is_direct() ? expert_range(layer, expert) : FileRange{};
+    return experts_on_disk_ && experts_on_disk_->is_direct() ? expert_range(layer, expert) : FileRange{};
   }
 
   void check_expert(int layer, int expert, const std::byte* blob) const override {
     std::atomic<bool>& checked = checked_[static_cast<size_t>(layer) * config_.moe.experts + expert];
     if (checked) return;
     if (checksum({blob, expert_layouts_[layer].bytes}) != layers_[layer].checksums[expert]) {
-      report_damage(experts_, fmt::format("expert {} of layer {}", expert, layer));
+      report_damage(*experts_, fmt::format("expert {} of layer {}", expert, layer));
     }
     checked = true;
   }
@@ -118,13 +116,13 @@ class PackedModel final : public ModelSource {
     return region.data();
   }
 
-  [[noreturn]] static void report_damage(const InputFile& file, const std::string& part) {
-    fail("{} is damaged: {} does not match its checksum; pack the model again", file.path().string(), part);
+  [[noreturn]] static void report_damage(const ByteSource& file, const std::string& part) {
+    fail("{} is damaged: {} does not match its checksum; pack the model again", file.name(), part);
   }
 
   FileRange expert_range(int layer, int expert) const {
     const size_t bytes = expert_layouts_[layer].bytes;
-    return {&experts_, layers_[layer].offset + expert * bytes, bytes};
+    return {experts_on_disk_, layers_[layer].offset + expert * bytes, bytes};
   }
 
   static void expect_shape(const JsonFields& entry, const SortedJson& shape) {
@@ -138,7 +136,7 @@ class PackedModel final : public ModelSource {
     if (tensor.is_vector && format != Format{}) entry.reject("type", "f32");
     if (!tensor.is_vector) matrix = make_matrix(format, matrix.rows, matrix.columns);
     placements_[tensor.name] = {
-        parse_offset(entry, tensor.is_vector ? kVectorLayout : kPanelLayout, dense_, tensor.bytes()),
+        parse_offset(entry, tensor.is_vector ? kVectorLayout : kPanelLayout, *dense_, tensor.bytes()),
         parse_checksum(entry["checksum"], entry.file())};
   }
 
@@ -148,14 +146,15 @@ class PackedModel final : public ModelSource {
     expert_layouts_[layer] = ExpertLayout::make(config_, parse_format(entry, "gate", config_.hidden_size),
                                                 parse_format(entry, "up", config_.hidden_size),
                                                 parse_format(entry, "down", config_.moe.width));
-    layers_[layer].offset = parse_offset(entry, kPanelLayout, experts_, experts * expert_layouts_[layer].bytes);
+    layers_[layer].offset = parse_offset(entry, kPanelLayout, *experts_, experts * expert_layouts_[layer].bytes);
     if (entry.list("checksums").size() != experts) entry.reject("checksums", "one for each expert");
     for (const SortedJson& sum : entry["checksums"])
       layers_[layer].checksums.push_back(parse_checksum(sum, entry.file()));
   }
 
-  InputFile dense_;
-  InputFile experts_;
+  std::shared_ptr<const ByteSource> dense_;
+  std::shared_ptr<const ByteSource> experts_;
+  const InputFile* experts_on_disk_ = dynamic_cast<const InputFile*>(experts_.get());
   std::map<std::string, Placement> placements_;
   std::vector<ExpertLayer> layers_;
   mutable std::vector<std::atomic<bool>> checked_;
@@ -163,14 +162,14 @@ class PackedModel final : public ModelSource {
 
 }  // namespace
 
-std::unique_ptr<ModelSource> open_packed(const fs::path& folder) {
-  const auto document = read_json_file<SortedJson>(folder / kManifestFile);
-  const JsonFields manifest(document, (folder / kManifestFile).string());
+std::unique_ptr<ModelSource> open_packed(const std::shared_ptr<const FileSet>& files) {
+  const auto document = read_json_file<SortedJson>(*files, kManifestFile);
+  const JsonFields manifest(document, files->describe(kManifestFile));
   if (const int64_t version = manifest.integer("version", 1, INT32_MAX); version > kPackedVersion) {
     fail("{} has format version {}, but this Sluice reads up to version {}; upgrade Sluice", manifest.file(), version,
          kPackedVersion);
   }
-  return std::make_unique<PackedModel>(folder, manifest);
+  return std::make_unique<PackedModel>(files, manifest);
 }
 
 }  // namespace sluice

@@ -5,7 +5,6 @@
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/json.h"
-#include "base/text_file.h"
 #include "formats/packed.h"
 
 namespace sluice {
@@ -85,7 +84,7 @@ void write_packed(const ModelSource& source, const fs::path& out, const std::str
          describe_size(free));
   }
   for (const char* name : kCompanionFiles) {
-    if (fs::exists(source.folder() / name)) write_text(folder.path() / name, read_text_file(source.folder() / name));
+    if (source.files().contains(name)) write_text(folder.path() / name, source.files().read_text(name));
   }
 
   SortedJson manifest{{"version", kPackedVersion}, {"source", origin}, {"experts", SortedJson::object()}};

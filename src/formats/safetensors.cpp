@@ -1,12 +1,10 @@
 #include "formats/safetensors.h"
 
-#include <algorithm>
 #include <set>
 
 #include "formats/json_fields.h"
 
 namespace sluice {
-namespace fs = std::filesystem;
 namespace {
 
 constexpr const char* kIndexFile = "model.safetensors.index.json";
@@ -18,38 +16,34 @@ size_t element_bytes(const std::string& type) {
   return type == "F16" || type == "BF16" ? 2 : 0;
 }
 
-std::set<fs::path> files_in_folder(const fs::path& folder) {
-  if (fs::exists(folder / "model.safetensors")) return {folder / "model.safetensors"};
-  std::set<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+std::set<std::string> files_in_folder(const FileSet& folder) {
+  if (folder.contains("model.safetensors")) return {"model.safetensors"};
+  std::set<std::string> files;
+  for (const std::string& name : folder.list()) {
     // Macs leave a "._" twin beside every file that they copy to another file system.
-    if (entry.path().extension() == ".safetensors" && !entry.path().filename().string().starts_with('.')) {
-      files.insert(entry.path());
-    }
+    if (name.ends_with(".safetensors") && !name.starts_with('.')) files.insert(name);
   }
   return files;
 }
 
-std::set<fs::path> files_in_index(const fs::path& folder) {
-  const auto document = read_json_file<SortedJson>(folder / kIndexFile);
-  const JsonFields index(document, (folder / kIndexFile).string());
+std::set<std::string> files_in_index(const FileSet& folder) {
+  const auto document = read_json_file<SortedJson>(folder, kIndexFile);
+  const JsonFields index(document, folder.describe(kIndexFile));
   const JsonFields shards = index.object("weight_map");
   if (shards.json().empty()) index.reject("weight_map", "a map from tensors to files");
-  std::set<fs::path> files;
+  std::set<std::string> files;
   for (const auto& [tensor, value] : shards.json().items()) {
-    const fs::path name = shards.text(tensor);
-    if (name.is_absolute() || std::find(name.begin(), name.end(), "..") != name.end()) {
-      shards.reject(tensor, "a file inside the model's folder");
-    }
-    if (files.insert(folder / name).second && !fs::exists(folder / name)) {
-      fail("the shard {} is missing, though {} lists it; download it again", (folder / name).string(), kIndexFile);
+    const std::string name = shards.text(tensor);
+    if (!stays_inside(name)) shards.reject(tensor, "a file inside the model's folder");
+    if (files.insert(name).second && !folder.contains(name)) {
+      fail("the shard {} is missing, though {} lists it; download it again", folder.describe(name), kIndexFile);
     }
   }
   return files;
 }
 
-std::string read_header(const InputFile& file) {
-  const std::string path = file.path().string();
+std::string read_header(const ByteSource& file) {
+  const std::string path = file.name();
   uint64_t bytes = 0;
   file.read(0, std::as_writable_bytes(std::span(&bytes, 1)));
   if (std::string_view(reinterpret_cast<const char*>(&bytes), sizeof bytes) == "version ") {
@@ -71,23 +65,21 @@ std::vector<int64_t> read_sizes(const JsonFields& entry, const std::string& key)
   return sizes;
 }
 
-StoredTensor read_entry(const std::string& name, const SortedJson& json, const InputFile& file, uint64_t data_start) {
-  const JsonFields entry(json, fmt::format("{}, tensor {}", file.path().string(), name));
+StoredTensor read_entry(const std::string& name, const SortedJson& json, const ByteSource& file, uint64_t data_start) {
+  const JsonFields entry(json, fmt::format("{}, tensor {}", file.name(), name));
   const std::vector<int64_t> offsets = read_sizes(entry, "data_offsets");
   if (offsets.size() != 2 || offsets[0] > offsets[1]) entry.reject("data_offsets", "a start and an end");
   if (data_start + offsets[1] > file.size()) {
-    fail("{} is truncated: it has {} bytes, but {} ends at byte {}; download it again", file.path().string(),
-         file.size(), name, data_start + offsets[1]);
+    fail("{} is truncated: it has {} bytes, but {} ends at byte {}; download it again", file.name(), file.size(), name,
+         data_start + offsets[1]);
   }
-  StoredTensor tensor{name,
-                      entry.text("dtype"),
-                      read_sizes(entry, "shape"),
-                      {&file, data_start + offsets[0], static_cast<size_t>(offsets[1] - offsets[0])}};
+  StoredTensor tensor{name,  entry.text("dtype"),     read_sizes(entry, "shape"),
+                      &file, data_start + offsets[0], static_cast<size_t>(offsets[1] - offsets[0])};
   if (size_t bytes = element_bytes(tensor.type)) {
     bool overflowed = false;
     for (const int64_t size : tensor.shape) overflowed |= __builtin_mul_overflow(bytes, size, &bytes);
-    if (overflowed || bytes != tensor.range.bytes) {
-      entry.reject("shape", fmt::format("a shape that fills its {} bytes", tensor.range.bytes));
+    if (overflowed || bytes != tensor.bytes) {
+      entry.reject("shape", fmt::format("a shape that fills its {} bytes", tensor.bytes));
     }
   }
   return tensor;
@@ -95,22 +87,19 @@ StoredTensor read_entry(const std::string& name, const SortedJson& json, const I
 
 }  // namespace
 
-bool holds_safetensors(const fs::path& folder) {
-  return fs::exists(folder / kIndexFile) || !files_in_folder(folder).empty();
-}
+bool holds_safetensors(const FileSet& files) { return files.contains(kIndexFile) || !files_in_folder(files).empty(); }
 
-Safetensors::Safetensors(const fs::path& folder) : folder_(folder) {
-  if (!holds_safetensors(folder)) fail("{} holds no weights: it has no .safetensors file", folder.string());
-  for (const fs::path& path : fs::exists(folder / kIndexFile) ? files_in_index(folder) : files_in_folder(folder)) {
-    add_file(path);
+Safetensors::Safetensors(const FileSet& files) : folder_(files.describe()) {
+  if (!holds_safetensors(files)) fail("{} holds no weights: it has no .safetensors file", folder_);
+  for (const std::string& name : files.contains(kIndexFile) ? files_in_index(files) : files_in_folder(files)) {
+    add_file(*files_.emplace_back(files.open(name)));
   }
 }
 
-void Safetensors::add_file(const fs::path& path) {
-  const InputFile& file = files_.emplace_back(path);
+void Safetensors::add_file(const ByteSource& file) {
   const std::string text = read_header(file);
-  const auto document = parse_json<SortedJson>(text, "the header of " + path.string());
-  const JsonFields header(document, path.string());
+  const auto document = parse_json<SortedJson>(text, "the header of " + file.name());
+  const JsonFields header(document, file.name());
   written_by_mlx_ |= header.object("__metadata__")["format"] == "mlx";
   for (const auto& [name, entry] : document.items()) {
     if (name != "__metadata__") tensors_[name] = read_entry(name, entry, file, sizeof(uint64_t) + text.size());
@@ -124,8 +113,7 @@ const StoredTensor* Safetensors::find(const std::string& name) const {
 
 const StoredTensor& Safetensors::get(const std::string& name) const {
   if (const StoredTensor* tensor = find(name)) return *tensor;
-  fail("{} lacks the tensor {}, which config.json calls for",
-       (files_.size() == 1 ? files_[0].path() : folder_).string(), name);
+  fail("{} lacks the tensor {}, which config.json calls for", files_.size() == 1 ? files_[0]->name() : folder_, name);
 }
 
 }  // namespace sluice

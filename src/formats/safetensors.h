@@ -1,13 +1,11 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
-#include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
-#include "base/file.h"
+#include "base/file_set.h"
 
 namespace sluice {
 
@@ -15,13 +13,15 @@ struct StoredTensor {
   std::string name;
   std::string type;  // As the header spells it: "BF16", "U32".
   std::vector<int64_t> shape;
-  FileRange range;
+  const ByteSource* file;
+  uint64_t offset;
+  size_t bytes;
 };
 
 // The tensors of a folder's safetensors files, each checked to lie within its file.
 class Safetensors {
  public:
-  explicit Safetensors(const std::filesystem::path& folder);
+  explicit Safetensors(const FileSet& files);
 
   const StoredTensor* find(const std::string& name) const;
   // Fails, naming the file that should hold it.
@@ -29,14 +29,14 @@ class Safetensors {
   bool written_by_mlx() const { return written_by_mlx_; }
 
  private:
-  void add_file(const std::filesystem::path& path);
+  void add_file(const ByteSource& file);
 
-  std::filesystem::path folder_;
-  std::deque<InputFile> files_;
+  std::string folder_;
+  std::vector<std::shared_ptr<const ByteSource>> files_;
   std::map<std::string, StoredTensor> tensors_;
   bool written_by_mlx_ = false;
 };
 
-bool holds_safetensors(const std::filesystem::path& folder);
+bool holds_safetensors(const FileSet& files);
 
 }  // namespace sluice

@@ -1,2 +1,2 @@
 add_library(sluice_hub STATIC model_name.cpp)
-target_link_libraries(sluice_hub PUBLIC sluice_base)
+target_link_libraries(sluice_hub PUBLIC sluice_formats)

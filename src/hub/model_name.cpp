@@ -61,12 +61,11 @@ fs::path find_demo() {
 
 }  // namespace
 
-fs::path find_model(const std::string& name) {
-  if (name == "demo") return find_demo();
-  if (fs::is_directory(name)) return name;
-  if (fs::exists(name))
-    fail("{} is a file; name a packed model or a folder with config.json and safetensors files", name);
-  if (const std::optional<HubName> parts = parse_hub_name(name)) return find_in_hub_cache(name, *parts);
+ModelLocation find_model(const std::string& name) {
+  if (name == "demo") return ModelLocation::on_disk(find_demo());
+  if (fs::exists(name)) return ModelLocation::on_disk(name);
+  if (const std::optional<HubName> parts = parse_hub_name(name))
+    return ModelLocation::on_disk(find_in_hub_cache(name, *parts));
   fail("there is no model at {}; name a folder, a Hugging Face repository or `demo`", name);
 }
 

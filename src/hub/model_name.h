@@ -1,11 +1,12 @@
 #pragma once
 
-#include <filesystem>
 #include <string>
+
+#include "formats/open_model.h"
 
 namespace sluice {
 
-// The folder that a MODEL argument means: a path, "demo", or owner/repo[@revision] in the Hugging Face cache.
-std::filesystem::path find_model(const std::string& name);
+// What a MODEL argument means: a path, "demo", or owner/repo[@revision] in the Hugging Face cache.
+ModelLocation find_model(const std::string& name);
 
 }  // namespace sluice

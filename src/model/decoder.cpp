@@ -4,7 +4,6 @@
 #include <cmath>
 
 #include "base/ranking.h"
-#include "base/system.h"
 
 namespace sluice {
 namespace {
@@ -12,8 +11,8 @@ namespace {
 constexpr size_t kStagingFloats = kMiB / sizeof(float);
 // With this many choices for each expert, a pass needs nearly all of them.
 constexpr int kChoicesToNeedAll = 8;
-const int kGuessRanks = atoi(environment("GR").c_str());
-const int kGuessReads = atoi(environment("GL").c_str());
+// A wrong guess delays the reads that follow it, and a mixer lasts only as long as about two.
+constexpr int kGuessReads = 2;
 
 std::vector<float> rotary_frequencies(const ModelConfig& config) {
   const int size = config.attention.rotary_size;
@@ -219,13 +218,14 @@ void Decoder::prefetch_experts(const Pass& pass, const Layer& layer) {
   if (buffers.parts.count >= kChoicesToNeedAll * experts) {
     for (int id = 0; id < experts; ++id) guesses.push_back(heat_.current(layer.index, id));
     store_->prefetch(layer.index, guesses, experts);
-  } else if (buffers.residual.count == 1 && kGuessReads > 0) {
+  } else if (buffers.residual.count == 1) {
     // The mixer changes the residual stream little, so the router, asked early, names most of the experts.
+    // Its last ranks are too often wrong to be worth a read.
     backend_.rms_norm(layer.post_attention_norm, buffers.residual, buffers.normed);
     backend_.linear(layer.router, buffers.normed, buffers.routing.logits, Write::kSet);
     const auto* logits =
         static_cast<const float*>(backend_.view(buffers.routing.logits.values, experts * sizeof(float)));
-    for (const Ranked& guess : find_largest({logits, logits + experts}, kGuessRanks)) {
+    for (const Ranked& guess : find_largest({logits, logits + experts}, divide_up(3 * config_.moe.per_token, 4))) {
       guesses.push_back(heat_.current(layer.index, guess.id));
     }
     store_->prefetch(layer.index, guesses, kGuessReads);

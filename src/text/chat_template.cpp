@@ -1,7 +1,6 @@
 #include "text/chat_template.h"
 
 #include "base/error.h"
-#include "base/text_file.h"
 #include "text/jinja/evaluator.h"
 #include "text/jinja/parser.h"
 #include "text/unicode.h"
@@ -48,9 +47,8 @@ const std::string* find_string(const Json& object, const std::string& name) {
   return found == object.end() ? nullptr : found->get_ptr<const std::string*>();
 }
 
-Json read_settings(const std::filesystem::path& path) {
-  std::error_code ignored;
-  return std::filesystem::exists(path, ignored) ? read_json_file(path) : Json();
+Json read_settings(const FileSet& files, const std::string& name) {
+  return files.contains(name) ? read_json_file(files, name) : Json();
 }
 
 // A token is a string, or an object with the string as its "content".
@@ -70,7 +68,7 @@ struct Sources {
 };
 
 // "chat_template" is a string, or a list of objects that each have a name and a template.
-Sources sources_in(const Json& settings, const std::filesystem::path& path) {
+Sources sources_in(const Json& settings, const std::string& path) {
   const auto entry = settings.find("chat_template");
   if (entry == settings.end() || entry->is_null()) return {};
   Sources sources{.usual = entry->get_ptr<const std::string*>()};
@@ -80,7 +78,7 @@ Sources sources_in(const Json& settings, const std::filesystem::path& path) {
     if (name != nullptr && *name == "tool_use") sources.for_tools = find_string(named, "template");
   }
   if (sources.usual == nullptr) {
-    fail("{}: chat_template is neither a string nor a list with a template named 'default'", path.string());
+    fail("{}: chat_template is neither a string nor a list with a template named 'default'", path);
   }
   return sources;
 }
@@ -142,24 +140,25 @@ struct ChatTemplate::Compiled {
   std::optional<jinja::Block> for_tools;
 };
 
-ChatTemplate ChatTemplate::load(const std::filesystem::path& model_folder) {
-  const std::filesystem::path jinja_path = model_folder / "chat_template.jinja";
-  const std::filesystem::path json_path = model_folder / "chat_template.json";
-  const std::filesystem::path config_path = model_folder / "tokenizer_config.json";
-  const Json config = read_settings(config_path);
-  const auto compile = [&](const std::filesystem::path& path, Sources sources) {
-    const std::string origin = path == jinja_path ? path.string() : "the chat template in " + path.string();
+ChatTemplate ChatTemplate::load(const FileSet& files) {
+  const std::string jinja_name = "chat_template.jinja";
+  const std::string json_name = "chat_template.json";
+  const std::string config_name = "tokenizer_config.json";
+  const Json config = read_settings(files, config_name);
+  const auto compile = [&](const std::string& name, Sources sources) {
+    const std::string origin = (name == jinja_name ? "" : "the chat template in ") + files.describe(name);
     return ChatTemplate(std::make_unique<const Compiled>(origin, sources, special_tokens_of(config)));
   };
-  if (std::error_code ignored; std::filesystem::exists(jinja_path, ignored)) {
-    const std::string source = read_text_file(jinja_path);
-    return compile(jinja_path, {.usual = &source});
+  if (files.contains(jinja_name)) {
+    const std::string source = files.read_text(jinja_name);
+    return compile(jinja_name, {.usual = &source});
   }
-  const Json wrapper = read_settings(json_path);
-  if (const Sources sources = sources_in(wrapper, json_path); sources.usual) return compile(json_path, sources);
-  if (const Sources sources = sources_in(config, config_path); sources.usual) return compile(config_path, sources);
-  fail("{} has no chat template in chat_template.jinja, chat_template.json or tokenizer_config.json",
-       model_folder.string());
+  const Json wrapper = read_settings(files, json_name);
+  if (const Sources sources = sources_in(wrapper, files.describe(json_name)); sources.usual)
+    return compile(json_name, sources);
+  if (const Sources sources = sources_in(config, files.describe(config_name)); sources.usual)
+    return compile(config_name, sources);
+  fail("{} has no chat template in chat_template.jinja, chat_template.json or tokenizer_config.json", files.describe());
 }
 
 ChatTemplate::ChatTemplate(std::string_view source, Json special_tokens) {

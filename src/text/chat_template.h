@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -16,7 +15,7 @@ namespace sluice {
 class ChatTemplate {
  public:
   // Reads chat_template.jinja, else chat_template.json, else tokenizer_config.json, and fails if none has a template.
-  static ChatTemplate load(const std::filesystem::path& model_folder);
+  static ChatTemplate load(const FileSet& files);
 
   // `special_tokens` holds variables for every rendering, such as {"bos_token": "<s>"}.
   explicit ChatTemplate(std::string_view source, Json special_tokens = Json::object());

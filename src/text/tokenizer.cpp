@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "base/text_file.h"
 #include "text/nfc.h"
 #include "text/tokenizer_file.h"
 #include "text/unicode.h"
@@ -101,14 +100,14 @@ struct Tokenizer::Pipeline {
   std::vector<int32_t> prefix;
 };
 
-Tokenizer Tokenizer::load(const std::filesystem::path& tokenizer_json) {
-  std::string text = read_text_file(tokenizer_json);
+Tokenizer Tokenizer::load(const FileSet& files, const std::string& name) {
+  std::string text = files.read_text(name);
   try {
     TokenizerSpec spec = parse_tokenizer_file(text);
     std::string().swap(text);  // Freed before the tables are built, for a lower peak.
     return Tokenizer(std::make_unique<const Pipeline>(std::move(spec)));
   } catch (const Error& error) {
-    fail("{}: {}", tokenizer_json.string(), error.what());
+    fail("{}: {}", files.describe(name), error.what());
   }
 }
 

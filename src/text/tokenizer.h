@@ -8,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file_set.h"
 #include "text/byte_range.h"
 
 namespace sluice {
@@ -15,7 +16,8 @@ namespace sluice {
 // A byte-level BPE tokenizer. Immutable, so threads may share one. Text that is not UTF-8 is an error.
 class Tokenizer {
  public:
-  static Tokenizer load(const std::filesystem::path& tokenizer_json);
+  static Tokenizer load(const FileSet& files, const std::string& name = "tokenizer.json");
+  static Tokenizer load(const std::filesystem::path& file) { return load(Folder(file.parent_path()), file.filename()); }
 
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;

@@ -1,6 +1,7 @@
 #include "engine/memory_plan.h"
 
 #include "backend/cpu/cpu_backend.h"
+#include "formats/open_model.h"
 #include "model/sequence.h"
 #include "support/unit.h"
 

@@ -6,6 +6,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "experts/device_store.h"
 #include "experts/heat.h"
+#include "formats/open_model.h"
 #include "formats/packed.h"
 #include "support/unit.h"
 
@@ -20,7 +21,7 @@ class FakeSource final : public ModelSource {
  public:
   FakeSource()
       : ModelSource(
-            "",
+            nullptr,
             {.hidden_size = 16, .moe = {kExperts, 2, 16}, .layers = std::vector(kLayers, LayerKind{.routed = true})}) {
     std::ranges::fill(expert_layouts_, ExpertLayout::make(config_, {}, {}, {}));
   }
@@ -173,7 +174,7 @@ TEST(PackedExperts, AFileCutShortWhileInUseIsNamed) {
   const ScratchFolder folder;
   write_packed(*open_model(SLUICE_DEMO_CHECKPOINT), folder.path() / "packed", "demo", [](size_t) {});
   const std::unique_ptr<ModelSource> source = open_model(folder.path() / "packed");
-  std::filesystem::resize_file(source->folder() / kExpertsFile, source->largest_expert_bytes() + kDiskBlock);
+  std::filesystem::resize_file(folder.path() / "packed" / kExpertsFile, source->largest_expert_bytes() + kDiskBlock);
   for (const bool allow_ring : {true, false}) {
     HostStore store(*source, 2, make_expert_loader(*source, allow_ring));
     store.resize(2);

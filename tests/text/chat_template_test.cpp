@@ -87,7 +87,7 @@ TEST_F(Chat, LongConversationsFitTheStepLimit) {
 
 TEST(ChatTemplateFiles, AreTriedInOrder) {
   const TemporaryFolder folder;
-  const auto render = [&] { return ChatTemplate::load(folder.path()).render(Json::object()); };
+  const auto render = [&] { return ChatTemplate::load(Folder(folder.path())).render(Json::object()); };
   EXPECT_TRUE(fails_with("has no chat template", render));
   folder.write("tokenizer_config.json", R"({"chat_template": null})");
   EXPECT_TRUE(fails_with("has no chat template", render));
@@ -106,12 +106,12 @@ TEST(ChatTemplateFiles, MayNameSeveralTemplates) {
   const TemporaryFolder folder;
   folder.write("tokenizer_config.json", R"({"chat_template": [{"name": "tool_use", "template": "tools"},
                                                               {"name": "default", "template": "usual"}]})");
-  const ChatTemplate chat = ChatTemplate::load(folder.path());
+  const ChatTemplate chat = ChatTemplate::load(Folder(folder.path()));
   EXPECT_EQ(chat.render(Json::object()), "usual");
   EXPECT_EQ(chat.render(json(R"({"tools": []})")), "tools");
   EXPECT_TRUE(fails_with("must be an object", [&] { chat.render(Json::array()); }));
   folder.write("tokenizer_config.json", R"({"chat_template": [{"name": "rag", "template": "x"}]})");
-  EXPECT_TRUE(fails_with("named 'default'", [&] { ChatTemplate::load(folder.path()); }));
+  EXPECT_TRUE(fails_with("named 'default'", [&] { ChatTemplate::load(Folder(folder.path())); }));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ std::filesystem::path data_path(const std::string& name) {
   return std::filesystem::path(SLUICE_SOURCE_DIR) / "tests/data" / name;
 }
 
-Json read_fixture(const std::string& name) { return read_json_file(data_path("text/" + name)); }
+Json read_fixture(const std::string& name) { return read_json_file(Folder(data_path("text")), name); }
 
 testing::AssertionResult fails_with(std::string_view part, const std::function<void()>& action) {
   try {

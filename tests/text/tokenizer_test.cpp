@@ -170,11 +170,11 @@ Tokenizer load_with_merges(const std::filesystem::path& merges_txt, const Json& 
 TEST(Tokenizer, MatchesQwensTestVectorsWithItsMerges) {
   const std::filesystem::path folder = std::filesystem::path(SLUICE_SOURCE_DIR) / "../shared/data/tokenizer-qwen3.5";
   if (!std::filesystem::exists(folder)) GTEST_SKIP() << "Qwen's merges are not at " << folder;
-  const Tokenizer tokenizer =
-      load_with_merges(folder / "merges.txt", read_json_file(folder / "tokenizer_config.json")["added_tokens_decoder"]);
+  const Tokenizer tokenizer = load_with_merges(
+      folder / "merges.txt", read_json_file(Folder(folder), "tokenizer_config.json")["added_tokens_decoder"]);
   // From here on, the real vocabulary has 201 pieces that no merge makes.
   constexpr int32_t kFirstShiftedId = 104268;
-  const Json vectors = read_json_file(folder / "test_vectors.json");
+  const Json vectors = read_json_file(Folder(folder), "test_vectors.json");
   ASSERT_EQ(vectors["entries"].size(), 64);
   for (const Json& entry : vectors["entries"]) {
     const Ids ids = tokenizer.encode(entry["text"].get<std::string>());

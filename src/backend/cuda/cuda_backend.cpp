@@ -7,7 +7,6 @@
 #include "backend/cuda/device_region.h"
 #include "backend/cuda/operations.h"
 #include "base/error.h"
-#include "base/system.h"
 
 namespace sluice {
 namespace cuda {
@@ -111,7 +110,7 @@ class CudaBackend final : public Backend {
     cudaEvent_t event = nullptr;
     check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "starting");
     streamed_.reset(event);
-    queue_.overlaps_launches = compiled_capability() >= 90 && environment("NOPDL").empty();
+    queue_.overlaps_launches = compiled_capability() >= 90;
     device_ = describe(properties);
   }
 

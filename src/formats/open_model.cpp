@@ -1,0 +1,27 @@
+#include "formats/open_model.h"
+
+#include "base/error.h"
+#include "formats/checkpoint.h"
+#include "formats/packed.h"
+#include "formats/safetensors.h"
+
+namespace sluice {
+
+ModelLocation ModelLocation::on_disk(const std::filesystem::path& path) {
+  if (std::filesystem::is_directory(path)) return {std::make_shared<Folder>(path)};
+  return {std::make_shared<Folder>(path.has_parent_path() ? path.parent_path() : "."), path.filename()};
+}
+
+bool holds_weights(const ModelLocation& location) {
+  return !location.entry.empty() || location.files->contains(kManifestFile) || holds_safetensors(*location.files);
+}
+
+std::unique_ptr<ModelSource> open_model(const ModelLocation& location) {
+  const FileSet& files = *location.files;
+  if (!location.entry.empty())
+    fail("{} is a file; name a packed model or a checkpoint's folder", files.describe(location.entry));
+  if (files.contains(kManifestFile)) return open_packed(location.files);
+  return open_checkpoint(location.files);
+}
+
+}  // namespace sluice

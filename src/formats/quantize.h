@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+
+#include "formats/matrix.h"
+
+namespace sluice {
+
+// Sums over the weights that were compared.
+struct WeightError {
+  double squared_error = 0;
+  double squared_original = 0;
+  double squared_copy = 0;
+
+  WeightError& operator+=(const WeightError& other);
+  double relative_rms() const;
+  double cosine() const;
+};
+
+// Rounds `count` rows of floats to whole panels of `matrix`, whose scheme is affine, searching for the scales
+// with the least squared error. `importance` weighs each column's error, or is null. Deterministic.
+// The values must be finite.
+WeightError quantize_rows(const Matrix& matrix, const float* values, int count, const float* importance,
+                          std::byte* panels);
+
+}  // namespace sluice
