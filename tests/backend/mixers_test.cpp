@@ -45,7 +45,8 @@ struct PlainDeltaNet {
     states.resize(shape.value_heads, std::vector(shape.value_size, Vector(shape.key_size)));
     Vector out;
     for (int head = 0; head < shape.value_heads; ++head) {
-      const int key_start = head / (shape.value_heads / shape.key_heads) * shape.key_size;
+      const int key_head = shape.tiled_heads ? head % shape.key_heads : head / (shape.value_heads / shape.key_heads);
+      const int key_start = key_head * shape.key_size;
       const Vector q = part(mixed, key_start, shape.key_size);
       const Vector k = part(mixed, keys + key_start, shape.key_size);
       const double k_length = std::sqrt(dot(k, k) + 1e-6);
@@ -71,7 +72,7 @@ struct PlainDeltaNet {
 
 TEST_P(BackendTest, RunsTheDeltaRuleAcrossSegments) {
   for (DeltaNetShape shape :
-       {DeltaNetShape{2, 4, 128, 128, 4}, DeltaNetShape{3, 9, 21, 43, 3}, DeltaNetShape{1, 1, 200, 150, 8}}) {
+       {DeltaNetShape{2, 4, 128, 128, 4}, DeltaNetShape{3, 9, 21, 43, 3, 0, true}, DeltaNetShape{1, 1, 200, 150, 8}}) {
     constexpr int kTokens = 45;
     const int values = shape.value_heads * shape.value_size;
     shape.channels = 2 * shape.key_heads * shape.key_size + values;

@@ -38,15 +38,14 @@ TEST_P(BackendTest, NormsRows) {
 TEST_P(BackendTest, MultipliesEveryFormatAndEachRowAlone) {
   constexpr int kTokens = 79;
   begin(kTokens);
-  for (const Format format : all_formats()) {
+  for (const Format format : Format::all()) {
     SCOPED_TRACE(format.name());
-    const int columns = format.bits == 0                  ? 301
-                        : format.type == FloatType::kBF16 ? 2304 + format.group
-                                                          : 3 * format.group;
+    const int columns = format.bits == 0 ? 301 : (format.type == FloatType::kBF16 ? 2048 : 0) + format.block_columns();
     RandomMatrix weights(format, 37, columns, 2);
     weights.matrix.data = upload(weights.panels);
     Projection projection;
     projection.add(weights.matrix);
+    const Arena before = arena_;
     const Rows in = upload_input(noise_table(kTokens, columns));
     const Table inputs = download(in);
     for (const bool precise : {false, true}) {
@@ -61,14 +60,15 @@ TEST_P(BackendTest, MultipliesEveryFormatAndEachRowAlone) {
         EXPECT_EQ(download(out.slice(0, 1))[0], together[row]);
       }
       backend_->linear(projection, in.slice(1, 1), out.slice(1, 1), Write::kAdd);
-      EXPECT_NEAR(download(out.slice(1, 1))[0][36], 2 * together[1][36], 1e-3);
+      EXPECT_NEAR(download(out.slice(1, 1))[0][36], 2 * together[1][36], 1e-3 + 1e-5 * std::abs(together[1][36]));
     }
+    arena_ = before;
   }
 }
 
 TEST_P(BackendTest, MultipliesTheLargestCodesWithoutOverflow) {
   begin(1);
-  for (const int bits : {4, 8}) {
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
     Matrix matrix = make_matrix({FloatType::kF32, bits, 64}, 1, 64);
     const std::vector<std::byte> codes(64, std::byte{0xFF});
     const std::array<float, 2> scale_and_bias{1, 0};

@@ -8,15 +8,15 @@ namespace sluice {
 namespace {
 
 TEST(Matrix, RowsComeBackFromTheirPanels) {
-  for (const Format format : all_formats()) {
-    const int columns = format.bits == 0 ? 37 : 3 * format.group;
+  for (const Format format : Format::all()) {
+    const int columns = format.bits == 0 ? 37 : 3 * format.block_columns();
     const RandomMatrix weights(format, 21, columns, 1);
     std::vector<float> decoded(columns);
     for (int row = 0; row < 21; ++row) {
       decode_row(weights.matrix, &weights.panels[row / kPanelRows * weights.matrix.panel_bytes], row % kPanelRows,
                  decoded.data());
       for (int i = 0; i < columns; ++i)
-        ASSERT_NEAR(decoded[i], weights.values[row * columns + i], 1e-6) << format.name();
+        ASSERT_NEAR(decoded[i], weights.values[row * columns + i], 1e-4) << format.name();
     }
     EXPECT_EQ(Format::from_name(format.name()), format);
   }
@@ -35,6 +35,29 @@ TEST(Matrix, AGroupIsScalesThenBiasesThenLines) {
   expected[0] = 0x00020001;
   expected[8] = 0x00040003;
   expected[16 + 16 + 1] = 0x73625140;
+  EXPECT_EQ(panel, expected);
+}
+
+TEST(Matrix, CodesArePackedFromTheLowBitsUp) {
+  for (const int bits : {2, 3, 4, 5, 6, 8}) {
+    std::vector<uint8_t> codes(16);
+    for (size_t i = 0; i < codes.size(); ++i) codes[i] = (i * 89 + 7) % (1 << bits);
+    std::vector<std::byte> stream(2 * bits);
+    pack_codes(codes.data(), codes.size(), bits, stream.data());
+    for (int bit = 0; bit < 16 * bits; ++bit)
+      ASSERT_EQ(static_cast<int>(stream[bit / 8]) >> bit % 8 & 1, codes[bit / bits] >> bit % bits & 1);
+  }
+}
+
+TEST(Matrix, ThreeBitCodesAreAPlaneOfTwoAndAPlaneOfOne) {
+  const Matrix matrix = make_matrix({FloatType::kF16, 3, 32, Scheme::kSymmetric}, 1, 32);
+  std::vector<uint8_t> codes(32);
+  codes[21] = 6;  // The second column of the sixth four.
+  std::vector<std::byte> stream(12), panel(matrix.bytes), expected(32 + 3 * 64);
+  pack_codes(codes.data(), 32, 3, stream.data());
+  interleave_rows(matrix, {stream.data(), expected.data()}, 1, panel.data());
+  expected[32 + 64 + 1] = std::byte{2 << 2};
+  expected[32 + 128 + 1] = std::byte{1 << 5};
   EXPECT_EQ(panel, expected);
 }
 

@@ -9,35 +9,14 @@
 
 namespace sluice {
 
-inline std::vector<Format> all_formats() {
-  std::vector<Format> formats;
-  for (const FloatType type : {FloatType::kF32, FloatType::kF16, FloatType::kBF16}) {
-    formats.push_back({type});
-    for (const int bits : {4, 8}) {
-      for (const int group : {32, 64, 128}) formats.push_back({type, bits, group});
-    }
-  }
-  return formats;
-}
-
 // Seeded weights with free biases and scales of both signs, in the engine's layout and as plain numbers.
 class RandomMatrix {
  public:
   RandomMatrix(Format format, int rows, int columns, unsigned seed)
       : matrix(make_matrix(format, rows, columns)), panels(matrix.bytes), random_(seed) {
-    std::vector<std::byte> weights, scales, biases;
-    for (int i = 0; format.bits == 0 && i < rows * columns; ++i) values.push_back(append_float(weights, 1));
-    for (int group = 0; format.bits != 0 && group < rows * columns / format.group; ++group) {
-      const double scale = append_float(scales, 2.0F / static_cast<float>(1 << format.bits));
-      const double bias = append_float(biases, 1);
-      for (int bit = 0; bit < format.group * format.bits; bit += format.bits) {
-        const unsigned code = random_() % (1U << format.bits);
-        if (bit % 8 == 0) weights.emplace_back();
-        weights.back() |= static_cast<std::byte>(code << bit % 8);
-        values.push_back(scale * code + bias);
-      }
-    }
-    interleave_rows(matrix, {weights.data(), scales.data(), biases.data()}, rows, panels.data());
+    for (int i = 0; format.bits == 0 && i < rows * columns; ++i) values.push_back(append_float(weights_, 1));
+    while (std::ssize(values) < rows * columns) append_block(format);
+    interleave_rows(matrix, {weights_.data(), scales_.data(), biases_.data(), subscales_.data()}, rows, panels.data());
   }
 
   Matrix matrix;  // Without data.
@@ -45,6 +24,36 @@ class RandomMatrix {
   std::vector<double> values;  // [row][column]
 
  private:
+  // The columns that share a float scale.
+  void append_block(Format format) {
+    const bool subscaled = format.scheme == Scheme::kSubscaled || format.scheme == Scheme::kSubscaledAffine;
+    const double scale = append_float(scales_, 2.0F / static_cast<float>(1 << format.bits));
+    const double bias = append_float(biases_, 1);
+    for (int i = 0; i < (subscaled ? kSubscaledColumns : format.group); ++i) {
+      if (i % format.group == 0) subscales_.push_back(static_cast<std::byte>(random_()));
+      const auto subscale = static_cast<uint8_t>(subscales_.back());
+      const int code = append_code(format.bits);
+      const int centred = code - (1 << (format.bits - 1));
+      switch (format.scheme) {
+        case Scheme::kAffine: values.push_back(scale * code + bias); break;
+        case Scheme::kSymmetric: values.push_back(scale * centred); break;
+        case Scheme::kNonlinear: values.push_back(scale * kNonlinearValues[code]); break;
+        case Scheme::kE2m1: values.push_back(scale * kE2m1Values[code]); break;
+        case Scheme::kSubscaled: values.push_back(scale * static_cast<int8_t>(subscale) * centred); break;
+        case Scheme::kSubscaledAffine: values.push_back(scale * (subscale & 15) * code - bias * (subscale >> 4)); break;
+      }
+    }
+  }
+
+  int append_code(int bits) {
+    const int code = static_cast<int>(random_() % (1U << bits));
+    for (int bit = 0; bit < bits; ++bit, ++stream_bits_) {
+      if (stream_bits_ % 8 == 0) weights_.emplace_back();
+      weights_.back() |= static_cast<std::byte>((code >> bit & 1) << stream_bits_ % 8);
+    }
+    return code;
+  }
+
   float append_float(std::vector<std::byte>& array, float largest) {
     const FloatType type = matrix.format.type;
     const float value = std::uniform_real_distribution<float>(-largest, largest)(random_);
@@ -57,6 +66,8 @@ class RandomMatrix {
   }
 
   std::mt19937 random_;
+  std::vector<std::byte> weights_, scales_, biases_, subscales_;
+  size_t stream_bits_ = 0;
 };
 
 }  // namespace sluice

@@ -32,19 +32,21 @@ class KeyHeadTask {
     const int keys = shape_.key_heads * shape_.key_size;
     const int query_channel = head_ * shape_.key_size;
     const int heads = shape_.value_heads / shape_.key_heads;
-    const int value_channel = 2 * keys + head_ * heads * shape_.value_size;
+    const auto value_head = [&](int j) {
+      return shape_.tiled_heads ? j * shape_.key_heads + head_ : head_ * heads + j;
+    };
+    const auto value_channel = [&](int j) { return 2 * keys + value_head(j) * shape_.value_size; };
     for (int first = 0; first < projected_.count; first += kStretchTokens) {
       const int count = std::min(kStretchTokens, projected_.count - first);
       for (int i = 0; i < count; ++i) {
         convolve_to_length(first + i, query_channel, 1 / std::sqrt(static_cast<float>(shape_.key_size)), queries_[i]);
         convolve_to_length(first + i, keys + query_channel, 1, keys_[i]);
       }
-      for (int j = 0; j < heads; ++j)
-        run_value_head(head_ * heads + j, value_channel + j * shape_.value_size, first, count);
+      for (int j = 0; j < heads; ++j) run_value_head(value_head(j), value_channel(j), first, count);
     }
     keep_history(query_channel, shape_.key_size);
     keep_history(keys + query_channel, shape_.key_size);
-    keep_history(value_channel, heads * shape_.value_size);
+    for (int j = 0; j < heads; ++j) keep_history(value_channel(j), shape_.value_size);
   }
 
  private:

@@ -13,8 +13,9 @@ namespace sluice::cpu {
 struct alignas(16) ActivationBlock {
   int8_t codes[kBlockColumns];
   float scale;
-  float sum;           // Of the rounded values; a weight's bias multiplies it.
-  float half_sums[2];  // For groups of 32.
+  float sum;              // Of the rounded values; a weight's bias multiplies it.
+  float half_sums[2];     // For groups of 32.
+  float quarter_sums[4];  // For groups of 16.
 };
 
 // One token of a matrix product. Float weights read `values`, quantised ones `blocks`.

@@ -29,6 +29,14 @@ inline void split_f16(Words words, Floats& low, Floats& high) {
   high = _mm256_cvtph_ps(_mm256_extracti128_si256(halves, 1));
 }
 
+inline Ints load_bytes(const std::byte* bytes) {
+  return Ints(_mm256_cvtepi8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(bytes))));
+}
+
+inline Words look_up(const int8_t* table, Words codes) {
+  return Words(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(table)), __m256i(codes)));
+}
+
 inline void store_bytes(Ints values, int8_t* out) {
   const __m128i shorts =
       _mm_packs_epi32(_mm256_castsi256_si128(__m256i(values)), _mm256_extracti128_si256(__m256i(values), 1));

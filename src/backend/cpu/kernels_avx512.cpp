@@ -34,6 +34,12 @@ inline void split_f16(Words words, Floats& low, Floats& high) {
   high = _mm512_cvtph_ps(_mm512_cvtepi32_epi16(__m512i(words >> 16)));
 }
 
+inline Ints load_bytes(const std::byte* bytes) { return Ints(_mm512_cvtepi8_epi32(load<__m128i>(bytes))); }
+
+inline Words look_up(const int8_t* table, Words codes) {
+  return Words(_mm512_shuffle_epi8(_mm512_broadcast_i32x4(load<__m128i>(table)), __m512i(codes)));
+}
+
 inline void store_bytes(Ints values, int8_t* out) {
   _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm512_cvtsepi32_epi8(__m512i(values)));
 }

@@ -1,5 +1,7 @@
 // Plain C++ for any CPU. The compiler maps the short vectors to whatever the baseline has.
 
+#include <array>
+
 #include "backend/cpu/kernels.h"
 #include "formats/floats.h"
 
@@ -29,6 +31,16 @@ inline void split_f16(Words words, Floats& low, Floats& high) {
     low[lane] = from_f16(words[lane] & 0xFFFF);
     high[lane] = from_f16(words[lane] >> 16);
   }
+}
+
+inline Ints load_bytes(const std::byte* bytes) {
+  return __builtin_convertvector(load<int8_t __attribute__((vector_size(kLanes)))>(bytes), Ints);
+}
+
+[[gnu::noinline]] inline Words look_up(const int8_t* table, Words codes) {
+  auto bytes = std::bit_cast<std::array<uint8_t, kVectorBytes>>(codes);
+  for (uint8_t& code : bytes) code = table[code];
+  return std::bit_cast<Words>(bytes);
 }
 
 inline void store_bytes(Ints values, int8_t* out) {

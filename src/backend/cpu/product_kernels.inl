@@ -20,29 +20,60 @@ inline void store_tile(const Floats (&sums)[kTokens][kPanelVectors], const Produ
   }
 }
 
-// Which bits of a byte one round of dot steps multiplies.
-enum class Part { kBothNibbles, kLowNibbles, kHighNibbles, kBytes };
+// How a format's codes become unsigned bytes. A table's values are signed, so 128 is added to them.
+template <int kCodeBits, bool kHasTable = false>
+struct Codec {
+  static constexpr int kBits = kCodeBits;
+  static constexpr int kValueBits = kHasTable ? 8 : kBits;
 
-// Adds the integer products of 32 columns to `dots`.
-template <Part kPart, int kTokens>
-[[gnu::always_inline]] inline void dot_32_columns(const std::byte* lines, const ProductRow* rows, size_t codes_at,
-                                                  Ints (&dots)[kTokens][kPanelVectors]) {
+  // Four columns of each row of vector `v`.
+  [[gnu::always_inline]] static Words quad(const std::byte* lines, const int8_t* table, int index, int v) {
+    constexpr int kLow = kLowPlaneBits<kBits>;
+    constexpr int kHigh = kBits - kLow;
+    const std::byte* words = lines + v * kVectorBytes;
+    Words codes =
+        load<Words>(words + index * kLow / 8 * kLineBytes) >> index * kLow % 8 & 0x01010101U * ((1U << kLow) - 1);
+    if constexpr (kHigh > 0) {
+      const auto high = load<Words>(words + (kLow + index * kHigh / 8) * kLineBytes);
+      const int shift = kLow - index * kHigh % 8;
+      codes |= (shift >= 0 ? high << shift : high >> -shift) & 0x01010101U * (((1U << kHigh) - 1) << kLow);
+    }
+    if constexpr (kHasTable) codes = look_up(table, codes) ^ 0x80808080;
+    return codes;
+  }
+};
+
+// Which bits of a value one round of dot steps multiplies.
+enum class Part { kWhole, kLowNibble, kHighNibble };
+
+// A run of columns that share both a weight scale and an activation scale.
+struct Run {
+  const std::byte* lines;  // Of its first unit.
+  const int8_t* table;
+  size_t codes_at;  // Of that unit's activations, in bytes from a row's first block.
+};
+
+template <class Codec, Part kPart, int kFirst, int kEnd, int kTokens>
+[[gnu::always_inline]] inline void dot_quads(Run run, const ProductRow* rows, Ints (&dots)[kTokens][kPanelVectors]) {
+  // Each bit past the fourth halves the steps that narrow sums can hold.
+  constexpr int kRoom =
+      kDotTakesWholeBytes || kPart != Part::kWhole || Codec::kValueBits <= 4 ? 8 : 128 >> Codec::kValueBits;
+  constexpr int kStop = kFirst + kRoom < kEnd ? kFirst + kRoom : kEnd;
   Ints sums[kTokens][kPanelVectors] = {};
 #pragma GCC unroll 8
-  for (int step = 0; step < 8; ++step) {
-    const std::byte* line = lines + (kPart == Part::kBothNibbles ? step / 2 : step) * kLineBytes;
-    const bool high = kPart == Part::kHighNibbles || (kPart == Part::kBothNibbles && step % 2 == 1);
-    if (!high) __builtin_prefetch(line + kPrefetchBytes);
+  for (int quad = kFirst; quad < kStop; ++quad) {
+    if (kPart != Part::kHighNibble && quad < Codec::kBits)
+      __builtin_prefetch(run.lines + quad * kLineBytes + kPrefetchBytes);
     Words codes[kPanelVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kPanelVectors; ++v) {
-      codes[v] = load<Words>(line + v * kVectorBytes);
-      if (kPart != Part::kBytes) codes[v] = (high ? codes[v] >> 4 : codes[v]) & 0x0F0F0F0F;
+      codes[v] = Codec::quad(run.lines, run.table, quad, v);
+      if (kPart != Part::kWhole) codes[v] = (kPart == Part::kHighNibble ? codes[v] >> 4 : codes[v]) & 0x0F0F0F0F;
     }
 #pragma GCC unroll 8
     for (int token = 0; token < kTokens; ++token) {
       const Ints four =
-          load<int32_t>(reinterpret_cast<const std::byte*>(rows[token].blocks) + codes_at + 4 * step) + Ints{};
+          load<int32_t>(reinterpret_cast<const std::byte*>(rows[token].blocks) + run.codes_at + 4 * quad) + Ints{};
 #pragma GCC unroll 4
       for (int v = 0; v < kPanelVectors; ++v) sums[token][v] = dot_step(sums[token][v], codes[v], four);
     }
@@ -51,53 +82,102 @@ template <Part kPart, int kTokens>
   for (int token = 0; token < kTokens; ++token) {
 #pragma GCC unroll 4
     for (int v = 0; v < kPanelVectors; ++v)
-      dots[token][v] += dot_finish(sums[token][v], kPart == Part::kHighNibbles ? 16 : 1);
+      dots[token][v] += dot_finish(sums[token][v], kPart == Part::kHighNibble ? 16 : 1);
+  }
+  if constexpr (kStop < kEnd) dot_quads<Codec, kPart, kStop, kEnd>(run, rows, dots);
+}
+
+template <class Codec, int kFirst, int kEnd, int kTokens>
+[[gnu::always_inline]] inline void dot_unit(Run run, const ProductRow* rows, Ints (&dots)[kTokens][kPanelVectors]) {
+  if constexpr (Codec::kValueBits < 8 || kDotTakesWholeBytes) {
+    dot_quads<Codec, Part::kWhole, kFirst, kEnd>(run, rows, dots);
+  } else {
+    dot_quads<Codec, Part::kLowNibble, kFirst, kEnd>(run, rows, dots);
+    dot_quads<Codec, Part::kHighNibble, kFirst, kEnd>(run, rows, dots);
   }
 }
 
-// kStep columns share both a weight scale and an activation scale.
-template <int kBits, int kStep>
+// weight = scale * value + bias, whatever the scheme.
+struct Scaling {
+  Floats scale;
+  Floats bias;
+};
+
+// `group` counts within the block, and is 0 unless groups are 16 wide.
+template <class Codec, int kRunColumns>
+[[gnu::always_inline]] inline Scaling load_scaling(const Matrix& matrix, const std::byte* header, int group, int v) {
+  constexpr bool kHasTable = Codec::kValueBits != Codec::kBits;
+  const FloatType type = matrix.format.type;
+  Floats scale = load_scales(type, header + (kHasTable ? group * matrix.scale_bytes : 0), v);
+  if constexpr (kRunColumns == 16 && !kHasTable) {
+    const Ints subscales =
+        load_bytes(header + matrix.header_bytes + (group - kSubscaledColumns / 16) * kPanelRows + v * kLanes);
+    if constexpr (Codec::kBits == 2) {
+      return {
+          scale * __builtin_convertvector(subscales & 15, Floats),
+          load_scales(type, header + matrix.scale_bytes, v) * __builtin_convertvector(-(subscales >> 4 & 15), Floats)};
+    }
+    scale *= __builtin_convertvector(subscales, Floats);
+  } else if (!kHasTable && matrix.format.scheme == Scheme::kAffine) {
+    return {scale, load_scales(type, header + matrix.scale_bytes, v)};
+  }
+  return {scale, scale * -static_cast<float>(1 << (Codec::kValueBits - 1))};
+}
+
+template <class Codec, int kRunColumns>
 struct QuantizedTile {
+  static constexpr int kStep = kRunColumns < kUnitColumns ? kUnitColumns : kRunColumns;
+  static constexpr int kUnitBytes = Codec::kBits * kLineBytes;
+
   template <int kTokens>
   static void run(const Matrix& matrix, const std::byte* panel, const ProductRow* rows, int out_column, Write write) {
     Floats sums[kTokens][kPanelVectors] = {};
-    const std::byte* scales = nullptr;
-    const int group_mask = matrix.format.group - 1;
-    for (int column = 0; column < matrix.columns; column += kStep) {
-      if ((column & group_mask) == 0) {
-        scales = panel;
-        __builtin_prefetch(scales + kPrefetchBytes);
-        panel += 2 * matrix.scale_bytes;
+    const int8_t* table = matrix.format.scheme == Scheme::kE2m1 ? kE2m1Values : kNonlinearValues;
+    const std::byte* header = nullptr;
+    const unsigned block_mask = (1U << matrix.block_shift) - 1;
+    for (unsigned column = 0; column < static_cast<unsigned>(matrix.columns); column += kStep) {
+      if ((column & block_mask) == 0) {
+        header = panel;
+        __builtin_prefetch(header + kPrefetchBytes);
+        panel += matrix.header_bytes;
       }
-      const size_t block = static_cast<unsigned>(column) / kBlockColumns;
-      const size_t half = kStep == 32 ? static_cast<unsigned>(column) / 32 % 2 : 0;
+      const Run run{
+          panel, table,
+          column / kBlockColumns * sizeof(ActivationBlock) + (kStep == kBlockColumns ? 0 : column % kBlockColumns)};
+      panel += kStep / kUnitColumns * kUnitBytes;
       Ints dots[kTokens][kPanelVectors] = {};
-#pragma GCC unroll 2
-      for (int done = 0; done < kStep; done += 32, panel += kBits * kLineBytes) {
-        const size_t codes_at = block * sizeof(ActivationBlock) + 32 * half + done;
-        if constexpr (kBits == 4) {
-          dot_32_columns<Part::kBothNibbles>(panel, rows, codes_at, dots);
-        } else if constexpr (kDotTakesWholeBytes) {
-          dot_32_columns<Part::kBytes>(panel, rows, codes_at, dots);
-        } else {
-          dot_32_columns<Part::kLowNibbles>(panel, rows, codes_at, dots);
-          dot_32_columns<Part::kHighNibbles>(panel, rows, codes_at, dots);
-        }
-      }
-#pragma GCC unroll 4
-      for (int v = 0; v < kPanelVectors; ++v) {
-        const Floats scale = load_scales(matrix.format.type, scales, v);
-        const Floats bias = load_scales(matrix.format.type, scales + matrix.scale_bytes, v);
-#pragma GCC unroll 8
-        for (int token = 0; token < kTokens; ++token) {
-          const ActivationBlock& input = rows[token].blocks[block];
-          const Floats biased =
-              multiply_add(bias, splat(kStep == 32 ? input.half_sums[half] : input.sum), sums[token][v]);
-          sums[token][v] = multiply_add(__builtin_convertvector(dots[token][v], Floats), scale * input.scale, biased);
-        }
+      dot_unit<Codec, 0, (kRunColumns == 16 ? 4 : 8)>(run, rows, dots);
+      if constexpr (kRunColumns == 64)
+        dot_unit<Codec, 0, 8>({run.lines + kUnitBytes, table, run.codes_at + kUnitColumns}, rows, dots);
+      add_run(matrix, header, column, rows, dots, sums);
+      if constexpr (kRunColumns == 16) {
+        Ints more_dots[kTokens][kPanelVectors] = {};
+        dot_unit<Codec, 4, 8>(run, rows, more_dots);
+        add_run(matrix, header, column + 16, rows, more_dots, sums);
       }
     }
     store_tile(sums, rows, out_column, write);
+  }
+
+  template <int kTokens>
+  [[gnu::always_inline]] static void add_run(const Matrix& matrix, const std::byte* header, unsigned column,
+                                             const ProductRow* rows, const Ints (&dots)[kTokens][kPanelVectors],
+                                             Floats (&sums)[kTokens][kPanelVectors]) {
+    const int group = kRunColumns == 16 ? static_cast<int>(column & ((1U << matrix.block_shift) - 1)) / 16 : 0;
+    const unsigned part = column % kBlockColumns / kRunColumns;
+#pragma GCC unroll 4
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Scaling scaling = load_scaling<Codec, kRunColumns>(matrix, header, group, v);
+#pragma GCC unroll 8
+      for (int token = 0; token < kTokens; ++token) {
+        const ActivationBlock& input = rows[token].blocks[column / kBlockColumns];
+        const float sum = kRunColumns == 16   ? input.quarter_sums[part]
+                          : kRunColumns == 32 ? input.half_sums[part]
+                                              : input.sum;
+        sums[token][v] = multiply_add(__builtin_convertvector(dots[token][v], Floats), scaling.scale * input.scale,
+                                      multiply_add(scaling.bias, splat(sum), sums[token][v]));
+      }
+    }
   }
 };
 
@@ -136,11 +216,26 @@ inline void multiply_panel(const Matrix& matrix, const std::byte* panel, const P
   if constexpr (kTokens > 1) multiply_panel<Tile, kTokens / 2>(matrix, panel, rows, count, out_column, write);
 }
 
+template <int kBits>
+inline auto choose_by_group(int group) {
+  if constexpr (kBits == 2 || kBits == 3 || kBits == 6) {
+    if (group == 16) return multiply_panel<QuantizedTile<Codec<kBits>, 16>>;
+  }
+  return group == 32 ? multiply_panel<QuantizedTile<Codec<kBits>, 32>>
+                     : multiply_panel<QuantizedTile<Codec<kBits>, 64>>;
+}
+
 inline auto choose_panel_kernel(Format format) {
-  if (format.bits == 4)
-    return format.group == 32 ? multiply_panel<QuantizedTile<4, 32>> : multiply_panel<QuantizedTile<4, 64>>;
-  if (format.bits == 8)
-    return format.group == 32 ? multiply_panel<QuantizedTile<8, 32>> : multiply_panel<QuantizedTile<8, 64>>;
+  if (format.scheme == Scheme::kNonlinear || format.scheme == Scheme::kE2m1) {
+    return format.group == 16 ? multiply_panel<QuantizedTile<Codec<4, true>, 16>>
+                              : multiply_panel<QuantizedTile<Codec<4, true>, 32>>;
+  }
+  if (format.bits == 2) return choose_by_group<2>(format.group);
+  if (format.bits == 3) return choose_by_group<3>(format.group);
+  if (format.bits == 4) return choose_by_group<4>(format.group);
+  if (format.bits == 5) return choose_by_group<5>(format.group);
+  if (format.bits == 6) return choose_by_group<6>(format.group);
+  if (format.bits == 8) return choose_by_group<8>(format.group);
   if (format.type == FloatType::kBF16) return multiply_panel<FloatTile<FloatType::kBF16>>;
   if (format.type == FloatType::kF16) return multiply_panel<FloatTile<FloatType::kF16>>;
   return multiply_panel<FloatTile<FloatType::kF32>>;

@@ -6,18 +6,20 @@ inline void quantize_block(const float* values, ActivationBlock& block) {
   const float largest = lane_max(magnitudes);
   const float inverse = largest > 1e-30F ? 127 / largest : 0;
   block.scale = largest / 127;
-  float sums[2];
-  for (int half = 0; half < 2; ++half) {
+  float sums[4];
+  for (int quarter = 0; quarter < 4; ++quarter) {
     Floats sum{};
-    for (int at = half * kBlockColumns / 2; at < (half + 1) * kBlockColumns / 2; at += kLanes) {
+    for (int at = quarter * kBlockColumns / 4; at < (quarter + 1) * kBlockColumns / 4; at += kLanes) {
       const Floats shifted = load<Floats>(values + at) * inverse + kRounder;
       store_bytes(rounded_integer(shifted), block.codes + at);
       sum += shifted - kRounder;
     }
-    sums[half] = lane_sum(sum);
-    block.half_sums[half] = sums[half] * block.scale;
+    sums[quarter] = lane_sum(sum);
+    block.quarter_sums[quarter] = sums[quarter] * block.scale;
   }
-  block.sum = (sums[0] + sums[1]) * block.scale;
+  block.half_sums[0] = (sums[0] + sums[1]) * block.scale;
+  block.half_sums[1] = (sums[2] + sums[3]) * block.scale;
+  block.sum = (sums[0] + sums[1] + sums[2] + sums[3]) * block.scale;
 }
 
 inline void quantize(const float* values, int count, ActivationBlock* blocks) {

@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kRuleThreads)
   const DeltaNetShape& shape = net.shape;
   const Convolved layout(shape);
   const int head = blockIdx.x / net.state_tiles;
-  const int key_head = head / (shape.value_heads / shape.key_heads);
+  const int key_head = shape.tiled_heads ? head % shape.key_heads : head / (shape.value_heads / shape.key_heads);
   const int first_column = blockIdx.x % net.state_tiles * kStateColumns;
   const int column = threadIdx.x / kColumnLanes;
   const int part = threadIdx.x % kColumnLanes;

@@ -108,7 +108,7 @@ __device__ inline bool add_across_warps(int panel_warps, float (&sums)[4]) {
 }
 
 // Up to 8 tokens. Each warp rounds the columns that it multiplies, so no kernel is needed in between.
-template <int kBits, int kStep>
+template <class Codec>
 __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_constant__ Product product) {
   extern __shared__ WideBlock rounded[];
   const Work work(product);
@@ -121,7 +121,7 @@ __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_cons
   const WideBlock* second = token_blocks(lane_index() % 4 * 2 + 1);
 
   int column = warp_index() % product.panel_warps * kChunkColumns;
-  Chunk<kBits, kStep> chunk;
+  Chunk<Codec> chunk;
   chunk.load(matrix, work.panel, column);
   await_inputs();
   float sums[4] = {};
@@ -139,7 +139,7 @@ __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_cons
 }
 
 // Up to 64 tokens, whose rounded chunks the block's 8 panels share.
-template <int kBits, int kStep>
+template <class Codec>
 __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_constant__ Product product) {
   constexpr int kFragments = kPromptTileRows / 8;
   constexpr int kBlockQuads = sizeof(WideBlock) / sizeof(uint4);
@@ -155,7 +155,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
 
   float sums[kFragments][4] = {};
   for (int column = 0; column < matrix.columns; column += kChunkColumns, source += kChunkBlocks) {
-    Chunk<kBits, kStep> chunk;
+    Chunk<Codec> chunk;
     chunk.load(matrix, work.panel, column);
     const int quads =
         copied_row < 8 * fragments
@@ -240,14 +240,29 @@ __global__ void round_chosen_kernel(const __grid_constant__ ExpertSelection sele
 
 using Kernel = void (*)(Product);
 
-template <int kBits, int kStep>
+template <class Codec>
 Kernel quantized_kernel(Path path) {
-  return path == Path::kDecode ? decode_kernel<kBits, kStep> : prompt_kernel<kBits, kStep>;
+  return path == Path::kDecode ? decode_kernel<Codec> : prompt_kernel<Codec>;
+}
+
+template <int kBits>
+Kernel choose_by_group(Path path, int group) {
+  if constexpr (kBits == 2 || kBits == 3 || kBits == 6) {
+    if (group == 16) return quantized_kernel<Codec<kBits, 16>>(path);
+  }
+  return group == 32 ? quantized_kernel<Codec<kBits, 32>>(path) : quantized_kernel<Codec<kBits, 64>>(path);
 }
 
 Kernel choose_kernel(Path path, Format format) {
-  if (format.bits == 4) return format.group == 32 ? quantized_kernel<4, 32>(path) : quantized_kernel<4, 64>(path);
-  if (format.bits == 8) return format.group == 32 ? quantized_kernel<8, 32>(path) : quantized_kernel<8, 64>(path);
+  if (format.scheme == Scheme::kNonlinear || format.scheme == Scheme::kE2m1) {
+    return format.group == 16 ? quantized_kernel<Codec<4, 16, true>>(path) : quantized_kernel<Codec<4, 32, true>>(path);
+  }
+  if (format.bits == 2) return choose_by_group<2>(path, format.group);
+  if (format.bits == 3) return choose_by_group<3>(path, format.group);
+  if (format.bits == 4) return choose_by_group<4>(path, format.group);
+  if (format.bits == 5) return choose_by_group<5>(path, format.group);
+  if (format.bits == 6) return choose_by_group<6>(path, format.group);
+  if (format.bits == 8) return choose_by_group<8>(path, format.group);
   return float_kernel;
 }
 

@@ -4,6 +4,9 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kGroupThreads = 1024;
+constexpr int kRouteThreads = 1024;
+constexpr int kExpertLanes = 4;  // That count for one expert.
+constexpr int kKeyMultiple = 4 * kExpertLanes;
 
 // Integers in the floats' order. NaNs get a place too, so the ranks are always distinct.
 __device__ inline int ordered(float value) {
@@ -12,34 +15,32 @@ __device__ inline int ordered(float value) {
 }
 
 // Each expert counts those ahead of it, which gives all ranks without a chain of reductions.
-__global__ void route_kernel(const Routing routing) {
+__global__ void __launch_bounds__(kRouteThreads) route_kernel(const Routing routing) {
   extern __shared__ int4 key_quads[];
   const MoeShape& shape = routing.shape;
-  const int padded = (shape.experts + 3) / 4 * 4;
+  const int padded = (shape.experts + kKeyMultiple - 1) / kKeyMultiple * kKeyMultiple;
   int* keys = reinterpret_cast<int*>(key_quads);
   float* chosen = reinterpret_cast<float*>(keys + padded);
   await_inputs();
   const float* logits = row_of(routing.logits, blockIdx.x);
-  for (int id = threadIdx.x; id < padded; id += kBlockThreads)
+  for (int id = threadIdx.x; id < padded; id += kRouteThreads)
     keys[id] = id < shape.experts ? ordered(logits[id]) : INT_MIN;
   __syncthreads();
 
   const int first = blockIdx.x * shape.per_token;
-  for (int id = threadIdx.x; id < shape.experts; id += kBlockThreads) {
+  for (int id = threadIdx.x / kExpertLanes; id < padded; id += kRouteThreads / kExpertLanes) {
     const int key = keys[id];
+    const auto is_ahead = [&](int their_key, int their_id) {
+      return (their_key > key) | ((their_key == key) & (their_id < id));
+    };
     int rank = 0;
-    for (int other = 0; other < padded && rank < shape.per_token; other += 32) {
-#pragma unroll
-      for (int at = other; at < other + 32; at += 4) {
-        if (at >= padded) break;
-        const int4 quad = key_quads[at / 4];
-        const auto is_ahead = [&](int their_key, int their_id) {
-          return their_key > key || (their_key == key && their_id < id);
-        };
-        rank += is_ahead(quad.x, at) + is_ahead(quad.y, at + 1) + is_ahead(quad.z, at + 2) + is_ahead(quad.w, at + 3);
-      }
+#pragma unroll 8
+    for (int at = threadIdx.x % kExpertLanes * 4; at < padded; at += kKeyMultiple) {
+      const int4 quad = key_quads[at / 4];
+      rank += is_ahead(quad.x, at) + is_ahead(quad.y, at + 1) + is_ahead(quad.z, at + 2) + is_ahead(quad.w, at + 3);
     }
-    if (rank >= shape.per_token) continue;
+    rank = lanes_sum<kExpertLanes>(rank);
+    if (rank >= shape.per_token || threadIdx.x % kExpertLanes != 0) continue;
     routing.experts[first + rank] = id;
     chosen[rank] = logits[id];
   }
@@ -91,8 +92,8 @@ Grouping Grouping::take(Arena& arena, const MoeShape& shape, int rows) {
 }
 
 void route(const Queue& queue, const Routing& routing) {
-  const size_t shared_bytes = sizeof(int) * (round_up(routing.shape.experts, 4) + routing.shape.per_token);
-  launch(queue, route_kernel, routing.logits.count, kBlockThreads, shared_bytes, routing);
+  const size_t shared_bytes = sizeof(int) * (round_up(routing.shape.experts, kKeyMultiple) + routing.shape.per_token);
+  launch(queue, route_kernel, routing.logits.count, kRouteThreads, shared_bytes, routing);
 }
 
 void group_choices(const Queue& queue, const Routing& routing, const Grouping& grouping) {
