@@ -53,9 +53,7 @@ class WeightLoader {
       layer.router = projection(prefix + "mlp.", {"gate", "shared_expert_gate"});
       layer.mlp = mlp(prefix + "mlp.shared_expert.");
     }
-    // A gated product has heavy tails, so it loses the most to rounding. The router's outputs are ranked, so
-    // a small error picks another expert; the same goes for the head and tokens.
-    layer.out_proj.precise = layer.router.precise = true;
+    layer.in_proj.precise = layer.out_proj.precise = layer.router.precise = true;
     return layer;
   }
 

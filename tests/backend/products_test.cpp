@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "backend/backend_test.h"
 #include "support/random_matrix.h"
@@ -17,6 +18,15 @@ std::vector<double> multiply(const RandomMatrix& weights, const std::vector<Numb
   for (size_t i = 0; i < weights.values.size(); ++i)
     out[i / input.size()] += weights.values[i] * input[i % input.size()];
   return out;
+}
+
+// Against the size of a typical output for an input of rms 1. One token's own outputs may happen to cancel.
+double product_error(const std::vector<float>& actual, const RandomMatrix& weights, const std::vector<float>& input) {
+  const std::vector<double> expected = multiply(weights, input);
+  const auto squares = [](const std::vector<double>& values) {
+    return std::inner_product(values.begin(), values.end(), values.begin(), 0.0);
+  };
+  return relative_error(actual, expected) * std::sqrt(squares(expected) / squares(weights.values));
 }
 
 TEST_P(BackendTest, NormsRows) {
@@ -54,7 +64,7 @@ TEST_P(BackendTest, MultipliesEveryFormatAndEachRowAlone) {
       backend_->linear(projection, in, out, Write::kSet);
       const Table together = download(out);
       for (const int row : {0, 9, 70, 76, 78}) {
-        EXPECT_LT(relative_error(together[row], multiply(weights, inputs[row])),
+        EXPECT_LT(product_error(together[row], weights, inputs[row]),
                   precise || format.bits == 0 ? kPreciseError : kRoundedError);
         backend_->linear(projection, in.slice(row, 1), out.slice(0, 1), Write::kSet);
         EXPECT_EQ(download(out.slice(0, 1))[0], together[row]);
