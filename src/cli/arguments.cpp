@@ -74,6 +74,29 @@ void add_sampling_options(CLI::App& app, SamplingArguments& sampling) {
   add_number(app, "--seed", sampling.seed, uint64_t{0}, UINT64_MAX, "Makes the run repeatable");
 }
 
+void add_quantize_options(CLI::App& app, Arguments& arguments) {
+  const auto add_bits = [&app](const char* name, std::optional<int>& target, const std::string& what) {
+    const auto set = [&target](const std::string& text) { target = std::stoi(text); };
+    app.add_option_function<std::string>(name, set, "Quantise " + what)
+        ->check(CLI::IsMember({"2", "3", "4", "5", "6", "8"}))
+        ->type_name("BITS");
+  };
+  add_bits("--experts", arguments.expert_bits, "the routed experts");
+  add_bits("--dense", arguments.dense_bits, "the layers' other matrices; routers and gates get 8 bits");
+  add_bits("--embeddings", arguments.embedding_bits, "the embedding table and the head");
+}
+
+void add_calibration_options(CLI::App& app, Arguments& arguments) {
+  add_text(app, "--calibration", arguments.calibration_file, "FILE",
+           "Run the model over this text first, and round most carefully where its inputs are large")
+      ->check([&app](const std::string&) {
+        const bool quantizes = app.count("--experts") + app.count("--dense") + app.count("--embeddings") > 0;
+        return quantizes ? "" : "needs --experts, --dense or --embeddings";
+      });
+  add_size(app, "--memory", arguments.engine.memory_bytes, "Ceiling on memory while the model runs over that text");
+  app.get_option("--memory")->needs("--calibration");
+}
+
 class CommandLine {
  public:
   explicit CommandLine(Arguments& arguments) : arguments_(arguments) {
@@ -162,6 +185,10 @@ class CommandLine {
     CLI::App& command = add_command("pack", "Write the packed format, which streams fastest", run_pack, "SOURCE");
     command.add_option("OUT", arguments_.out, "The folder to create")->required();
     command.add_flag("--dry-run", arguments_.dry_run, "Check the source and print the size, but write nothing");
+    add_quantize_options(command, arguments_);
+    add_calibration_options(command, arguments_);
+    add_number(command, "--threads", arguments_.engine.threads, 1, 1024,
+               "CPU threads; the default is one for each core");
   }
 
   CLI::App app_{"Runs large Qwen mixture-of-experts models in a few GB of memory.", "sluice"};

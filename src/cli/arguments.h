@@ -37,6 +37,9 @@ struct Arguments {
   int top = 5;
   std::optional<int> prefill;
 
+  std::optional<int> expert_bits, dense_bits, embedding_bits;
+  std::optional<std::string> calibration_file;
+
   int prompt_tokens = 1024;
 
   std::string out;

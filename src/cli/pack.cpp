@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/system.h"
+#include "cli/quantize_options.h"
 #include "cli/report.h"
 #include "formats/packed.h"
 #include "hub/model_name.h"
@@ -7,7 +8,8 @@
 namespace sluice::cli {
 
 int run_pack(const Arguments& arguments) {
-  const std::unique_ptr<ModelSource> source = open_model(find_model(arguments.model));
+  const std::unique_ptr<ModelSource> source =
+      apply_quantize_options(open_model(find_model(arguments.model)), arguments);
   const size_t bytes = packed_bytes(*source);
   const Stopwatch stopwatch;
   if (!arguments.dry_run) {
@@ -23,11 +25,14 @@ int run_pack(const Arguments& arguments) {
     });
   }
   if (arguments.json) {
-    print_json({{"path", arguments.out}, {"bytes", bytes}, {"dry_run", arguments.dry_run}});
+    Json result{{"path", arguments.out}, {"bytes", bytes}, {"dry_run", arguments.dry_run}};
+    result.update(conversion_json(*source));
+    print_json(result);
   } else if (arguments.dry_run) {
     print(fmt::format("{} would take {}\n", arguments.out, describe_size(bytes)));
   } else {
     print(fmt::format("packed {} into {} in {:.1f} s\n", describe_size(bytes), arguments.out, stopwatch.seconds()));
+    print(describe_conversion(*source));
   }
   return 0;
 }

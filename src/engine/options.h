@@ -6,6 +6,8 @@
 
 namespace sluice {
 
+class InputRecorder;
+
 enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
 
 // Whatever is left out is chosen to suit the machine.
@@ -20,6 +22,8 @@ struct EngineOptions {
   int sequences = 1;
   // Load all experts at start-up if they fit in RAM. A GPU with room for them always does.
   bool preload = false;
+  // For calibration, on the CPU only.
+  InputRecorder* recorder = nullptr;
 };
 
 }  // namespace sluice

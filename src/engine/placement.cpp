@@ -31,7 +31,8 @@ Placement Placement::choose(const ModelSource& source, const EngineOptions& opti
     }
   }
   Placement placement =
-      place_on(make_cpu_backend(options.threads.value_or(usable_cores()), environment("SLUICE_ISA")), source, options);
+      place_on(make_cpu_backend(options.threads.value_or(usable_cores()), environment("SLUICE_ISA"), options.recorder),
+               source, options);
   placement.note = note;
   return placement;
 }

@@ -108,6 +108,29 @@ const Tensor& ModelSource::tensor(const std::string& name) const {
   return *found;
 }
 
+ConversionErrors ModelSource::conversion_errors() const {
+  const std::lock_guard lock(requantized_mutex_);
+  return {.requantized = requantized_};
+}
+
+void ModelSource::note_requantized(const WeightError& error) const {
+  const std::lock_guard lock(requantized_mutex_);
+  requantized_ += error;
+}
+
+void ModelSource::stream_panels(const Tensor& tensor, PanelSink sink) const {
+  const size_t panel_bytes = tensor.matrix.panel_bytes;
+  std::vector<std::byte> waiting;
+  int first = 0;
+  read_tensor(tensor, [&](size_t, std::span<const std::byte> piece) {
+    waiting.insert(waiting.end(), piece.begin(), piece.end());
+    const int count = static_cast<int>(waiting.size() / panel_bytes);
+    if (count > 0) sink(first, count, waiting.data());
+    first += count;
+    waiting.erase(waiting.begin(), waiting.begin() + static_cast<ptrdiff_t>(count * panel_bytes));
+  });
+}
+
 size_t ModelSource::largest_expert_bytes() const {
   return std::ranges::max(expert_layouts_, {}, &ExpertLayout::bytes).bytes;
 }

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <filesystem>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -11,6 +12,7 @@
 #include "base/function_ref.h"
 #include "formats/config.h"
 #include "formats/matrix.h"
+#include "formats/quantize.h"
 
 namespace sluice {
 
@@ -42,6 +44,12 @@ struct ExpertLayout {
   Mlp at(const std::byte* blob) const;
 };
 
+// What rounding has cost, over the weights read so far.
+struct ConversionErrors {
+  WeightError requantized;  // By an importer, where no format here holds the source's values.
+  WeightError quantized;    // To the widths that the user asked for.
+};
+
 // Yields a model's weights in the engine's layout. Packing writes out what a source yields, and running in
 // place asks it on a cache miss. Everything is checked when it opens; any thread may read.
 class ModelSource {
@@ -49,11 +57,13 @@ class ModelSource {
   // The most memory that a thread keeps for reading from a source.
   static constexpr size_t kBufferBytes = 4 * kMiB;
   using Sink = FunctionRef<void(size_t offset, std::span<const std::byte> piece)>;
+  using PanelSink = FunctionRef<void(int first_panel, int count, const std::byte* panels)>;
 
   virtual ~ModelSource() = default;
 
   // Has config.json, and the tokenizer and template files if the model does, as Hugging Face names them.
   const FileSet& files() const { return *files_; }
+  const std::shared_ptr<const FileSet>& shared_files() const { return files_; }
   const ModelConfig& config() const { return config_; }
   const std::vector<Tensor>& tensors() const { return tensors_; }
   const Tensor& tensor(const std::string& name) const;
@@ -62,8 +72,14 @@ class ModelSource {
   size_t all_expert_bytes() const;
 
   virtual bool is_packed() const = 0;
+  // Describes how the values are converted, so that two conversions of the same files can be told apart.
+  virtual std::string recipe() const { return {}; }
+  virtual ConversionErrors conversion_errors() const;
+
   // The whole tensor, in order and in pieces.
   virtual void read_tensor(const Tensor& tensor, Sink sink) const = 0;
+  // The same for a matrix, in pieces of whole panels.
+  void stream_panels(const Tensor& tensor, PanelSink sink) const;
   virtual void read_panel(const Tensor& tensor, int panel, std::byte* out) const = 0;
   virtual void read_expert(int layer, int expert, std::byte* out) const = 0;
   // Where the blob lies, or no file if it cannot be read as it is. Such a read must be followed by check_expert().
@@ -73,10 +89,16 @@ class ModelSource {
  protected:
   ModelSource(std::shared_ptr<const FileSet> files, ModelConfig config);
 
+  void note_requantized(const WeightError& error) const;
+
   std::shared_ptr<const FileSet> files_;
   ModelConfig config_;
   std::vector<Tensor> tensors_;
   std::vector<ExpertLayout> expert_layouts_;
+
+ private:
+  mutable std::mutex requantized_mutex_;
+  mutable WeightError requantized_;
 };
 
 }  // namespace sluice

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "backend/cpu/input_recorder.h"
 #include "backend/cpu/operations.h"
 #include "base/error.h"
 
@@ -73,8 +74,9 @@ struct Scratch {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(int threads, const Kernels& kernels)
-      : pool_(threads),
+  CpuBackend(int threads, const Kernels& kernels, InputRecorder* recorder)
+      : recorder_(recorder),
+        pool_(threads),
         machine_{kernels, pool_},
         device_{.name = fmt::format("CPU ({}, {} thread{})", kernels.name, threads, threads == 1 ? "" : "s"),
                 .granule = HostRegion::kGranule,
@@ -118,12 +120,16 @@ class CpuBackend final : public Backend {
   }
 
   void linear(const Projection& projection, Rows in, Rows out, Write write) override {
+    for (int i = 0; i < projection.count; ++i) record(projection.matrices[i], in);
     project(machine_, projection, in, scratch_.remainders, out, write);
   }
 
   void mlp(const Mlp& mlp, Rows in, Rows out, Write write) override {
     for (int row = 0; row < in.count; ++row) scratch_.rows[row] = {in.row(row), blocks_of(in, row), out.row(row)};
-    const MlpJob job{mlp, {scratch_.rows, static_cast<size_t>(in.count)}};
+    const MlpJob job{
+        mlp, {scratch_.rows, static_cast<size_t>(in.count)}, recorder_ ? &recorder_->of_matrix(mlp.down) : nullptr};
+    record(mlp.gate, in);
+    record(mlp.up, in);
     run_mlps(machine_, {&job, 1}, scratch_.hidden, write);
   }
 
@@ -157,7 +163,12 @@ class CpuBackend final : public Backend {
         const int token = *choice / routing.shape.per_token;
         row = {in.row(token), blocks_of(in, token), parts.row(*choice++)};
       }
-      if (!rows.empty()) jobs_.push_back({layout.at(blob), rows});
+      if (rows.empty()) return;
+      jobs_.push_back({layout.at(blob), rows});
+      if (!recorder_) return;
+      ExpertInputs& inputs = recorder_->of_expert(layout, expert);
+      for (const ProductRow& row : rows) inputs.input.add(row.values);
+      jobs_.back().hidden_squares = &inputs.hidden;
     };
     for (const ExpertView& expert : set.some) add_job(expert.id, expert.blob);
     for (int expert = 0; set.all && expert < routing.shape.experts; ++expert)
@@ -178,10 +189,15 @@ class CpuBackend final : public Backend {
   }
 
  private:
+  void record(const Matrix& matrix, Rows in) const {
+    for (int row = 0; recorder_ && row < in.count; ++row) recorder_->of_matrix(matrix).add(in.row(row));
+  }
+
   std::span<const Segment> segments(Slice slice) const {
     return std::span(segments_).subspan(slice.first_segment, slice.segments);
   }
 
+  InputRecorder* recorder_;
   ThreadPool pool_;
   Machine machine_;
   DeviceInfo device_;
@@ -194,8 +210,8 @@ class CpuBackend final : public Backend {
 }  // namespace
 }  // namespace cpu
 
-std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view highest_isa) {
-  return std::make_unique<cpu::CpuBackend>(threads, *cpu::supported_kernels(highest_isa).front());
+std::unique_ptr<Backend> make_cpu_backend(int threads, std::string_view highest_isa, InputRecorder* recorder) {
+  return std::make_unique<cpu::CpuBackend>(threads, *cpu::supported_kernels(highest_isa).front(), recorder);
 }
 
 }  // namespace sluice

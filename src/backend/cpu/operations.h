@@ -7,6 +7,7 @@
 #include "backend/arena.h"
 #include "backend/cpu/kernels.h"
 #include "base/thread_pool.h"
+#include "formats/importance.h"
 #include "formats/model_source.h"
 
 namespace sluice::cpu {
@@ -36,6 +37,7 @@ void project(const Machine& machine, const Projection& projection, Rows in, std:
 struct MlpJob {
   Mlp mlp;
   std::span<const ProductRow> rows;
+  InputSquares* hidden_squares = nullptr;  // Where calibration wants the inputs of down.
 };
 
 // The hidden activations of as many tokens as go through MLPs together.

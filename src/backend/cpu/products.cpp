@@ -22,6 +22,7 @@ struct Piece {
   const Mlp* mlp;
   std::span<const ProductRow> rows;
   int hidden_row;
+  InputSquares* hidden_squares;
 };
 
 // One block of hidden columns: gate, up, activation and rounding, all while the values are in L1.
@@ -40,7 +41,8 @@ void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block,
   multiply(piece.mlp->up, ups);
   const bool quantized = piece.mlp->down.format.bits != 0;
   for (int i = 0; i < count; ++i) {
-    float* values = quantized ? ups[i] : hidden.row(piece.hidden_row + i) + block * kBlockColumns;
+    float* values =
+        quantized && !piece.hidden_squares ? ups[i] : hidden.row(piece.hidden_row + i) + block * kBlockColumns;
     kernels.gate_silu(ups[i], gates[i], columns, values);
     if (quantized) kernels.quantize(values, columns, blocks_of(hidden, piece.hidden_row + i) + block);
   }
@@ -65,6 +67,10 @@ void run_wave(const Machine& machine, std::span<const Piece> pieces, Rows hidden
   machine.pool.run(count * blocks, [&](int task) {
     compute_hidden_block(machine.kernels, pieces[task / blocks], task % blocks, hidden);
   });
+  for (const Piece& piece : pieces) {
+    for (int i = 0; piece.hidden_squares && i < std::ssize(piece.rows); ++i)
+      piece.hidden_squares->add(hidden.row(piece.hidden_row + i));
+  }
   const int panels = panels_per_task(shape.down);
   const int parts = divide_up(shape.down.panels, panels);
   machine.pool.run(count * parts, [&](int task) {
@@ -139,7 +145,7 @@ void run_mlps(const Machine& machine, std::span<const MlpJob> jobs, Rows hidden,
     for (std::span<const ProductRow> left = job.rows; !left.empty();) {
       const int taken = std::min<int>(kTaskTokens, left.size());
       if (tokens + taken > hidden.count) flush();
-      pieces[count++] = {&job.mlp, left.first(taken), tokens};
+      pieces[count++] = {&job.mlp, left.first(taken), tokens, job.hidden_squares};
       tokens += taken;
       left = left.subspan(taken);
     }

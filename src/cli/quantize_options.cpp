@@ -1,0 +1,59 @@
+#include "cli/quantize_options.h"
+
+#include "base/error.h"
+#include "base/system.h"
+#include "base/text_file.h"
+#include "engine/calibration.h"
+#include "engine/generation.h"
+#include "formats/quantizing_source.h"
+
+namespace sluice::cli {
+namespace {
+
+Importance calibrate_on(const std::string& path, const ModelSource& source, const Arguments& arguments) {
+  const std::string text = read_text_file(path);
+  const std::vector<int32_t> tokens = encode_document(Tokenizer::load(source.files()), text);
+  if (text.empty() || tokens.empty()) fail("{} is empty, so there is nothing to calibrate on", path);
+  if (arguments.dry_run) return {};
+  // Packing would refuse too, but only after what may be hours.
+  if (std::filesystem::exists(arguments.out) && !std::filesystem::is_empty(arguments.out))
+    fail("{} already exists; remove it or choose another name", arguments.out);
+  const bool shows_progress = standard_error_is_terminal();
+  return calibrate(source, tokens, arguments.engine, [&](size_t done) {
+    if (shows_progress) fmt::print(stderr, "\rcalibrating {:3}%", 100 * done / tokens.size());
+    if (done == tokens.size()) fmt::print(stderr, "{}calibrated on {} tokens\n", shows_progress ? "\r" : "", done);
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<ModelSource> apply_quantize_options(std::unique_ptr<ModelSource> source, const Arguments& arguments) {
+  const Widths widths{arguments.expert_bits, arguments.dense_bits, arguments.embedding_bits};
+  for (const std::string& warning : quantizing_warnings(*source, widths)) fmt::print(stderr, "warning: {}\n", warning);
+  Importance importance;
+  if (arguments.calibration_file) importance = calibrate_on(*arguments.calibration_file, *source, arguments);
+  return quantize_source(std::move(source), widths, std::move(importance),
+                         arguments.engine.threads.value_or(usable_cores()));
+}
+
+std::string describe_conversion(const ModelSource& source) {
+  const auto describe = [](const char* what, const WeightError& error) {
+    if (error.squared_original == 0) return std::string();
+    return fmt::format("{}: relative error {:.2f}%, cosine {:.6f}\n", what, 100 * error.relative_rms(), error.cosine());
+  };
+  const ConversionErrors errors = source.conversion_errors();
+  return describe("requantised on import", errors.requantized) + describe("quantised", errors.quantized);
+}
+
+Json conversion_json(const ModelSource& source) {
+  Json json = Json::object();
+  const auto add = [&](const char* key, const WeightError& error) {
+    if (error.squared_original != 0) json[key] = {{"relative_rms", error.relative_rms()}, {"cosine", error.cosine()}};
+  };
+  const ConversionErrors errors = source.conversion_errors();
+  add("requantized", errors.requantized);
+  add("quantized", errors.quantized);
+  return json;
+}
+
+}  // namespace sluice::cli
