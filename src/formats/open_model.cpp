@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "formats/checkpoint.h"
+#include "formats/gguf/gguf.h"
 #include "formats/packed.h"
 #include "formats/safetensors.h"
 
@@ -13,14 +14,18 @@ ModelLocation ModelLocation::on_disk(const std::filesystem::path& path) {
 }
 
 bool holds_weights(const ModelLocation& location) {
-  return !location.entry.empty() || location.files->contains(kManifestFile) || holds_safetensors(*location.files);
+  return !location.entry.empty() || location.files->contains(kManifestFile) || holds_safetensors(*location.files) ||
+         holds_gguf(*location.files);
 }
 
 std::unique_ptr<ModelSource> open_model(const ModelLocation& location) {
   const FileSet& files = *location.files;
+  if (!location.entry.empty() && is_gguf(files, location.entry)) return open_gguf(files, location.entry);
   if (!location.entry.empty())
-    fail("{} is a file; name a packed model or a checkpoint's folder", files.describe(location.entry));
+    fail("{} is a file, but not a GGUF file; name a packed model or a checkpoint's folder",
+         files.describe(location.entry));
   if (files.contains(kManifestFile)) return open_packed(location.files);
+  if (!holds_safetensors(files) && holds_gguf(files)) return open_gguf(files, "");
   return open_checkpoint(location.files);
 }
 

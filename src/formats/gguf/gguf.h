@@ -1,0 +1,16 @@
+#pragma once
+
+#include "formats/model_source.h"
+
+namespace sluice {
+
+// Whether the file `name` is meant as GGUF, going by its name or else by its content.
+bool is_gguf(const FileSet& files, const std::string& name);
+
+// Whether there is a GGUF model directly inside.
+bool holds_gguf(const FileSet& files);
+
+// `name` is the model's file or any of its parts. If it is empty, `files` must hold exactly one model.
+std::unique_ptr<ModelSource> open_gguf(const FileSet& files, const std::string& name);
+
+}  // namespace sluice

@@ -1,0 +1,223 @@
+"""Tiny cases as GGUF files. The `gguf` package supplies the names, the container and the values of blocks."""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+
+from tests.support import seeded
+from tests.support.tensor_files import Tensor
+from tests.support.tiny_cases import Case
+from tests.support.tiny_models import pop_stacked_experts
+from tests.support.tiny_weights import Weights, is_delta_net, is_routed, make_weights
+
+Type = gguf.GGMLQuantizationType
+
+ARCHITECTURES = {
+    "qwen3_5_moe": gguf.MODEL_ARCH.QWEN35MOE,
+    "qwen3_5": gguf.MODEL_ARCH.QWEN35,
+    "qwen3_next": gguf.MODEL_ARCH.QWEN3NEXT,
+    "qwen3_moe": gguf.MODEL_ARCH.QWEN3MOE,
+    "qwen3": gguf.MODEL_ARCH.QWEN3,
+    "llama": gguf.MODEL_ARCH.LLAMA,
+}
+
+KEYS = {
+    "num_hidden_layers": "block_count",
+    "max_position_embeddings": "context_length",
+    "hidden_size": "embedding_length",
+    "intermediate_size": "feed_forward_length",
+    "num_attention_heads": "attention.head_count",
+    "num_key_value_heads": "attention.head_count_kv",
+    "head_dim": "attention.key_length",
+    "rms_norm_eps": "attention.layer_norm_rms_epsilon",
+    "num_experts": "expert_count",
+    "num_experts_per_tok": "expert_used_count",
+    "moe_intermediate_size": "expert_feed_forward_length",
+    "shared_expert_intermediate_size": "expert_shared_feed_forward_length",
+    "norm_topk_prob": "expert_weights_norm",
+    "linear_conv_kernel_dim": "ssm.conv_kernel",
+    "linear_key_head_dim": "ssm.state_size",
+    "linear_num_key_heads": "ssm.group_count",
+    "linear_num_value_heads": "ssm.time_step_rank",
+}
+
+# Where a block has its f16 scale; then where it has its f16 bias, and the multiple of the scale that centres it.
+SCALE_FIELDS: dict[str, dict[int, float]] = {
+    "Q4_0": {0: 1},
+    "Q4_1": {0: 1, 2: -7.5},
+    "Q5_0": {0: 1},
+    "Q5_1": {0: 1, 2: -15.5},
+    "Q8_0": {0: 1},
+    "Q2_K": {80: 1, 82: 1.5},
+    "Q3_K": {108: 1},
+    "Q4_K": {0: 1, 2: 7.5},
+    "Q5_K": {0: 1, 2: 15.5},
+    "Q6_K": {208: 1},
+    "IQ3_XXS": {0: 1},
+    "IQ3_S": {0: 1},
+    "IQ4_NL": {0: 1},
+    "IQ4_XS": {0: 1},
+    "MXFP4": {},
+}
+
+
+@dataclass(frozen=True)
+class Stored:
+    type: str
+    data: np.ndarray  # Bytes, with a row of the tensor on the last axis.
+
+    @staticmethod
+    def of(values: np.ndarray, type: str = "F32") -> "Stored":
+        return Stored(type, gguf.quantize(np.ascontiguousarray(values, np.float32), Type[type]).view(np.uint8))
+
+    @staticmethod
+    def zeros(shape: tuple[int, ...], type: str) -> "Stored":
+        return Stored(type, np.zeros(gguf.quant_shape_to_byte_shape(shape, Type[type]), np.uint8))
+
+    @staticmethod
+    def random(key: str, like: np.ndarray, type: str) -> "Stored":
+        """Every bit is random but those of the scales, which give about the rms of `like`."""
+        if type not in SCALE_FIELDS:
+            return Stored.of(like, type)
+        shape = gguf.quant_shape_to_byte_shape(like.shape, Type[type])
+        stored = Stored(type, seeded.uniform(key, shape, 0, 255.99).astype(np.uint8))
+        blocks = stored.data.reshape(-1, gguf.GGML_QUANT_SIZES[Type[type]][1])
+        spread = seeded.uniform(key + " scale", (len(blocks), 1), 0.5, 1.5)
+        signs = np.where(seeded.uniform(key + " sign", spread.shape) < 0.5, -1, 1)
+
+        def set_scales(factor: float) -> None:
+            for at, multiple in SCALE_FIELDS[type].items():
+                blocks[:, at : at + 2] = (factor * multiple * spread * signs).astype("<f2").view(np.uint8)
+            if type == "MXFP4":
+                blocks[:, :1] = np.rint(127 + np.log2(factor * spread))
+
+        set_scales(1)
+        set_scales(float(like.std() / stored.floats().std()))
+        return stored
+
+    def floats(self) -> np.ndarray:
+        return gguf.dequantize(self.data, Type[self.type])
+
+
+@dataclass
+class Model:
+    architecture: str
+    fields: dict[str, Any]
+    tensors: dict[str, Stored]
+
+    def as_f32(self) -> "Model":
+        return replace(self, tensors={name: Stored.of(stored.floats()) for name, stored in self.tensors.items()})
+
+    def write(self, path: Path, **options: Any) -> Path:
+        """The options are those of GGUFWriter, which gives the parts of a split file their own names."""
+        path.parent.mkdir(exist_ok=True)
+        writer = gguf.GGUFWriter(path, self.architecture, **options)
+        for key, value in self.fields.items():
+            if key == "general.alignment":
+                writer.add_custom_alignment(value)
+            else:
+                writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+        for name, stored in self.tensors.items():
+            writer.add_tensor(name, stored.data, raw_dtype=Type[stored.type])
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_tensors_to_file()
+        writer.close()
+        return path
+
+
+def from_case(case: Case, fused_experts: bool = False, old_projections: bool = False) -> Model:
+    """With the values of the case's Hugging Face checkpoint, rearranged as llama.cpp's converter does."""
+    config, architecture = case.text_config, ARCHITECTURES[case.model_type]
+    weights = {}
+    for name, values in make_weights(case).items():
+        kept_in_float32 = case.nested and name.endswith(("A_log", "linear_attn.norm.weight"))
+        weights[name] = Tensor.of(values, "F32" if kept_in_float32 else case.dtype).floats()
+        if case.hybrid and name.endswith("norm.weight") and "linear_attn" not in name:
+            weights[name] += 1
+    for layer in range(config["num_hidden_layers"]):
+        prefix = f"model.layers.{layer}."
+        if is_routed(case, layer):
+            gate, up, down = pop_stacked_experts(case, weights, layer)
+            inputs = {"gate_up": np.concatenate([gate, up], axis=1)} if fused_experts else {"gate": gate, "up": up}
+            for part, stack in (inputs | {"down": down}).items():
+                weights[f"{prefix}mlp.experts.{part}_proj.weight"] = stack
+        if is_delta_net(case, layer):
+            convert_delta_net(case, weights, prefix + "linear_attn.", old_projections)
+        elif case.model_type == "llama":
+            for part, heads in (("q", config["num_attention_heads"]), ("k", config["num_key_value_heads"])):
+                rows = weights[name := f"{prefix}self_attn.{part}_proj.weight"]
+                weights[name] = rows.reshape(heads, 2, -1, rows.shape[1]).swapaxes(1, 2).reshape(rows.shape)
+    tensors = {}
+    for name, values in weights.items():
+        stored_name = gguf_name(architecture, name, config["num_hidden_layers"])
+        values = values.squeeze()
+        tensors[stored_name] = Stored.of(values, case.dtype if values.ndim > 1 and "conv" not in name else "F32")
+    name = gguf.MODEL_ARCH_NAMES[architecture]
+    return Model(name, {f"{name}.{key}": value for key, value in geometry(case).items()}, tensors)
+
+
+def gguf_name(architecture: gguf.MODEL_ARCH, name: str, layers: int) -> str:
+    """Fused experts and dense layers take the names that they have in other architectures."""
+    for candidate in (architecture, gguf.MODEL_ARCH.QWEN35MOE, gguf.MODEL_ARCH.QWEN3):
+        if found := gguf.get_tensor_name_map(candidate, layers).get_name(name, (".weight", ".bias")):
+            return found
+    raise KeyError(name)
+
+
+def geometry(case: Case) -> dict[str, Any]:
+    config = case.text_config | case.text_config.get("rope_parameters", {})
+    fields = {key: config[name] for name, key in KEYS.items() if name in config}
+    fields["rope.freq_base"] = float(config["rope_theta"])
+    if case.hybrid:
+        fields["rope.dimension_count"] = int(config["head_dim"] * config["partial_rotary_factor"])
+        fields["ssm.inner_size"] = config["linear_num_value_heads"] * config["linear_value_head_dim"]
+    return fields
+
+
+def convert_delta_net(case: Case, weights: Weights, prefix: str, old_projections: bool) -> None:
+    config = case.text_config
+    key_heads, value_heads = config["linear_num_key_heads"], config["linear_num_value_heads"]
+    key_size, hidden = config["linear_key_head_dim"], config["hidden_size"]
+    weights[prefix + "A_log"] = -np.exp(weights[prefix + "A_log"])
+    weights[prefix + "dt_proj.bias"] = weights.pop(prefix + "dt_bias")
+    if case.model_type == "qwen3_next":
+        if not old_projections:
+            runs = weights.pop(prefix + "in_proj_qkvz.weight").reshape(key_heads, -1, hidden)
+            values = value_heads // key_heads * config["linear_value_head_dim"]
+            *qkv, z = (part.reshape(-1, hidden) for part in np.split(runs, np.cumsum([key_size, key_size, values]), 1))
+            weights[prefix + "in_proj_qkv.weight"], weights[prefix + "in_proj_z.weight"] = np.concatenate(qkv), z
+        return
+    order = np.arange(value_heads).reshape(key_heads, -1).T.ravel()
+
+    def tile(rows: np.ndarray, first: int = 0) -> np.ndarray:
+        heads = rows[first:].reshape(value_heads, -1)[order]
+        return np.concatenate([rows[:first], heads.reshape(rows[first:].shape)])
+
+    for name in ("in_proj_qkv.weight", "conv1d.weight"):
+        weights[prefix + name] = tile(weights[prefix + name], 2 * key_heads * key_size)
+    for name in ("in_proj_z.weight", "in_proj_a.weight", "in_proj_b.weight", "A_log", "dt_proj.bias"):
+        weights[prefix + name] = tile(weights[prefix + name])
+    weights[prefix + "out_proj.weight"] = tile(weights[prefix + "out_proj.weight"].T).T
+
+
+def tokenizer_fields(tokenizer_file: Path, pre_tokenizer: str, rows: int) -> dict[str, Any]:
+    tokenizer = json.loads(tokenizer_file.read_text("utf-8"))
+    entries = {index: (f"[PAD{index}]", gguf.TokenType.UNUSED) for index in range(rows)}
+    entries |= {index: (piece, gguf.TokenType.NORMAL) for piece, index in tokenizer["model"]["vocab"].items()}
+    for token in tokenizer["added_tokens"]:
+        kind = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        entries[token["id"]] = (token["content"], kind)
+    return {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.pre": pre_tokenizer,
+        "tokenizer.ggml.tokens": [text for text, _ in entries.values()],
+        "tokenizer.ggml.token_type": [int(kind) for _, kind in entries.values()],
+        "tokenizer.ggml.merges": [
+            merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]
+        ],
+    }
