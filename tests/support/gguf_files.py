@@ -119,6 +119,8 @@ class Model:
         for key, value in self.fields.items():
             if key == "general.alignment":
                 writer.add_custom_alignment(value)
+            elif type(value) is int:
+                writer.add_uint32(key, value)
             else:
                 writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
         for name, stored in self.tensors.items():
