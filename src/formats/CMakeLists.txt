@@ -2,10 +2,13 @@ add_library(sluice_formats STATIC checkpoint.cpp config.cpp converting_source.cp
                                   packed_writer.cpp safetensors.cpp)
 target_link_libraries(sluice_formats PUBLIC sluice_base)
 
-target_sources(sluice_formats PRIVATE finite.cpp)
 target_sources(sluice_formats PRIVATE importance.cpp quantize.cpp quantizing_source.cpp scale_search_baseline.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(sluice_formats PRIVATE scale_search_avx2.cpp)
   set_source_files_properties(scale_search_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
 endif()
 add_subdirectory(gguf)
+
+target_sources(sluice_formats PRIVATE finite.cpp quantization_config.cpp recognize_matrix.cpp stored_matrix.cpp
+                                      tensor_table.cpp)
+add_subdirectory(peers)

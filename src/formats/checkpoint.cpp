@@ -8,84 +8,31 @@
 #include <map>
 
 #include "formats/converting_source.h"
-#include "formats/floats.h"
-#include "formats/json_fields.h"
 #include "formats/safetensors.h"
+#include "formats/stored_matrix.h"
 
 namespace sluice {
 namespace {
 
-struct RowRun {
-  int64_t first;
-  int count;
-};
-
-// Where a matrix's rows lie. Stacked experts count as one tall matrix.
-struct StoredMatrix {
-  const StoredTensor* weights = nullptr;
-  const StoredTensor* scales = nullptr;
-  const StoredTensor* biases = nullptr;
-  Format format;
-  std::vector<RowRun> runs;
-};
-
 using StoredExpert = std::array<StoredMatrix, 3>;  // Gate, up, down.
 
-[[noreturn]] void reject(const StoredTensor& tensor, const std::string& problem) {
-  fail("{}: the tensor {} {}", tensor.file->name(), tensor.name, problem);
-}
-
-void expect_shape(const StoredTensor& tensor, const std::vector<int64_t>& shape) {
-  if (tensor.shape == shape) return;
-  reject(tensor, fmt::format("has the shape [{}], but config.json calls for [{}]", fmt::join(tensor.shape, ", "),
-                             fmt::join(shape, ", ")));
-}
-
-FloatType float_type(const StoredTensor& tensor) {
-  if (tensor.type == "F32") return FloatType::kF32;
-  if (tensor.type == "F16") return FloatType::kF16;
-  if (tensor.type == "BF16") return FloatType::kBF16;
-  reject(tensor,
-         fmt::format("has the type {}; BF16, F16, F32 and MLX's affine quantisation are supported", tensor.type));
-}
-
-// Copies rows [first, first + count) of the runs, taken as one list.
-void read_rows(const StoredTensor& tensor, const std::vector<RowRun>& runs, size_t row_bytes, int first, int count,
-               std::byte* out) {
-  for (const RowRun& run : runs) {
-    if (const int taken = std::min(count, run.count - first); taken > 0) {
-      tensor.file->read(tensor.offset + (run.first + first) * row_bytes, {out, taken * row_bytes});
-      out += taken * row_bytes;
-      count -= taken;
-    }
-    first = std::max(0, first - run.count);
-  }
-}
-
-void read_panels(const StoredMatrix& stored, const Matrix& matrix, int first, int count, std::byte* out) {
-  thread_local std::vector<std::byte> plain;
-  const size_t weight_bytes = plain_weight_bytes(matrix);
-  const size_t scale_bytes = plain_scale_bytes(matrix);
-  plain.resize(std::max({plain.size(), kMiB, count * (weight_bytes + 2 * scale_bytes)}));
-  std::byte* scales = plain.data() + count * weight_bytes;
-  std::byte* biases = scales + count * scale_bytes;
-  read_rows(*stored.weights, stored.runs, weight_bytes, first, count, plain.data());
-  if (stored.scales) {
-    read_rows(*stored.scales, stored.runs, scale_bytes, first, count, scales);
-    read_rows(*stored.biases, stored.runs, scale_bytes, first, count, biases);
-  }
-  interleave_rows(matrix, {plain.data(), scales, biases}, count, out);
+// MLX adds the 1 to the norms in the same step that turns the conv weight from [C, 1, taps] to [C, taps, 1].
+float find_gain_shift(const ModelConfig& config, const Safetensors& stored) {
+  if (!config.hybrid_family) return 0;
+  const auto delta_layer = std::ranges::find(config.layers, true, &LayerKind::delta_net);
+  if (delta_layer == config.layers.end() || config.delta_net.conv_taps == 1) return stored.written_by_mlx ? 0 : 1;
+  const StoredTensor& conv = stored.table.get(fmt::format(
+      "{}layers.{}.linear_attn.conv1d.weight", stored.table.text_prefix(), delta_layer - config.layers.begin()));
+  return !conv.shape.empty() && conv.shape.back() == 1 ? 0 : 1;
 }
 
 class Checkpoint final : public ConvertingSource {
  public:
-  explicit Checkpoint(const std::shared_ptr<const FileSet>& files)
-      : ConvertingSource(files, read_model_config(*files)),
-        config_json_(read_json_file<SortedJson>(*files, "config.json")),
-        quantization_(find_quantization()),
-        stored_(*files),
-        prefix_(find_prefix()),
-        gain_shift_(find_gain_shift()) {
+  Checkpoint(std::shared_ptr<const FileSet> files, ModelConfig config, TensorTable table, Conventions conventions)
+      : ConvertingSource(std::move(files), std::move(config)),
+        stored_(std::move(table)),
+        conventions_(std::move(conventions)),
+        prefix_(stored_.text_prefix()) {
     for (Tensor& tensor : tensors_) {
       if (tensor.is_vector) {
         find_vector(tensor);
@@ -101,111 +48,58 @@ class Checkpoint final : public ConvertingSource {
 
  private:
   void convert_rows(const Tensor& tensor, RowRange rows, std::byte* panels) const override {
-    read_panels(matrices_.at(tensor.name), rows.matrix, rows.first, rows.count, panels);
+    convert(matrices_.at(tensor.name), rows, panels);
   }
 
   void convert_rows(ExpertMatrix which, RowRange rows, std::byte* panels) const override {
-    read_panels(find_expert(which.layer, which.expert)[which.part], rows.matrix, rows.first, rows.count, panels);
+    convert(find_expert(which.layer, which.expert)[which.part], rows, panels);
   }
 
-  JsonFields find_quantization() const {
-    const JsonFields top(config_json_, files_->describe("config.json"));
-    JsonFields settings = top.object(top.has("quantization") ? "quantization" : "quantization_config");
-    if (const std::string method = settings.text("quant_method", "mlx"); method != "mlx") {
-      fail("{}: the quantisation method '{}' is not supported; use a BF16 or MLX checkpoint", top.file(), method);
-    }
-    return settings;
-  }
-
-  std::string find_prefix() const {
-    for (const char* prefix : {"model.language_model.", "language_model.model.", "language_model.", ""}) {
-      if (stored_.find(fmt::format("{}layers.0.input_layernorm.weight", prefix))) return prefix;
-    }
-    return "model.";
-  }
-
-  // MLX adds the 1 to the norms in the same step that turns the conv weight from [C, 1, taps] to [C, taps, 1].
-  float find_gain_shift() const {
-    if (!config_.hybrid_family) return 0;
-    const auto delta_layer = std::ranges::find(config_.layers, true, &LayerKind::delta_net);
-    if (delta_layer == config_.layers.end() || config_.delta_net.conv_taps == 1)
-      return stored_.written_by_mlx() ? 0 : 1;
-    const StoredTensor& conv = stored_.get(
-        fmt::format("{}layers.{}.linear_attn.conv1d.weight", prefix_, delta_layer - config_.layers.begin()));
-    return !conv.shape.empty() && conv.shape.back() == 1 ? 0 : 1;
+  void convert(const StoredMatrix& stored, RowRange rows, std::byte* panels) const {
+    if (const auto error = convert_panels(stored, rows.matrix, rows.first, rows.count, panels))
+      note_requantized(*error);
   }
 
   const StoredTensor& find_vector(const Tensor& tensor) const {
     std::string name = prefix_ + tensor.name;
     if (name.ends_with("decay_rate")) {
-      name = name.substr(0, name.rfind('.')) + ".A_log";
+      if (!stored_.find(name)) name = name.substr(0, name.rfind('.')) + ".A_log";
     } else if (!name.ends_with("dt_bias")) {
       name += ".weight";
     }
     const StoredTensor& stored = stored_.get(name);
-    float_type(stored);
+    stored.float_type();
     const int64_t length = tensor.matrix.columns;
     const int64_t taps = tensor.matrix.rows;
     if (!tensor.name.ends_with("conv1d")) {
-      expect_shape(stored, {length});
-    } else if (stored.shape != std::vector<int64_t>{length, taps, 1}) {
-      expect_shape(stored, {length, 1, taps});
+      stored.expect_shape({length});
+    } else if (stored.shape != Shape{length, taps, 1}) {
+      stored.expect_shape({length, 1, taps});
     }
     return stored;
   }
 
   std::vector<float> convert_vector(const Tensor& tensor) const override {
     const StoredTensor& stored = find_vector(tensor);
-    std::vector<std::byte> bytes(stored.bytes);
-    stored.file->read(stored.offset, bytes);
-    const FloatType type = float_type(stored);
-    const bool is_rate = tensor.name.ends_with("decay_rate");
-    const bool is_shifted = tensor.name.ends_with("norm") && !tensor.name.ends_with("linear_attn.norm");
+    const std::vector<float> original = stored.read_floats();
+    const bool is_logarithm = stored.name.ends_with("A_log");
+    const float shift = tensor.name.ends_with("linear_attn.norm") ? conventions_.gated_norm_shift
+                        : tensor.name.ends_with("norm")           ? conventions_.gain_shift
+                                                                  : 0;
     const size_t rows = tensor.matrix.rows;
-    std::vector<float> values(rows * tensor.matrix.columns);
+    std::vector<float> values(original.size());
     for (size_t i = 0; i < values.size(); ++i) {
-      const float value = load_float(type, bytes.data(), i);
       values[i % rows * tensor.matrix.columns + i / rows] =
-          is_rate ? -static_cast<float>(std::exp(double{value})) : value + (is_shifted ? gain_shift_ : 0);
+          is_logarithm ? -static_cast<float>(std::exp(double{original[i]})) : original[i] + shift;
     }
+    stored.expect_finite(FloatType::kF32, std::as_bytes(std::span(values)));
     return values;
   }
 
   // `leading` is the stored shape less its last axis.
-  StoredMatrix find_matrix(const std::string& name, std::vector<int64_t> leading, int columns,
-                           std::vector<RowRun> runs) const {
-    const auto shape = [&](int64_t last) {
-      std::vector<int64_t> whole = leading;
-      whole.push_back(last);
-      return whole;
-    };
-    const StoredTensor* bare = stored_.find(name);
-    StoredMatrix matrix{.weights = bare ? bare : &stored_.get(name + ".weight"), .runs = std::move(runs)};
-    if (matrix.weights->type != "U32") {
-      matrix.format = {float_type(*matrix.weights)};
-      expect_shape(*matrix.weights, shape(columns));
-      return matrix;
-    }
-    const JsonFields own = quantization_[name].is_object() ? quantization_.object(name) : quantization_;
-    if (const std::string mode = own.text("mode", quantization_.text("mode", "affine")); mode != "affine") {
-      reject(*matrix.weights, fmt::format("uses the quantisation mode '{}'; only 'affine' is supported", mode));
-    }
-    matrix.scales = &stored_.get(name + ".scales");
-    matrix.biases = &stored_.get(name + ".biases");
-    Format& format = matrix.format;
-    format.type = float_type(*matrix.scales);
-    format.bits = (own.has("bits") ? own : quantization_).integer("bits", 1, 32);
-    format.group = (own.has("group_size") ? own : quantization_).integer("group_size", 1, 1 << 16);
-    if (!format.has_kernels() || columns % format.group != 0) {
-      reject(*matrix.weights,
-             fmt::format("has {} bits in groups of {} over {} columns; 2 to 6 and 8 bits in whole groups "
-                         "of 32, 64 and 128 are supported",
-                         format.bits, format.group, columns));
-    }
-    if (matrix.biases->type != matrix.scales->type) reject(*matrix.biases, "has another type than its scales");
-    expect_shape(*matrix.weights, shape(columns * format.bits / 32));
-    expect_shape(*matrix.scales, shape(columns / format.group));
-    expect_shape(*matrix.biases, matrix.scales->shape);
+  StoredMatrix find_matrix(const std::string& name, const Shape& leading, int columns, std::vector<RowRun> runs) const {
+    StoredMatrix matrix = recognize_matrix(stored_, conventions_.quantization, name, leading, columns);
+    matrix.runs = std::move(runs);
     return matrix;
   }
 
@@ -272,24 +166,31 @@ class Checkpoint final : public ConvertingSource {
       if (other[0].weights == first[0].weights) break;  // They are stacked, so the first speaks for all.
       for (size_t i = 0; i < first.size(); ++i) {
         if (other[i].format != first[i].format)
-          reject(*other[i].weights, "has another type than its layer's first expert");
+          other[i].weights->reject("has another type than its layer's first expert");
       }
     }
     return ExpertLayout::make(config_, first[0].format, first[1].format, first[2].format);
   }
 
-  SortedJson config_json_;
-  JsonFields quantization_;
-  Safetensors stored_;
+  TensorTable stored_;
+  Conventions conventions_;
   std::string prefix_;
-  float gain_shift_;
   std::map<std::string, StoredMatrix> matrices_;
 };
 
 }  // namespace
 
+std::unique_ptr<ModelSource> open_tensors(std::shared_ptr<const FileSet> files, ModelConfig config, TensorTable table,
+                                          Conventions conventions) {
+  return std::make_unique<Checkpoint>(std::move(files), std::move(config), std::move(table), std::move(conventions));
+}
+
 std::unique_ptr<ModelSource> open_checkpoint(const std::shared_ptr<const FileSet>& files) {
-  return std::make_unique<Checkpoint>(files);
+  ModelConfig config = read_model_config(*files);
+  Conventions conventions{.quantization = read_quantization_config(*files)};
+  Safetensors stored = read_safetensors(*files);
+  conventions.gain_shift = find_gain_shift(config, stored);
+  return open_tensors(files, std::move(config), std::move(stored.table), std::move(conventions));
 }
 
 }  // namespace sluice

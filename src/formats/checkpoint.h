@@ -1,10 +1,23 @@
 #pragma once
 
 #include "formats/model_source.h"
+#include "formats/quantization_config.h"
+#include "formats/tensor_table.h"
 
 namespace sluice {
 
-// A folder of Hugging Face or MLX safetensors, converted to the engine's layout as it is read.
+// What a table's tensors do not say themselves.
+struct Conventions {
+  QuantizationConfig quantization;
+  float gain_shift = 0;        // Added to the weights of every norm but the delta net's.
+  float gated_norm_shift = 0;  // Added to those of the delta net's norm.
+};
+
+// A model whose tensors have Hugging Face's or MLX's names, converted to the engine's layout as it is read.
+std::unique_ptr<ModelSource> open_tensors(std::shared_ptr<const FileSet> files, ModelConfig config, TensorTable table,
+                                          Conventions conventions = {});
+
+// A folder of Hugging Face or MLX safetensors.
 std::unique_ptr<ModelSource> open_checkpoint(const std::shared_ptr<const FileSet>& files);
 
 }  // namespace sluice

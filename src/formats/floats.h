@@ -11,6 +11,13 @@ namespace sluice {
 
 inline float from_bf16(uint16_t bits) { return std::bit_cast<float>(uint32_t{bits} << 16); }
 
+// Rounds to nearest, ties to even.
+inline uint16_t to_bf16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  if ((bits & 0x7FFFFFFF) > 0x7F800000) return 0x7FC0;
+  return (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
+}
+
 inline float from_f16(uint16_t bits) {
   const uint32_t magnitude = uint32_t{bits & 0x7FFFU} << 13;
   // The product rebiases the exponent and normalises subnormal numbers.

@@ -4,6 +4,7 @@
 #include "formats/checkpoint.h"
 #include "formats/gguf/gguf.h"
 #include "formats/packed.h"
+#include "formats/peers/containers.h"
 #include "formats/safetensors.h"
 
 namespace sluice {
@@ -15,7 +16,7 @@ ModelLocation ModelLocation::on_disk(const std::filesystem::path& path) {
 
 bool holds_weights(const ModelLocation& location) {
   return !location.entry.empty() || location.files->contains(kManifestFile) || holds_safetensors(*location.files) ||
-         holds_gguf(*location.files);
+         holds_gguf(*location.files) || holds_flash_moe(*location.files) || holds_splash(*location.files);
 }
 
 std::unique_ptr<ModelSource> open_model(const ModelLocation& location) {
@@ -25,6 +26,9 @@ std::unique_ptr<ModelSource> open_model(const ModelLocation& location) {
     fail("{} is a file, but not a GGUF file; name a packed model or a checkpoint's folder",
          files.describe(location.entry));
   if (files.contains(kManifestFile)) return open_packed(location.files);
+  if (holds_swiftlet(files)) return open_swiftlet(location.files);
+  if (holds_splash(files)) return open_splash(location.files);
+  if (holds_flash_moe(files)) return open_flash_moe(location.files);
   if (!holds_safetensors(files) && holds_gguf(files)) return open_gguf(files, "");
   return open_checkpoint(location.files);
 }

@@ -10,12 +10,6 @@ namespace {
 constexpr const char* kIndexFile = "model.safetensors.index.json";
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
-// 0 for types that the engine never reads.
-size_t element_bytes(const std::string& type) {
-  if (type == "F32" || type == "U32") return 4;
-  return type == "F16" || type == "BF16" ? 2 : 0;
-}
-
 std::set<std::string> files_in_folder(const FileSet& folder) {
   if (folder.contains("model.safetensors")) return {"model.safetensors"};
   std::set<std::string> files;
@@ -46,9 +40,6 @@ std::string read_header(const ByteSource& file) {
   const std::string path = file.name();
   uint64_t bytes = 0;
   file.read(0, std::as_writable_bytes(std::span(&bytes, 1)));
-  if (std::string_view(reinterpret_cast<const char*>(&bytes), sizeof bytes) == "version ") {
-    fail("{} is a Git LFS pointer, not the weights; run `git lfs pull`", path);
-  }
   if (bytes > kMaxHeaderBytes) fail("{} is not a safetensors file: its header claims {} bytes", path, bytes);
   if (sizeof bytes + bytes > file.size()) fail("{} is truncated: it ends inside its header; download it again", path);
   std::string header(bytes, '\0');
@@ -56,8 +47,28 @@ std::string read_header(const ByteSource& file) {
   return header;
 }
 
-std::vector<int64_t> read_sizes(const JsonFields& entry, const std::string& key) {
-  std::vector<int64_t> sizes;
+StoredTensor read_entry(const std::string& name, const SortedJson& json, const ByteSource& file, uint64_t data_start) {
+  const JsonFields entry(json, fmt::format("{}, tensor {}", file.name(), name));
+  const Shape offsets = read_sizes(entry, "data_offsets");
+  if (offsets.size() != 2 || offsets[0] > offsets[1]) entry.reject("data_offsets", "a start and an end");
+  return {name,  entry.text("dtype"),     read_sizes(entry, "shape"),
+          &file, data_start + offsets[0], static_cast<size_t>(offsets[1] - offsets[0])};
+}
+
+void add_file(const ByteSource& file, Safetensors& all) {
+  const std::string text = read_header(file);
+  const auto document = parse_json<SortedJson>(text, "the header of " + file.name());
+  const JsonFields header(document, file.name());
+  all.written_by_mlx |= header.object("__metadata__")["format"] == "mlx";
+  for (const auto& [name, entry] : document.items()) {
+    if (name != "__metadata__") all.table.add(read_entry(name, entry, file, sizeof(uint64_t) + text.size()));
+  }
+}
+
+}  // namespace
+
+Shape read_sizes(const JsonFields& entry, const std::string& key) {
+  Shape sizes;
   for (const SortedJson& size : entry.list(key)) {
     if (!size.is_number_unsigned() || size.get<int64_t>() < 0) entry.reject(key, "a list of sizes");
     sizes.push_back(size.get<int64_t>());
@@ -65,55 +76,15 @@ std::vector<int64_t> read_sizes(const JsonFields& entry, const std::string& key)
   return sizes;
 }
 
-StoredTensor read_entry(const std::string& name, const SortedJson& json, const ByteSource& file, uint64_t data_start) {
-  const JsonFields entry(json, fmt::format("{}, tensor {}", file.name(), name));
-  const std::vector<int64_t> offsets = read_sizes(entry, "data_offsets");
-  if (offsets.size() != 2 || offsets[0] > offsets[1]) entry.reject("data_offsets", "a start and an end");
-  if (data_start + offsets[1] > file.size()) {
-    fail("{} is truncated: it has {} bytes, but {} ends at byte {}; download it again", file.name(), file.size(), name,
-         data_start + offsets[1]);
-  }
-  StoredTensor tensor{name,  entry.text("dtype"),     read_sizes(entry, "shape"),
-                      &file, data_start + offsets[0], static_cast<size_t>(offsets[1] - offsets[0])};
-  if (size_t bytes = element_bytes(tensor.type)) {
-    bool overflowed = false;
-    for (const int64_t size : tensor.shape) overflowed |= __builtin_mul_overflow(bytes, size, &bytes);
-    if (overflowed || bytes != tensor.bytes) {
-      entry.reject("shape", fmt::format("a shape that fills its {} bytes", tensor.bytes));
-    }
-  }
-  return tensor;
-}
-
-}  // namespace
-
 bool holds_safetensors(const FileSet& files) { return files.contains(kIndexFile) || !files_in_folder(files).empty(); }
 
-Safetensors::Safetensors(const FileSet& files) : folder_(files.describe()) {
-  if (!holds_safetensors(files)) fail("{} holds no weights: it has no .safetensors file", folder_);
-  for (const std::string& name : files.contains(kIndexFile) ? files_in_index(files) : files_in_folder(files)) {
-    add_file(*files_.emplace_back(files.open(name)));
-  }
-}
-
-void Safetensors::add_file(const ByteSource& file) {
-  const std::string text = read_header(file);
-  const auto document = parse_json<SortedJson>(text, "the header of " + file.name());
-  const JsonFields header(document, file.name());
-  written_by_mlx_ |= header.object("__metadata__")["format"] == "mlx";
-  for (const auto& [name, entry] : document.items()) {
-    if (name != "__metadata__") tensors_[name] = read_entry(name, entry, file, sizeof(uint64_t) + text.size());
-  }
-}
-
-const StoredTensor* Safetensors::find(const std::string& name) const {
-  const auto found = tensors_.find(name);
-  return found == tensors_.end() ? nullptr : &found->second;
-}
-
-const StoredTensor& Safetensors::get(const std::string& name) const {
-  if (const StoredTensor* tensor = find(name)) return *tensor;
-  fail("{} lacks the tensor {}, which config.json calls for", files_.size() == 1 ? files_[0]->name() : folder_, name);
+Safetensors read_safetensors(const FileSet& files) {
+  if (!holds_safetensors(files)) fail("{} holds no weights: it has no .safetensors file", files.describe());
+  const std::set<std::string> names = files.contains(kIndexFile) ? files_in_index(files) : files_in_folder(files);
+  Safetensors all{TensorTable(files.describe(names.size() == 1 ? *names.begin() : ""))};
+  for (const std::string& name : names) add_file(all.table.keep(open_weight_file(files, name)), all);
+  all.table.check_no_overlap();
+  return all;
 }
 
 }  // namespace sluice

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U32": "<u4", "I64": "<i8"}
+STORAGE = {"F32": "<f4", "F16": "<f2", "BF16": "<u2", "U32": "<u4", "I64": "<i8", "U8": "u1", "F8_E4M3": "u1"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +25,17 @@ class Tensor:
         if self.dtype == "BF16":
             return (self.stored.astype(np.uint32) << np.uint32(16)).view(np.float32)
         return self.stored.astype(np.float32)
+
+
+def pack_codes(codes: np.ndarray, bits: int) -> np.ndarray:
+    """Each row becomes a stream of bytes, filled from the low bits up."""
+    stream = np.unpackbits(codes.astype(np.uint8)[..., None], axis=-1, count=bits, bitorder="little")
+    return np.packbits(stream.reshape(*codes.shape[:-1], -1), axis=-1, bitorder="little")
+
+
+def unpack_codes(rows: np.ndarray, bits: int) -> np.ndarray:
+    stream = np.unpackbits(np.ascontiguousarray(rows).view(np.uint8), axis=-1, bitorder="little")
+    return np.packbits(stream.reshape(*rows.shape[:-1], -1, bits), axis=-1, bitorder="little")[..., 0]
 
 
 def write_file(path: Path, tensors: dict[str, Tensor], aligned: bool = True) -> None:
@@ -54,6 +65,10 @@ def read_file(path: Path) -> dict[str, Tensor]:
         stored = np.frombuffer(content[start + begin : start + end], STORAGE[entry["dtype"]])
         tensors[name] = Tensor(entry["dtype"], stored.reshape(entry["shape"]))
     return tensors
+
+
+def read_folder(folder: Path) -> dict[str, Tensor]:
+    return {name: tensor for path in sorted(folder.glob("*.safetensors")) for name, tensor in read_file(path).items()}
 
 
 def write_shards(folder: Path, tensors: dict[str, Tensor], shards: int) -> None:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tests.support import seeded
-from tests.support.tensor_files import Tensor, write_shards
+from tests.support.tensor_files import Tensor, pack_codes, write_shards
 from tests.support.tiny_cases import CASES, Affine, Case
 from tests.support.tiny_weights import Weights, is_routed, make_weights
 
@@ -113,10 +113,7 @@ def quantize(module: str, values: np.ndarray, affine: Affine, dtype: str) -> dic
     largest_code = 2**affine.bits - 1
     scales, biases = Tensor.of((last - first) / np.float32(largest_code), dtype), Tensor.of(first, dtype)
     codes = np.rint((groups - biases.floats()[..., None]) / scales.floats()[..., None]).clip(0, largest_code)
-    packed = codes.astype(np.uint8).reshape(values.shape)
-    if affine.bits == 4:
-        packed = packed[..., 0::2] | packed[..., 1::2] << np.uint8(4)
-    words = Tensor("U32", np.ascontiguousarray(packed).view("<u4"))
+    words = Tensor("U32", pack_codes(codes.reshape(values.shape), affine.bits).view("<u4"))
     return {module + ".weight": words, module + ".scales": scales, module + ".biases": biases}
 
 

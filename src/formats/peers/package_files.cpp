@@ -1,0 +1,65 @@
+#include "formats/peers/package_files.h"
+
+#include <cstring>
+#include <set>
+
+#include "base/error.h"
+#include "base/text_file.h"
+
+namespace sluice {
+namespace {
+
+class TextBytes final : public ByteSource {
+ public:
+  TextBytes(std::string name, std::string text) : name_(std::move(name)), text_(std::move(text)) {}
+
+  std::string name() const override { return name_; }
+  uint64_t size() const override { return text_.size(); }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    if (offset > size() || out.size() > size() - offset) fail("{} ends before byte {}", name_, offset + out.size());
+    std::memcpy(out.data(), text_.data() + offset, out.size());
+  }
+
+ private:
+  std::string name_;
+  std::string text_;
+};
+
+}  // namespace
+
+void PackageFiles::add(const std::string& name, const std::string& origin, std::function<std::string()> make) {
+  made_[name] = {origin, std::move(make)};
+}
+
+std::string PackageFiles::describe(const std::string& name) const {
+  if (name.empty()) return container_->describe();
+  return container_->describe(made_.contains(name) ? made_.at(name).origin : folder_ + name);
+}
+
+bool PackageFiles::contains(const std::string& name) const {
+  return made_.contains(name) || container_->contains(folder_ + name);
+}
+
+std::vector<std::string> PackageFiles::list(const std::string& folder) const {
+  std::string inner = folder_ + folder;
+  if (inner.ends_with('/')) inner.pop_back();
+  std::set<std::string> names;
+  for (const std::string& name : container_->list(inner)) names.insert(name.substr(folder_.size()));
+  if (folder.empty()) {
+    for (const auto& [name, text] : made_) names.insert(name);
+  }
+  return {names.begin(), names.end()};
+}
+
+std::shared_ptr<const ByteSource> PackageFiles::open(const std::string& name) const {
+  if (!made_.contains(name)) return container_->open(folder_ + name);
+  return std::make_shared<TextBytes>(describe(name), read_text(name));
+}
+
+std::string PackageFiles::read_text(const std::string& name) const {
+  if (!made_.contains(name)) return container_->read_text(folder_ + name);
+  return decode_text(made_.at(name).make(), describe(name));
+}
+
+}  // namespace sluice

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "base/file_set.h"
+
+namespace sluice {
+
+// A container's config and tokenizer files as Hugging Face names them: those in one of its folders, and texts that
+// are made each time they are read.
+class PackageFiles final : public FileSet {
+ public:
+  // `folder` is empty or ends with "/".
+  explicit PackageFiles(std::shared_ptr<const FileSet> container, std::string folder = "")
+      : container_(std::move(container)), folder_(std::move(folder)) {}
+
+  // `origin` is the container's file that errors name in its place.
+  void add(const std::string& name, const std::string& origin, std::function<std::string()> make);
+
+  std::string describe(const std::string& name = "") const override;
+  bool contains(const std::string& name) const override;
+  std::vector<std::string> list(const std::string& folder = "") const override;
+  std::shared_ptr<const ByteSource> open(const std::string& name) const override;
+  std::string read_text(const std::string& name) const override;
+
+ private:
+  struct MadeText {
+    std::string origin;
+    std::function<std::string()> make;
+  };
+
+  std::shared_ptr<const FileSet> container_;
+  std::string folder_;
+  std::map<std::string, MadeText> made_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,277 @@
+// A Splash package: files of nameless sections, whose order and sizes follow from the model's config.
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+
+#include "formats/checkpoint.h"
+#include "formats/json_fields.h"
+#include "formats/peers/containers.h"
+#include "formats/peers/package_files.h"
+
+namespace sluice {
+namespace {
+
+constexpr const char* kManifest = "manifest.json";
+constexpr const char* kHeadFile = "target/head.bin";
+constexpr const char* kEmbeddingFile = "target/embedding.bin";
+constexpr int kSectionAlignment = 16384;
+constexpr int kTileRows = 256;
+constexpr int kGroup = 64;
+constexpr int kScaleBytes = 2;
+
+// The codes, scales or biases of some matrices, in row-major order. The file has them in tiles of 256 rows, and
+// within a tile group by group: an item of row 0, the same item of row 1, and so on.
+class UntiledRows final : public ByteSource {
+ public:
+  struct Geometry {
+    uint64_t offset;
+    uint64_t matrix_stride;
+    size_t matrices;
+    size_t rows;  // Of each.
+    size_t groups;
+    size_t item_bytes;
+  };
+
+  UntiledRows(const ByteSource& file, Geometry geometry)
+      : file_(file), geometry_(geometry), row_bytes_(geometry.groups * geometry.item_bytes) {}
+
+  std::string name() const override { return file_.name(); }
+  uint64_t size() const override { return geometry_.matrices * geometry_.rows * row_bytes_; }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    if (offset % row_bytes_ != 0 || out.size() % row_bytes_ != 0) throw std::logic_error("tiles are read by rows");
+    for (uint64_t next = offset / row_bytes_; !out.empty();) {
+      const size_t row = next % geometry_.rows;
+      const size_t count = std::min({out.size() / row_bytes_, kTileRows - row % kTileRows, geometry_.rows - row});
+      const uint64_t tile =
+          geometry_.offset + next / geometry_.rows * geometry_.matrix_stride + (row - row % kTileRows) * row_bytes_;
+      read_in_tile(tile + row % kTileRows * geometry_.item_bytes, count, out.data());
+      next += count;
+      out = out.subspan(count * row_bytes_);
+    }
+  }
+
+ private:
+  static constexpr size_t kStagingBytes = 256 * kKiB;
+
+  // Reads through the other rows' items, which costs less than a read for each group.
+  void read_in_tile(uint64_t first_item, size_t rows, std::byte* out) const {
+    thread_local std::vector<std::byte> staging(kStagingBytes);
+    const size_t item = geometry_.item_bytes;
+    const size_t group_stride = kTileRows * item;
+    const size_t step = kStagingBytes / group_stride;
+    for (size_t first = 0; first < geometry_.groups; first += step) {
+      const size_t groups = std::min(step, geometry_.groups - first);
+      file_.read(first_item + first * group_stride, {staging.data(), (groups - 1) * group_stride + rows * item});
+      for (size_t row = 0; row < rows; ++row) {
+        for (size_t group = 0; group < groups; ++group)
+          std::memcpy(out + row * row_bytes_ + (first + group) * item, &staging[group * group_stride + row * item],
+                      item);
+      }
+    }
+  }
+
+  const ByteSource& file_;
+  Geometry geometry_;
+  size_t row_bytes_;
+};
+
+struct Header {
+  std::string_view magic;
+  uint32_t first;
+  uint32_t second;
+};
+
+// Walks through one file, naming its sections.
+class Sections {
+ public:
+  struct Rows {
+    std::string name;
+    int64_t count;
+  };
+
+  Sections(const FileSet& files, const std::string& name, Header expected, std::string prefix, TensorTable& table)
+      : file_(table.keep(open_weight_file(files, name))), prefix_(std::move(prefix)), table_(table) {
+    struct {
+      std::array<char, 8> magic;
+      uint32_t first, second;
+    } found{};
+    file_.read(take(sizeof found), std::as_writable_bytes(std::span(&found, 1)));
+    if (std::string_view(found.magic.data(), found.magic.size()) != expected.magic)
+      fail("{} does not start with {}; it is damaged or of an unsupported version", file_.name(), expected.magic);
+    if (found.first != expected.first || found.second != expected.second) {
+      fail("{}: the header has the numbers {} and {}, but the model's config calls for {} and {}", file_.name(),
+           found.first, found.second, expected.first, expected.second);
+    }
+  }
+
+  void array(const std::string& name, const Shape& shape, const std::string& type = "BF16") {
+    size_t bytes = element_bytes(type);
+    for (const int64_t length : shape) bytes *= length;
+    table_.add({prefix_ + name, type, shape, &file_, take(bytes), bytes});
+  }
+
+  // One tiled matrix that joins the rows of `parts`, or with `experts` that many, one after another.
+  void tiled(const std::vector<Rows>& parts, int columns, int bits = 4, int experts = 0) {
+    if (columns % kGroup != 0)
+      fail("{}: {} has {} columns, which are not whole groups of {}", file_.name(), parts[0].name, columns, kGroup);
+    size_t rows = 0;
+    for (const Rows& part : parts) rows += part.count;
+    const size_t matrices = std::max(experts, 1);
+    const size_t groups = columns / kGroup;
+    const size_t items = round_up(rows, kTileRows) * groups;
+    const size_t code_bytes = kGroup * bits / 8;
+    const size_t stride = items * (code_bytes + 2 * kScaleBytes);
+    uint64_t offset = take(matrices * stride);
+    const auto add = [&](const char* suffix, const char* type, size_t item_bytes) {
+      const ByteSource& view = table_.keep(std::make_shared<UntiledRows>(
+          file_, UntiledRows::Geometry{offset, stride, matrices, rows, groups, item_bytes}));
+      offset += items * item_bytes;
+      uint64_t start = 0;
+      for (const Rows& part : parts) {
+        Shape shape{part.count, static_cast<int64_t>(groups * item_bytes / element_bytes(type))};
+        if (experts > 0) shape.insert(shape.begin(), experts);
+        const size_t bytes = matrices * part.count * groups * item_bytes;
+        table_.add({prefix_ + part.name + suffix, type, std::move(shape), &view, start, bytes});
+        start += bytes;
+      }
+    };
+    add(".weight", "U32", code_bytes);
+    add(".scales", "BF16", kScaleBytes);
+    add(".biases", "BF16", kScaleBytes);
+  }
+
+  // Nothing but the size shows that the sections are what we take them for.
+  void expect_end() const {
+    if (file_.size() != end_)
+      fail("{} has {} bytes, but the model's config calls for {}", file_.name(), file_.size(), end_);
+  }
+
+ private:
+  uint64_t take(uint64_t bytes) {
+    const uint64_t start = end_;
+    end_ = round_up(start + bytes, kSectionAlignment);
+    if (end_ > file_.size()) {
+      fail("{} is truncated: it has {} bytes, but a section ends at byte {}; download it again", file_.name(),
+           file_.size(), end_);
+    }
+    return start;
+  }
+
+  const ByteSource& file_;
+  std::string prefix_;
+  TensorTable& table_;
+  uint64_t end_ = 0;
+};
+
+void name_delta_net(const ModelConfig& config, Sections& file) {
+  const DeltaNetShape& shape = config.delta_net;
+  const int values = shape.value_heads * shape.value_size;
+  file.tiled({{"linear_attn.in_proj_qkv", shape.channels},
+              {"linear_attn.in_proj_z", values},
+              {"linear_attn.in_proj_b", shape.value_heads},
+              {"linear_attn.in_proj_a", shape.value_heads}},
+             config.hidden_size);
+  file.array("linear_attn.conv1d.weight", {shape.channels, shape.conv_taps, 1});
+  file.array("linear_attn.decay_rate", {shape.value_heads}, "F32");
+  file.array("linear_attn.dt_bias", {shape.value_heads});
+  file.array("linear_attn.norm.weight", {shape.value_size});
+  file.tiled({{"linear_attn.out_proj", config.hidden_size}}, values);
+}
+
+void name_attention(const ModelConfig& config, Sections& file) {
+  const AttentionShape& shape = config.attention;
+  const int queries = shape.heads * shape.head_size;
+  const int keys = shape.kv_heads * shape.head_size;
+  file.tiled({{"self_attn.q_proj", 2 * queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
+             config.hidden_size);
+  file.array("self_attn.q_norm.weight", {shape.head_size});
+  file.array("self_attn.k_norm.weight", {shape.head_size});
+  file.tiled({{"self_attn.o_proj", config.hidden_size}}, queries);
+}
+
+void name_mlp(const std::string& prefix, int hidden, int width, int experts, Sections& file) {
+  file.tiled({{prefix + "gate_proj", width}}, hidden, 4, experts);
+  file.tiled({{prefix + "up_proj", width}}, hidden, 4, experts);
+  file.tiled({{prefix + "down_proj", hidden}}, width, 4, experts);
+}
+
+void name_layer(const ModelConfig& config, LayerKind kind, Sections& file) {
+  const int hidden = config.hidden_size;
+  file.array("input_layernorm.weight", {hidden});
+  kind.delta_net ? name_delta_net(config, file) : name_attention(config, file);
+  file.array("post_attention_layernorm.weight", {hidden});
+  if (kind.routed) {
+    file.tiled({{"mlp.gate", config.moe.experts}}, hidden, 8);
+    name_mlp("mlp.switch_mlp.", hidden, config.moe.width, config.moe.experts, file);
+    name_mlp("mlp.shared_expert.", hidden, config.moe.shared_width, 0, file);
+    file.tiled({{"mlp.shared_expert_gate", 1}}, hidden, 8);
+  } else {
+    name_mlp("mlp.", hidden, config.mlp_width, 0, file);
+  }
+  file.expect_end();
+}
+
+void check_manifest(const FileSet& files, bool routed) {
+  const auto document = read_json_file<SortedJson>(files, kManifest);
+  const JsonFields manifest(document, files.describe(kManifest));
+  if (manifest["schema_version"] != (routed ? 4 : 3))
+    manifest.reject("schema_version", routed ? "4 for a model with experts" : "3 for a dense model");
+  const JsonFields format = manifest.object("format");
+  for (const auto& [key, value] : {std::pair{"q4_bits", 4},
+                                   {"q8_bits", 8},
+                                   {"quant_group_size", kGroup},
+                                   {"q4_group_size", kGroup},
+                                   {"storage_n", kTileRows},
+                                   {"q4_storage_n", kTileRows},
+                                   {"section_alignment_bytes", kSectionAlignment}}) {
+    if (format.has(key) && format[key] != value) format.reject(key, fmt::format("{}, the only supported value", value));
+  }
+  for (const SortedJson& json : manifest.list("artifacts")) {
+    const JsonFields artifact(json, manifest.file());
+    if (!stays_inside(artifact.text("path"))) artifact.reject("path", "a file inside the model's folder");
+  }
+}
+
+TensorTable name_sections(const FileSet& files, const ModelConfig& config, bool routed) {
+  TensorTable table(files.describe());
+  const auto layers = static_cast<uint32_t>(config.layers.size());
+  const int hidden = config.hidden_size;
+  for (uint32_t layer = 0; layer < layers; ++layer) {
+    const LayerKind kind = config.layers[layer];
+    Sections file(files, fmt::format("target/layer-{}.bin", layer),
+                  {routed ? "MDFM0001" : "MDFL0006", layer, !kind.delta_net}, fmt::format("model.layers.{}.", layer),
+                  table);
+    name_layer(config, kind, file);
+  }
+
+  Sections head(files, kHeadFile, {routed ? "MDFM0002" : "MDFL0002", layers, 2}, "", table);
+  head.array("model.norm.weight", {hidden});
+  head.tiled({{"lm_head", config.vocabulary}}, hidden);
+  head.expect_end();
+
+  Sections embedding(files, kEmbeddingFile,
+                     {"MDFE0001", static_cast<uint32_t>(config.vocabulary), static_cast<uint32_t>(hidden)},
+                     "model.embed_tokens", table);
+  embedding.array(".weight", {config.vocabulary, hidden / 8}, "U32");
+  embedding.array(".scales", {config.vocabulary, hidden / kGroup});
+  embedding.array(".biases", {config.vocabulary, hidden / kGroup});
+  embedding.expect_end();
+  return table;
+}
+
+}  // namespace
+
+bool holds_splash(const FileSet& files) { return files.contains(kHeadFile) || files.contains(kEmbeddingFile); }
+
+std::unique_ptr<ModelSource> open_splash(const std::shared_ptr<const FileSet>& files) {
+  const auto texts = std::make_shared<PackageFiles>(files, "tokenizer/");
+  ModelConfig config = read_model_config(*texts);
+  const bool routed = config.count_layers(&LayerKind::routed) > 0;
+  check_manifest(*files, routed);
+  TensorTable table = name_sections(*files, config, routed);
+  return open_tensors(texts, std::move(config), std::move(table));
+}
+
+}  // namespace sluice
