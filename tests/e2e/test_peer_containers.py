@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import struct
 from dataclasses import replace
 from functools import partial
 
@@ -11,7 +12,7 @@ import pytest
 from tests.support import seeded
 from tests.support.edits import cut_end, edit_json
 from tests.support.paths import DEMO_CHECKPOINT
-from tests.support.peer_containers import write_finch_moe, write_flash_moe, write_splash, write_swiftlet
+from tests.support.peer_containers import write_bpet, write_finch_moe, write_flash_moe, write_splash, write_swiftlet
 from tests.support.tensor_files import Tensor, read_file, write_file
 from tests.support.tiny_cases import CASES, ROUTERS_AT_8_BITS, Affine, Case, decoder, delta_net, experts, qwen3_5_mixers
 from tests.support.tiny_models import write_checkpoint
@@ -35,6 +36,7 @@ FINCH = with_experts(3, lm_head=Affine(8, 64), gate=None, in_proj_a=None, in_pro
 CONTAINERS = {
     "flash-moe": (FOUR_BITS, write_flash_moe),
     "flash-moe-2bit": (with_experts(2), partial(write_flash_moe, folder="packed_experts_2bit")),
+    "finch-8bit": (with_experts(8), partial(write_flash_moe, folder="packed_experts_8bit")),
     "finch-first": (FINCH, partial(write_finch_moe, generation=1)),
     "finch-first-unshifted": (FINCH, partial(write_finch_moe, generation=1, adds_one=False)),
     "finch-second": (FINCH, write_finch_moe),
@@ -136,6 +138,40 @@ def test_splash_keeps_its_tokenizer_in_a_folder(sluice, copy_of):
     sluice.run("pack", model, "packed")
     for name in (model, "packed"):
         assert sluice.json("tokenize", name, stdin="Hello") == sluice.json("tokenize", "demo", stdin="Hello")
+
+
+def test_finch_moe_keeps_a_second_tokenizer_in_vocab_bin(sluice, copy_of):
+    model = copy_of("finch-second")
+    write_bpet(DEMO_CHECKPOINT / "tokenizer.json", model / "vocab.bin")
+    assert sluice.json("tokenize", model, stdin="Hello") == sluice.json("tokenize", "demo", stdin="Hello")
+
+
+def test_splash_layers_of_the_35b_have_the_sizes_that_splash_gives_them(sluice, tmp_path):
+    """The files are sparse. A size that differs from our reckoning is refused."""
+    config = decoder(2, 2048, 256, 16, 2, head_dim=256) | qwen3_5_mixers("DA") | delta_net(16, 32, 128, 128)
+    for folder in ("target", "tokenizer"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "manifest.json").write_text('{"schema_version": 4}')
+    config |= experts(256, 8, 512, 512) | {"model_type": "qwen3_5_moe"}
+    (tmp_path / "tokenizer/config.json").write_text(json.dumps(config))
+    for name, header, size in [
+        ("layer-0", (b"MDFM0001", 0, 0), 475201536),
+        ("layer-1", (b"MDFM0001", 1, 1), 471285760),
+        ("head", (b"MDFM0002", 2, 2), 20 * 16384),
+        ("embedding", (b"MDFE0001", 256, 2048), 19 * 16384),
+    ]:
+        with (tmp_path / f"target/{name}.bin").open("wb") as file:
+            file.write(struct.pack("<8s2I", *header))
+            file.truncate(size)
+    assert sluice.json("pack", tmp_path, "out", "--dry-run")["bytes"] == pytest.approx(475201536 + 471285760, rel=0.01)
+
+
+@pytest.mark.parametrize("name", ["flash-moe", "swiftlet", "splash"])
+def test_texts_saved_on_windows(sluice, pair, copy_of, name):
+    model = copy_of(name)
+    for path in model.rglob("*.json"):
+        path.write_text(json.dumps(json.loads(path.read_text()), indent=1), encoding="utf-8-sig", newline="\r\n")
+    assert sluice.json("pack", model, "out", "--dry-run") == sluice.json("pack", pair(name)[0], "out", "--dry-run")
 
 
 def test_mlx_checkpoint_that_flash_moe_has_added_experts_to(sluice, pair, tmp_path):

@@ -108,6 +108,12 @@ def mlx_floats(mode: str) -> Coder:
     return code
 
 
+def compressed_mxfp4(name: str, values: np.ndarray) -> tuple[dict[str, Tensor], np.ndarray]:
+    parts, exact = mlx_floats("mxfp4")(name, values)
+    words, scales = parts.values()
+    return {name + "_packed": Tensor("U8", words.stored.view(np.uint8)), name + "_scale": scales}, exact
+
+
 def nvfp4(compressed_tensors: bool, size: float = 1.0) -> Coder:
     def code(name: str, values: np.ndarray) -> tuple[dict[str, Tensor], np.ndarray]:
         groups = in_groups(name, values, 16) * np.float32(size)
