@@ -8,7 +8,9 @@ using Words = uint32_t __attribute__((vector_size(4 * kLanes)));
 constexpr int kMaxGroup = 128;
 // How many steps the smallest or the largest weight may lie beyond its end of the grid. The error has many local
 // minima, so trying several starts gains more than refining one.
-constexpr float kOverhangs[] = {0.0F, 0.3F, 0.6F, 0.95F};
+constexpr float kCoarseOverhangs[] = {0.0F, 0.4F, 0.85F};
+// From 5 bits on, clipping gains little, and a grid that reaches past the weights is as likely to fit them.
+constexpr float kFineOverhangs[] = {0.0F, -0.5F, 0.45F};
 constexpr int kRefinements = 2;
 
 // Both give `b` if `a` is not a number.
@@ -72,14 +74,15 @@ class Group {
 
   // The first grid runs from the minimum to the maximum, and only a better one replaces it.
   Grid find_grid() const {
+    const auto& overhangs = search_.format.bits < 5 ? kCoarseOverhangs : kFineOverhangs;
     Grid best{};
     Grid promising{};
-    for (const float below : kOverhangs) {
-      for (const float above : kOverhangs) {
+    for (const float below : overhangs) {
+      for (const float above : overhangs) {
         const Floats steps = top_code_ + (below + above);
         const Floats scale = high_ / steps - low_ / steps;
         const Trial trial = try_grid(scale, low_ + below * scale);
-        if (below + above == 0) best = promising = trial.stored;
+        if (below == 0 && above == 0) best = promising = trial.stored;
         best.keep_better(trial.stored);
         promising.keep_better(trial.refitted);
       }

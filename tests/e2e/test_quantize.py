@@ -49,7 +49,7 @@ def test_search_beats_min_max(sluice, checkpoint_copy, tmp_path, bits):
     sluice.run("pack", source, "packed", *all_at(bits))
     packed = tmp_path / "packed"
     for original, copy in (queries, read_matrix(packed, QUERIES)), (up, read_expert(packed, 1, 5)["up"]):
-        assert np.sum((copy - original) ** 2) < 0.99 * np.sum((min_max_copy(original, bits, 64) - original) ** 2)
+        assert np.sum((copy - original) ** 2) < 0.97 * np.sum((min_max_copy(original, bits, 64) - original) ** 2)
         assert cosine(copy, original) > {2: 0.94, 3: 0.98}.get(bits, 0.995)
 
 
