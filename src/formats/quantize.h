@@ -18,8 +18,8 @@ struct WeightError {
 };
 
 // Rounds `count` rows of floats to whole panels of `matrix`, whose scheme is affine, searching for the scales
-// with the least squared error. `importance` is null, or has a positive weight for each column's error.
-// The values must be finite. The result is the same on every CPU.
+// with the least weighted error. `importance` is null, or has a positive weight for each column's error,
+// with a median near 1. The values must be finite. The result is the same on every CPU.
 WeightError quantize_rows(const Matrix& matrix, const float* values, int count, const float* importance,
                           std::byte* panels);
 

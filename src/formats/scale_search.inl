@@ -12,6 +12,9 @@ constexpr float kCoarseOverhangs[] = {0.0F, 0.4F, 0.85F};
 // From 5 bits on, clipping gains little, and a grid that reaches past the weights is as likely to fit them.
 constexpr float kFineOverhangs[] = {0.0F, -0.5F, 0.45F};
 constexpr int kRefinements = 2;
+// Models suffer most from errors in their largest weights, and in weights near zero, which meet the largest inputs.
+// So the former share this much extra weight for each column, and as much goes to a made-up value of zero.
+constexpr float kEmphasis = 0.3F;
 
 // Both give `b` if `a` is not a number.
 Floats larger(Floats a, Floats b) { return a > b ? a : b; }
@@ -58,15 +61,27 @@ class Group {
       for (int i = 0; i < size_; ++i) values_[i][lane] = row[i];
     }
     low_ = high_ = values_[0];
+    Floats magnitudes = splat(0x1p-60F);
     for (int i = 0; i < size_; ++i) {
-      weights_[i] = search.importance ? search.importance[first_column + i] : 1;
-      total_weight_ += weights_[i];
-      mean_ += weights_[i] * values_[i];
       low_ = smaller(values_[i], low_);
       high_ = larger(values_[i], high_);
+      magnitudes += larger(values_[i], -values_[i]);
+    }
+    // At 8 bits the model hardly changes either way, and the bias is too coarse to place zero.
+    const float emphasis = search.format.bits < 8 ? kEmphasis * static_cast<float>(size_) : 0;
+    const Floats per_magnitude = emphasis / magnitudes;
+    for (int i = 0; i < size_; ++i) {
+      weights_[i] = 1 + per_magnitude * larger(values_[i], -values_[i]);
+      if (search.importance) weights_[i] *= search.importance[first_column + i];
+    }
+    values_[size_] = smaller(larger(low_, Floats{}), high_);
+    weights_[size_] = splat(emphasis);
+    for (int i = 0; i <= size_; ++i) {
+      total_weight_ += weights_[i];
+      mean_ += weights_[i] * values_[i];
     }
     mean_ /= total_weight_;
-    for (int i = 0; i < size_; ++i) {
+    for (int i = 0; i <= size_; ++i) {
       centred_[i] = values_[i] - mean_;
       spread_ += weights_[i] * centred_[i] * centred_[i];
     }
@@ -139,7 +154,7 @@ class Group {
     const Floats centre = (mean_ - bias) * inverse;
     Floats misses{}, products{}, squares{};
 #pragma GCC unroll 4
-    for (int i = 0; i < size_; ++i) {
+    for (int i = 0; i <= size_; ++i) {
       const Floats position = centred_[i] * inverse + centre;
       const Floats miss = position - nearest_code(position);
       const Floats weighted = weights_[i] * miss;
@@ -160,14 +175,14 @@ class Group {
   int first_row_;
   int first_column_;
   int size_;
-  float total_weight_ = 0;
+  Floats total_weight_{};
   Floats top_code_;
   Floats low_, high_;
-  Floats mean_{};    // Weighted, as all sums here are.
-  Floats spread_{};  // The sum of squares around it.
-  Floats values_[kMaxGroup];
-  Floats centred_[kMaxGroup];
-  float weights_[kMaxGroup];
+  Floats mean_{};                 // Weighted, as all sums here are.
+  Floats spread_{};               // The sum of squares around it.
+  Floats values_[kMaxGroup + 1];  // The made-up one is last.
+  Floats centred_[kMaxGroup + 1];
+  Floats weights_[kMaxGroup + 1];
 };
 
 void search_scales(ScaleSearch& search) {

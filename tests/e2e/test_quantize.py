@@ -49,8 +49,23 @@ def test_search_beats_min_max(sluice, checkpoint_copy, tmp_path, bits):
     sluice.run("pack", source, "packed", *all_at(bits))
     packed = tmp_path / "packed"
     for original, copy in (queries, read_matrix(packed, QUERIES)), (up, read_expert(packed, 1, 5)["up"]):
-        assert np.sum((copy - original) ** 2) < 0.97 * np.sum((min_max_copy(original, bits, 64) - original) ** 2)
+        assert np.sum((copy - original) ** 2) < np.sum((min_max_copy(original, bits, 64) - original) ** 2)
         assert cosine(copy, original) > {2: 0.94, 3: 0.98}.get(bits, 0.995)
+
+
+def test_zero_stays_near_zero(sluice, checkpoint_copy, tmp_path):
+    """Its error would be as large as the others' if the search did not favour it."""
+
+    def with_zeros(old):
+        values = np.random.default_rng(2).normal(0, 0.02, old.shape)
+        values[:, 7] = 0
+        return values
+
+    source = checkpoint_copy("qwen3_moe")
+    original = set_weights(source, f"model.{QUERIES}.weight", with_zeros)
+    sluice.run("pack", source, "packed", "--dense", 3)
+    squared_errors = (read_matrix(tmp_path / "packed", QUERIES) - original) ** 2
+    assert squared_errors[:, 7].mean() < 0.3 * squared_errors.mean()
 
 
 @pytest.mark.parametrize("size", [0, 1e-12, 1e-7, 1e6, 1e30])
