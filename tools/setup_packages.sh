@@ -23,6 +23,9 @@ for group in "$@"; do
       need libutf8proc-dev pkg-config --exists libutf8proc
       need liburing-dev pkg-config --exists liburing
       need libxxhash-dev pkg-config --exists libxxhash
+      need libcurl4-openssl-dev pkg-config --exists libcurl
+      need libssl-dev pkg-config --exists libcrypto
+      need ca-certificates test -d /etc/ssl/certs
       ;;
     test)
       need libgtest-dev pkg-config --exists gtest

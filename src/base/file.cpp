@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <array>
 #include <cstring>
 #include <vector>
 
@@ -15,7 +14,10 @@ namespace sluice {
 namespace fs = std::filesystem;
 namespace {
 
-constexpr size_t kFlushBytes = 16 * kMiB;
+[[noreturn]] void fail_to_write(const fs::path& path) {
+  const bool is_full = errno == ENOSPC || errno == EDQUOT;
+  fail("cannot write {}: {}{}", path.string(), last_system_error(), is_full ? "; the disk is full" : "");
+}
 
 std::byte* bounce_buffer() {
   thread_local std::vector<std::byte> storage(InputFile::kBounceBytes + kDiskBlock);
@@ -24,7 +26,7 @@ std::byte* bounce_buffer() {
 }
 
 // Some file systems accept the flag and refuse the read.
-bool enable_direct_reads(int file) {
+bool enable_direct_access(int file) {
   if (fcntl(file, F_SETFL, O_DIRECT) == 0 && pread(file, bounce_buffer(), kDiskBlock, 0) >= 0) return true;
   fcntl(file, F_SETFL, 0);
   posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
@@ -38,7 +40,7 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)), file_(open(path_.c
   if (!file_ || fstat(file_.get(), &status) != 0) fail("cannot open {}: {}", path_.string(), last_system_error());
   if (!S_ISREG(status.st_mode)) fail("{} is not a regular file", path_.string());
   size_ = status.st_size;
-  direct_ = enable_direct_reads(file_.get());
+  direct_ = enable_direct_access(file_.get());
 }
 
 void InputFile::read(uint64_t offset, std::span<std::byte> out) const {
@@ -71,42 +73,69 @@ void InputFile::read_at_least(uint64_t offset, std::span<std::byte> out, size_t 
   }
 }
 
-OutputFile::OutputFile(fs::path path)
-    : path_(std::move(path)), file_(open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)) {
+OutputFile::OutputFile(fs::path path, uint64_t size)
+    : path_(std::move(path)), file_(open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)) {
   if (!file_) fail("cannot create {}: {}", path_.string(), last_system_error());
+  if (ftruncate(file_.get(), size) != 0) fail_to_write(path_);
+  if (size > 0 && fallocate(file_.get(), 0, 0, size) != 0 && errno != EOPNOTSUPP) fail_to_write(path_);
+  enable_direct_access(file_.get());
 }
 
-void OutputFile::append(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = write(file_.get(), bytes.data(), bytes.size());
+void OutputFile::write(uint64_t offset, std::span<const std::byte> bytes) const {
+  for (size_t done = 0; done < bytes.size();) {
+    const ssize_t count = pwrite(file_.get(), bytes.data() + done, bytes.size() - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
-    if (count < 0) fail("cannot write {}: {}", path_.string(), last_system_error());
-    size_ += count;
-    bytes = bytes.subspan(count);
+    if (count < 0) fail_to_write(path_);
+    done += count;
   }
-  // The advice starts writing dirty pages and drops clean ones, so it also covers the stretches before.
-  if (size_ - flushed_ >= kFlushBytes) {
-    posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
-    flushed_ = size_;
-  }
+  // Without direct writes: the advice starts writing dirty pages and drops clean ones, of earlier writes too.
+  if (!(fcntl(file_.get(), F_GETFL) & O_DIRECT)) posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
-void OutputFile::pad_to_block() {
-  static constexpr std::array<std::byte, kDiskBlock> kZeros{};
-  append(std::span(kZeros).first(round_up(size_, kDiskBlock) - size_));
-}
-
-void OutputFile::finish() {
-  if (fsync(file_.get()) != 0) fail("cannot write {}: {}", path_.string(), last_system_error());
+void OutputFile::finish() const {
+  if (fsync(file_.get()) != 0) fail_to_write(path_);
   posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
 }
 
-PendingFolder::PendingFolder(const fs::path& target) : target_(fs::weakly_canonical(fs::absolute(target))) {
+void write_all(const Descriptor& file, std::span<const std::byte> bytes, const fs::path& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = write(file.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno == EINTR) continue;
+    if (count < 0) fail_to_write(path);
+    bytes = bytes.subspan(count);
+  }
+}
+
+void replace_file(const fs::path& path, std::string_view text) {
+  const fs::path draft = PendingFolder::hidden_path(path);
+  const Descriptor file(open(draft.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0666));
+  if (!file) fail_to_write(path);
+  try {
+    write_all(file, std::as_bytes(std::span(text)), path);
+    if (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) fail_to_write(path);
+  } catch (const Error&) {
+    unlink(draft.c_str());
+    throw;
+  }
+}
+
+uint64_t allocated_bytes(const fs::path& folder) {
+  constexpr uint64_t kStatBlock = 512;
+  uint64_t bytes = 0;
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, missing)) {
+    if (struct stat status{}; stat(entry.path().c_str(), &status) == 0) bytes += status.st_blocks * kStatBlock;
+  }
+  return bytes;
+}
+
+PendingFolder::PendingFolder(const fs::path& target, Existing existing)
+    : target_(fs::weakly_canonical(fs::absolute(target))), existing_(existing) {
   if (!target_.has_filename()) target_ = target_.parent_path();
-  if (fs::exists(target_) && !(fs::is_directory(target_) && fs::is_empty(target_))) {
+  if (existing == Existing::kRefuse && fs::exists(target_) && !(fs::is_directory(target_) && fs::is_empty(target_))) {
     fail("{} already exists; remove it or choose another name", target.string());
   }
-  path_ = target_.parent_path() / ("." + target_.filename().string() + ".sluice-partial");
+  path_ = hidden_path(target_);
   std::error_code error;
   fs::create_directories(path_, error);
   if (error) fail("cannot create {}: {}", target.string(), error.message());
@@ -115,21 +144,33 @@ PendingFolder::PendingFolder(const fs::path& target) : target_(fs::weakly_canoni
   if (flock(lock_.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     fail("another process is writing {}", target.string());
   }
-  for (const fs::directory_entry& left_by_a_killed_run : fs::directory_iterator(path_)) {
-    fs::remove_all(left_by_a_killed_run);
-  }
 }
 
 PendingFolder::~PendingFolder() {
   std::error_code ignored;
-  if (!published_) fs::remove_all(path_, ignored);
+  if (!kept_) fs::remove_all(path_, ignored);
+}
+
+fs::path PendingFolder::hidden_path(const fs::path& target) {
+  return target.parent_path() / fmt::format(".{}{}", target.filename().string(), kSuffix);
+}
+
+void PendingFolder::clear() {
+  for (const fs::directory_entry& entry : fs::directory_iterator(path_)) fs::remove_all(entry);
 }
 
 void PendingFolder::publish() {
-  if (fsync(lock_.get()) != 0 || rename(path_.c_str(), target_.c_str()) != 0) {
-    fail("cannot create {}: {}", target_.string(), last_system_error());
+  const auto check = [&](int result) {
+    if (result != 0) fail("cannot create {}: {}", target_.string(), last_system_error());
+  };
+  check(fsync(lock_.get()));
+  if (existing_ == Existing::kReplace && fs::exists(target_)) {
+    // After the exchange it is the old folder that the destructor removes. Some file systems cannot exchange.
+    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
+    fs::remove_all(target_);
   }
-  published_ = true;
+  check(rename(path_.c_str(), target_.c_str()));
+  kept_ = true;
 }
 
 }  // namespace sluice

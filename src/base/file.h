@@ -4,8 +4,10 @@
 #include <cstdint>
 #include <filesystem>
 #include <span>
+#include <string_view>
 
 #include "base/descriptor.h"
+#include "base/error.h"
 #include "base/file_set.h"
 #include "base/sizes.h"
 
@@ -45,41 +47,64 @@ struct FileRange {
   size_t bytes = 0;
 };
 
-// A new file, written from start to end, which keeps only its last few megabytes in the page cache.
+// A file of a known size whose writes leave nothing in the page cache. Any thread may write.
 class OutputFile {
  public:
-  explicit OutputFile(std::filesystem::path path);
+  // Keeps what the file already holds, and reserves the rest on the disk.
+  OutputFile(std::filesystem::path path, uint64_t size);
 
-  void append(std::span<const std::byte> bytes);
-  void pad_to_block();
+  // Offset, length and address are multiples of kDiskBlock.
+  void write(uint64_t offset, std::span<const std::byte> bytes) const;
   // Returns once everything is on the disk.
-  void finish();
-  uint64_t size() const { return size_; }
+  void finish() const;
 
  private:
   std::filesystem::path path_;
   Descriptor file_;
-  uint64_t size_ = 0;
-  uint64_t flushed_ = 0;
 };
 
-// A folder that is filled under another name and appears whole or not at all.
+// Writes at the descriptor's position; `path` is for errors.
+void write_all(const Descriptor& file, std::span<const std::byte> bytes, const std::filesystem::path& path);
+
+// Afterwards the file holds `text` or, on failure, what it held before.
+void replace_file(const std::filesystem::path& path, std::string_view text);
+
+// What the files directly inside take on the disk.
+uint64_t allocated_bytes(const std::filesystem::path& folder);
+
+// A failure that casts no doubt on the work done so far, such as Ctrl-C or a lost connection.
+class Interruption : public Error {
+ public:
+  using Error::Error;
+};
+
+// A folder that is filled under a hidden name and appears whole or not at all. It starts with whatever an
+// earlier one left there, by keep() or by being killed.
 class PendingFolder {
  public:
-  // Fails if `target` holds anything, or if another process is writing it.
-  explicit PendingFolder(const std::filesystem::path& target);
+  enum class Existing : uint8_t { kRefuse, kReplace };
+
+  // Fails if another process is writing `target`.
+  explicit PendingFolder(const std::filesystem::path& target, Existing existing = Existing::kRefuse);
   PendingFolder(const PendingFolder&) = delete;
   PendingFolder& operator=(const PendingFolder&) = delete;
   ~PendingFolder();
 
+  static constexpr std::string_view kSuffix = ".sluice-partial";
+  static std::filesystem::path hidden_path(const std::filesystem::path& target);
+
   const std::filesystem::path& path() const { return path_; }
+  void clear();
+  // Leaves the hidden folder in place for a later run.
+  void keep() { kept_ = true; }
   void publish();
 
  private:
   std::filesystem::path target_;
   std::filesystem::path path_;
+  Existing existing_;
   Descriptor lock_;
-  bool published_ = false;
+  bool kept_ = false;
 };
 
 }  // namespace sluice

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "hub/hub_name.h"
 
 namespace sluice::cli {
 namespace {
@@ -106,6 +107,8 @@ class CommandLine {
     add_score();
     add_bench();
     add_pack();
+    add_store_commands();
+    add_verify();
     add_engine_options(add_command("info", "Geometry, quantisation and the memory plan for this machine", run_info),
                        arguments.engine);
     add_command("tokenize", "Turn standard input into token ids", run_tokenize);
@@ -189,6 +192,35 @@ class CommandLine {
     add_calibration_options(command, arguments_);
     add_number(command, "--threads", arguments_.engine.threads, 1, 1024,
                "CPU threads; the default is one for each core");
+  }
+
+  void add_store_commands() {
+    CLI::App& pull =
+        add_command("pull", "Download a model from the hub, straight into the packed format", run_pull, "REPO");
+    pull.get_option("REPO")->description("owner/repo[@revision][:file], or a short name");
+    add_text(pull, "--file", arguments_.file, "NAME", "Which GGUF file: its name, or a part such as Q4_K_M");
+    pull.add_flag("--force", arguments_.force, "Replace the stored model");
+    pull.add_flag("--dry-run", arguments_.dry_run, "Print the size, but download no weights");
+    add_quantize_options(pull, arguments_);
+    std::string footer = "Short names:";
+    for (const ShortName& known : short_names()) footer += fmt::format("\n  {:<16}{}", known.name, known.repository);
+    pull.footer(footer);
+
+    CLI::App& list = *app_.add_subcommand("list", "The stored models");
+    list.add_flag("--json", arguments_.json, "Machine-readable result");
+    list.callback([this] { arguments_.command = run_list; });
+
+    add_command("remove", "Delete a stored model, or an unfinished pull", run_remove, "NAME")
+        .get_option("NAME")
+        ->description("As `sluice list` shows it");
+  }
+
+  void add_verify() {
+    CLI::App& command =
+        add_command("verify", "Check a model's checksums, and its error against the source", run_verify);
+    add_text(command, "--source", arguments_.source, "SOURCE",
+             "What it was packed from: compare with it, or repair from it");
+    command.add_flag("--repair", arguments_.repair, "Fetch or convert the damaged parts again");
   }
 
   CLI::App app_{"Runs large Qwen mixture-of-experts models in a few GB of memory.", "sluice"};

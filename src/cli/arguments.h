@@ -44,6 +44,10 @@ struct Arguments {
 
   std::string out;
   bool dry_run = false;
+
+  std::optional<std::string> file, source;
+  bool force = false;
+  bool repair = false;
 };
 
 // Leaves `command` null and returns the exit status if it has printed help, the version or a usage error.
@@ -52,8 +56,12 @@ int parse_arguments(int argc, const char* const* argv, Arguments& arguments);
 int run_bench(const Arguments& arguments);
 int run_generate(const Arguments& arguments);
 int run_info(const Arguments& arguments);
+int run_list(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
+int run_pull(const Arguments& arguments);
+int run_remove(const Arguments& arguments);
 int run_score(const Arguments& arguments);
 int run_tokenize(const Arguments& arguments);
+int run_verify(const Arguments& arguments);
 
 }  // namespace sluice::cli

@@ -1,12 +1,12 @@
 #include <random>
 
+#include "cli/pull.h"
 #include "cli/report.h"
-#include "hub/model_name.h"
 
 namespace sluice::cli {
 
 int run_bench(const Arguments& arguments) {
-  const std::unique_ptr<ModelSource> source = open_model(find_model(arguments.model));
+  const std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
   const int steps = arguments.tokens.value_or(128);
   std::mt19937_64 random(arguments.sampling.seed.value_or(0));
   std::vector<int32_t> tokens(arguments.prompt_tokens + steps);

@@ -3,9 +3,9 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text_file.h"
+#include "cli/pull.h"
 #include "cli/report.h"
 #include "engine/generation.h"
-#include "hub/model_name.h"
 #include "text/chat_template.h"
 
 namespace sluice::cli {
@@ -52,7 +52,7 @@ const char* name_of(FinishReason reason) {
 }  // namespace
 
 int run_generate(const Arguments& arguments) {
-  const std::unique_ptr<ModelSource> source = open_model(find_model(arguments.model));
+  const std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
   const Tokenizer tokenizer = Tokenizer::load(source->files());
   const GenerationDefaults defaults = read_generation_defaults(source->files());
   GenerationRequest request{.prompt = encode_prompt(arguments, source->files(), tokenizer),

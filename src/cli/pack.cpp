@@ -1,6 +1,8 @@
 #include "base/error.h"
 #include "base/system.h"
+#include "cli/progress.h"
 #include "cli/quantize_options.h"
+#include "cli/repair.h"
 #include "cli/report.h"
 #include "formats/packed.h"
 #include "hub/model_name.h"
@@ -8,21 +10,17 @@
 namespace sluice::cli {
 
 int run_pack(const Arguments& arguments) {
-  const std::unique_ptr<ModelSource> source =
-      apply_quantize_options(open_model(find_model(arguments.model)), arguments);
+  const FoundModel found = find_model(arguments.model);
+  const std::unique_ptr<ModelSource> source = apply_quantize_options(open_model(found), arguments);
   const size_t bytes = packed_bytes(*source);
   const Stopwatch stopwatch;
   if (!arguments.dry_run) {
-    // A folder's own name only: the same source packs to the same bytes wherever it lies.
-    const std::string origin = std::filesystem::is_directory(arguments.model)
-                                   ? std::filesystem::canonical(arguments.model).filename().string()
-                                   : arguments.model;
-    const bool shows_progress = standard_error_is_terminal();
+    PackOptions options = found.pack_options();
+    options.provenance.options = recorded_options(arguments);
+    options.threads = arguments.engine.threads;
+    options.progress = show_progress("packing");
     catch_interrupt();
-    write_packed(*source, arguments.out, origin, [&](size_t written) {
-      if (was_interrupted()) fail("packing was interrupted; nothing was written");
-      if (shows_progress) fmt::print(stderr, "\rpacking {:3}%{}", 100 * written / bytes, written == bytes ? "\n" : "");
-    });
+    write_packed(*source, arguments.out, options);
   }
   if (arguments.json) {
     Json result{{"path", arguments.out}, {"bytes", bytes}, {"dry_run", arguments.dry_run}};

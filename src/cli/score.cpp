@@ -6,9 +6,9 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "cli/pull.h"
 #include "cli/report.h"
 #include "engine/generation.h"
-#include "hub/model_name.h"
 
 namespace sluice::cli {
 namespace {
@@ -64,7 +64,7 @@ class Comparison {
  public:
   Comparison(const Arguments& arguments, const std::string& name, int vocabulary, std::span<const int32_t> ids)
       : file_(std::tmpfile(), std::fclose), reference_(vocabulary) {
-    const std::unique_ptr<ModelSource> source = open_model(find_model(name));
+    const std::unique_ptr<ModelSource> source = open_model(obtain_model(name, arguments.engine));
     if (source->config().vocabulary != vocabulary) {
       fail("{} has a vocabulary of {}, but {} has {}", name, source->config().vocabulary, arguments.model, vocabulary);
     }
@@ -120,7 +120,7 @@ void print_position(int position, const std::vector<Ranked>& top, bool json) {
 }  // namespace
 
 int run_score(const Arguments& arguments) {
-  const std::unique_ptr<ModelSource> source = open_model(find_model(arguments.model));
+  const std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
   const std::vector<int32_t> ids = read_input(arguments, *source);
   std::optional<Comparison> comparison;
   if (arguments.against) comparison.emplace(arguments, *arguments.against, source->config().vocabulary, ids);

@@ -2,6 +2,9 @@
 
 // The packed format, which docs/format.md describes.
 
+#include <functional>
+#include <map>
+
 #include "formats/model_source.h"
 
 namespace sluice {
@@ -18,8 +21,30 @@ std::unique_ptr<ModelSource> open_packed(const std::shared_ptr<const FileSet>& f
 // Of the two weight files.
 size_t packed_bytes(const ModelSource& source);
 
-// `out` appears whole or not at all. `origin` is recorded as the model's provenance.
-void write_packed(const ModelSource& source, const std::filesystem::path& out, const std::string& origin,
-                  FunctionRef<void(size_t written_bytes)> progress);
+// Where a packed model came from.
+struct Provenance {
+  std::string source;
+  std::string repository, commit, file;        // Empty unless it came from a hub.
+  std::map<std::string, std::string> options;  // Those of the command line that shaped it.
+};
+
+// Called several times a second, always on the caller's thread. It may throw to stop the work.
+using PackProgress = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
+
+struct PackOptions {
+  Provenance provenance;
+  // Changes whenever the source's files do. Earlier work is resumed only under the same one.
+  std::string fingerprint;
+  PendingFolder::Existing existing = PendingFolder::Existing::kRefuse;
+  std::optional<int> threads;
+  size_t buffer_bytes = 256 * kMiB;  // For all threads together.
+  PackProgress progress;
+  // Has the last word before the model appears.
+  std::function<void()> final_check;
+};
+
+// `out` appears whole or not at all, and its bytes do not depend on threads or on resuming. After a kill or an
+// Interruption the same call goes on from there; any other failure leaves nothing behind.
+void write_packed(const ModelSource& source, const std::filesystem::path& out, const PackOptions& options);
 
 }  // namespace sluice

@@ -7,11 +7,14 @@
 #include "base/region.h"
 #include "formats/json_fields.h"
 #include "formats/packed.h"
+#include "formats/packed_manifest.h"
 
 namespace sluice {
 namespace {
 
 constexpr int64_t kMaxOffset = int64_t{1} << 50;
+constexpr int kMaxSide = 1 << 24;
+constexpr const char* kWayOut = "`sluice verify --repair` mends it";
 
 uint64_t parse_checksum(const SortedJson& value, const std::string& file) {
   uint64_t number = 0;
@@ -33,8 +36,7 @@ uint64_t parse_offset(const JsonFields& entry, const char* layout, const ByteSou
   const uint64_t offset = entry.integer("offset", 0, kMaxOffset);
   if (offset % kDiskBlock != 0) entry.reject("offset", fmt::format("a multiple of {}", kDiskBlock));
   if (const uint64_t end = offset + round_up(bytes, kDiskBlock); end > file.size()) {
-    fail("{} is truncated: it has {} bytes, but needs at least {}; pack the model again", file.name(), file.size(),
-         end);
+    fail("{} is truncated: it has {} bytes, but needs at least {}; {}", file.name(), file.size(), end, kWayOut);
   }
   return offset;
 }
@@ -117,7 +119,7 @@ class PackedModel final : public ModelSource {
   }
 
   [[noreturn]] static void report_damage(const ByteSource& file, const std::string& part) {
-    fail("{} is damaged: {} does not match its checksum; pack the model again", file.name(), part);
+    fail("{} is damaged: {} does not match its checksum; {}", file.name(), part, kWayOut);
   }
 
   FileRange expert_range(int layer, int expert) const {
@@ -160,16 +162,96 @@ class PackedModel final : public ModelSource {
   mutable std::vector<std::atomic<bool>> checked_;
 };
 
-}  // namespace
-
-std::unique_ptr<ModelSource> open_packed(const std::shared_ptr<const FileSet>& files) {
-  const auto document = read_json_file<SortedJson>(*files, kManifestFile);
-  const JsonFields manifest(document, files->describe(kManifestFile));
+JsonFields check_version(const SortedJson& document, const FileSet& files) {
+  JsonFields manifest(document, files.describe(kManifestFile));
   if (const int64_t version = manifest.integer("version", 1, INT32_MAX); version > kPackedVersion) {
     fail("{} has format version {}, but this Sluice reads up to version {}; upgrade Sluice", manifest.file(), version,
          kPackedVersion);
   }
-  return std::make_unique<PackedModel>(files, manifest);
+  return manifest;
+}
+
+std::vector<int> parse_shape(const JsonFields& entry, size_t axes) {
+  std::vector<int> shape;
+  for (const SortedJson& side : entry.list("shape")) {
+    shape.push_back(side.is_number_unsigned() && side <= kMaxSide ? side.get<int>() : 0);
+  }
+  if (shape.size() != axes || std::ranges::min(shape) < 1) entry.reject("shape", fmt::format("{} sizes", axes));
+  return shape;
+}
+
+size_t matrix_bytes(const JsonFields& entry, const std::string& key, int rows, int columns) {
+  return make_matrix(parse_format(entry, key, columns), rows, columns).bytes;
+}
+
+PackedPart parse_tensor_part(const std::string& name, const JsonFields& entry) {
+  const std::vector<int> shape = parse_shape(entry, 2);
+  return {.tensor = name,
+          .offset = static_cast<uint64_t>(entry.integer("offset", 0, kMaxOffset)),
+          .bytes = entry.text("layout") == kVectorLayout ? sizeof(float) * shape[0] * shape[1]
+                                                         : matrix_bytes(entry, "type", shape[0], shape[1]),
+          .checksum = parse_checksum(entry["checksum"], entry.file())};
+}
+
+void parse_expert_parts(const std::string& name, const JsonFields& entry, std::vector<PackedPart>& parts) {
+  PackedPart part;
+  const char* end = name.data() + name.size();
+  if (!name.starts_with("layers.") || std::from_chars(name.data() + name.find('.') + 1, end, part.layer).ptr != end) {
+    fail("{} does not name a layer", entry.file());
+  }
+  const std::vector<int> shape = parse_shape(entry, 3);
+  part.offset = entry.integer("offset", 0, kMaxOffset);
+  part.bytes =
+      round_up(matrix_bytes(entry, "gate", shape[1], shape[2]) + matrix_bytes(entry, "up", shape[1], shape[2]) +
+                   matrix_bytes(entry, "down", shape[2], shape[1]),
+               kDiskBlock);
+  if (std::ssize(entry.list("checksums")) != shape[0]) entry.reject("checksums", "one for each expert");
+  for (const SortedJson& sum : entry["checksums"]) {
+    part.checksum = parse_checksum(sum, entry.file());
+    parts.push_back(part);
+    ++part.expert;
+    part.offset += part.bytes;
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<ModelSource> open_packed(const std::shared_ptr<const FileSet>& files) {
+  const auto document = read_json_file<SortedJson>(*files, kManifestFile);
+  return std::make_unique<PackedModel>(files, check_version(document, *files));
+}
+
+Manifest read_manifest(const FileSet& files) {
+  auto document = read_json_file<SortedJson>(files, kManifestFile);
+  const JsonFields fields = check_version(document, files);
+  if (fields.has("checksum")) {
+    const uint64_t stated = parse_checksum(fields["checksum"], fields.file());
+    document.erase("checksum");
+    if (text_checksum(document.dump()) != stated) fail("{} is damaged: it does not match its checksum", fields.file());
+  }
+  const JsonFields hub = fields.object("hub");
+  Manifest manifest{
+      {fields.text("source", ""), hub.text("repository", ""), hub.text("commit", ""), hub.text("file", "")},
+      fields.text("recipe", "")};
+  const JsonFields options = fields.object("options");
+  for (const auto& [name, value] : options.json().items()) manifest.provenance.options[name] = options.text(name);
+  const JsonFields companions = fields.object("files");
+  for (const auto& [name, sum] : companions.json().items()) {
+    if (!stays_inside(name)) fail("{} lists {:.80}, which is outside the model's folder", fields.file(), name);
+    manifest.companions[name] = parse_checksum(sum, fields.file());
+  }
+  const auto entry = [&](const std::string& name, const SortedJson& json) {
+    return JsonFields(json, fmt::format("{}, {}", fields.file(), name));
+  };
+  if (fields.object("tensors").json().empty()) fields.reject("tensors", "a map of tensors");
+  for (const auto& [name, json] : fields["tensors"].items()) {
+    manifest.parts.push_back(parse_tensor_part(name, entry(name, json)));
+  }
+  const JsonFields experts = fields.object("experts");
+  for (const auto& [name, json] : experts.json().items()) parse_expert_parts(name, entry(name, json), manifest.parts);
+  std::ranges::sort(manifest.parts, {},
+                    [](const PackedPart& part) { return std::pair(part.is_expert(), part.offset); });
+  return manifest;
 }
 
 }  // namespace sluice

@@ -1,17 +1,13 @@
-#include <algorithm>
-#include <deque>
-#include <future>
+#include <fcntl.h>
 
-#include "base/checksum.h"
-#include "base/error.h"
+#include <algorithm>
+
 #include "base/json.h"
-#include "formats/packed.h"
+#include "formats/packed_parts.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
 namespace {
-
-constexpr size_t kExpertsAhead = 4;
 
 // What the model needs besides its weights, and the terms that it comes under.
 constexpr std::array kCompanionFiles{
@@ -20,90 +16,138 @@ constexpr std::array kCompanionFiles{
 
 std::string hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
 
-void write_text(const fs::path& path, std::string_view text) {
-  OutputFile file(path);
-  file.append(std::as_bytes(std::span(text)));
-  file.finish();
+std::string dump(const SortedJson& json, int indent) {
+  return json.dump(indent, ' ', false, SortedJson::error_handler_t::replace);
 }
 
-SortedJson write_tensor(const ModelSource& source, const Tensor& tensor, OutputFile& file) {
-  const uint64_t offset = file.size();
-  RunningChecksum sum;
-  source.read_tensor(tensor, [&](size_t, std::span<const std::byte> piece) {
-    sum.add(piece);
-    file.append(piece);
-  });
-  file.pad_to_block();
-  return {{"type", tensor.matrix.format.name()},
-          {"layout", tensor.is_vector ? kVectorLayout : kPanelLayout},
-          {"shape", {tensor.matrix.rows, tensor.matrix.columns}},
-          {"offset", offset},
-          {"checksum", hex(sum.value())}};
-}
-
-SortedJson write_experts(const ModelSource& source, int layer, OutputFile& file) {
-  const ExpertLayout& layout = source.expert_layout(layer);
-  const size_t experts = source.config().moe.experts;
-  SortedJson entry{{"gate", layout.matrices.gate.format.name()},
-                   {"up", layout.matrices.up.format.name()},
-                   {"down", layout.matrices.down.format.name()},
-                   {"layout", kPanelLayout},
-                   {"shape", {experts, layout.matrices.gate.rows, layout.matrices.gate.columns}},
-                   {"offset", file.size()}};
-  const auto read = [&](int expert) {
-    std::vector<std::byte> blob(layout.bytes);
-    source.read_expert(layer, expert, blob.data());
-    return blob;
-  };
-  std::deque<std::future<std::vector<std::byte>>> ahead;
-  for (size_t expert = 0; expert < experts; ++expert) {
-    while (ahead.size() < std::min(kExpertsAhead, experts - expert)) {
-      ahead.push_back(std::async(std::launch::async, read, expert + ahead.size()));
-    }
-    const std::vector<std::byte> blob = ahead.front().get();
-    ahead.pop_front();
-    entry["checksums"].push_back(hex(checksum(blob)));
-    file.append(blob);
+void describe_part(const ModelSource& source, const PackedPart& part, SortedJson& document) {
+  if (!part.is_expert()) {
+    const Tensor& tensor = source.tensor(part.tensor);
+    document["tensors"][tensor.name] = {{"type", tensor.matrix.format.name()},
+                                        {"layout", tensor.is_vector ? kVectorLayout : kPanelLayout},
+                                        {"shape", {tensor.matrix.rows, tensor.matrix.columns}},
+                                        {"offset", part.offset},
+                                        {"checksum", hex(part.checksum)}};
+    return;
   }
-  return entry;
+  SortedJson& entry = document["experts"][fmt::format("layers.{}", part.layer)];
+  if (part.expert == 0) {
+    const Mlp& mlp = source.expert_layout(part.layer).matrices;
+    entry = {{"gate", mlp.gate.format.name()},
+             {"up", mlp.up.format.name()},
+             {"down", mlp.down.format.name()},
+             {"layout", kPanelLayout},
+             {"shape", {source.config().moe.experts, mlp.gate.rows, mlp.gate.columns}},
+             {"offset", part.offset}};
+  }
+  entry["checksums"].push_back(hex(part.checksum));
+}
+
+std::string manifest_text(const ModelSource& source, const Manifest& manifest) {
+  const Provenance& from = manifest.provenance;
+  SortedJson document{{"version", kPackedVersion}, {"source", from.source}, {"experts", SortedJson::object()}};
+  if (!from.commit.empty()) document["hub"] = {{"repository", from.repository}, {"commit", from.commit}};
+  if (!from.file.empty()) document["hub"]["file"] = from.file;
+  if (!from.options.empty()) document["options"] = from.options;
+  if (!manifest.recipe.empty()) document["recipe"] = manifest.recipe;
+  for (const auto& [name, sum] : manifest.companions) document["files"][name] = hex(sum);
+  for (const PackedPart& part : manifest.parts) describe_part(source, part, document);
+  document["checksum"] = hex(text_checksum(dump(document, -1)));
+  return dump(document, 1) + "\n";
+}
+
+// The parts that have been written, with their checksums. It is never flushed: a resumed run checks each entry
+// against the bytes on the disk, so whatever a power cut loses of either is simply written again.
+class Journal {
+ public:
+  struct Entry {
+    uint64_t index;
+    uint64_t checksum;
+  };
+
+  // Each job has a name of its own, so that another job's journal is never found.
+  Journal(const fs::path& folder, const std::string& job) : path_(folder / ("journal-" + hex(text_checksum(job)))) {}
+
+  const fs::path& path() const { return path_; }
+
+  std::vector<Entry> open() {
+    file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    if (!file_) fail("cannot create {}: {}", path_.string(), last_system_error());
+    const InputFile earlier(path_);
+    std::vector<Entry> entries(earlier.size() / sizeof(Entry));
+    earlier.read(0, std::as_writable_bytes(std::span(entries)));
+    fs::resize_file(path_, entries.size() * sizeof(Entry));
+    return entries;
+  }
+
+  void add(Entry entry) const { write_all(file_, std::as_bytes(std::span(&entry, 1)), path_); }
+
+ private:
+  fs::path path_;
+  Descriptor file_;
+};
+
+void check_free_space(const fs::path& folder, const fs::path& out, uint64_t weight_bytes) {
+  const uint64_t small_files = std::min<uint64_t>(weight_bytes / 20, 64 * kMiB);
+  const uint64_t needed = subtract_or_zero(weight_bytes + small_files, allocated_bytes(folder));
+  if (const uint64_t free = fs::space(folder).available; free < needed) {
+    fail("not enough space: {} needs {}, but its disk has {} free", out.string(), describe_size(needed),
+         describe_size(free));
+  }
+}
+
+// Takes over the checksums of what an earlier run finished, and returns the other parts.
+std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& parts) {
+  std::vector<bool> finished(parts.size());
+  std::vector<size_t> claimed;
+  for (const auto& [index, checksum] : journal.open()) {
+    if (index >= parts.size()) continue;
+    if (!finished[index]) claimed.push_back(index);
+    finished[index] = true;
+    parts[index].checksum = checksum;
+  }
+  for (const size_t index : find_damaged_parts(Folder(folder), parts, claimed, {})) finished[index] = false;
+  std::vector<size_t> remaining;
+  for (size_t index = 0; index < parts.size(); ++index) {
+    if (!finished[index]) remaining.push_back(index);
+  }
+  return remaining;
+}
+
+void fill(PendingFolder& folder, const ModelSource& source, const fs::path& out, const PackOptions& options) {
+  Manifest manifest{options.provenance, source.recipe(), {}, lay_out_parts(source)};
+  Journal journal(folder.path(), options.fingerprint + manifest_text(source, manifest));
+  if (!fs::exists(journal.path())) folder.clear();
+  check_free_space(folder.path(), out, total_bytes(manifest.parts));
+  const std::vector<size_t> remaining = resume(journal, folder.path(), manifest.parts);
+  for (const char* name : kCompanionFiles) {
+    if (!source.files().contains(name)) continue;
+    const std::string text = source.files().read_text(name);
+    replace_file(folder.path() / name, text);
+    manifest.companions[name] = text_checksum(text);
+  }
+  write_parts(source, folder.path(), manifest.parts, remaining, options, [&](size_t index, uint64_t checksum) {
+    manifest.parts[index].checksum = checksum;
+    journal.add({index, checksum});
+  });
+  if (options.final_check) options.final_check();
+  replace_file(folder.path() / kManifestFile, manifest_text(source, manifest));
+  fs::remove(journal.path());
 }
 
 }  // namespace
 
-size_t packed_bytes(const ModelSource& source) {
-  size_t bytes = source.all_expert_bytes();
-  for (const Tensor& tensor : source.tensors()) bytes += round_up(tensor.bytes(), kDiskBlock);
-  return bytes;
-}
+size_t packed_bytes(const ModelSource& source) { return total_bytes(lay_out_parts(source)); }
 
-void write_packed(const ModelSource& source, const fs::path& out, const std::string& origin,
-                  FunctionRef<void(size_t)> progress) {
-  PendingFolder folder(out);
-  if (const size_t free = fs::space(folder.path()).available; free < packed_bytes(source)) {
-    fail("{} needs {}, but its disk has {} free", out.string(), describe_size(packed_bytes(source)),
-         describe_size(free));
+void write_packed(const ModelSource& source, const fs::path& out, const PackOptions& options) {
+  PendingFolder folder(out, options.existing);
+  try {
+    fill(folder, source, out, options);
+  } catch (const Interruption& interruption) {
+    folder.keep();
+    throw Interruption(
+        fmt::format("{}; the same command resumes from {}", interruption.what(), folder.path().string()));
   }
-  for (const char* name : kCompanionFiles) {
-    if (source.files().contains(name)) write_text(folder.path() / name, source.files().read_text(name));
-  }
-
-  SortedJson manifest{{"version", kPackedVersion}, {"source", origin}, {"experts", SortedJson::object()}};
-  OutputFile dense(folder.path() / kDenseFile);
-  for (const Tensor& tensor : source.tensors()) {
-    manifest["tensors"][tensor.name] = write_tensor(source, tensor, dense);
-    progress(dense.size());
-  }
-  dense.finish();
-
-  OutputFile experts(folder.path() / kExpertsFile);
-  for (int layer = 0; layer < std::ssize(source.config().layers); ++layer) {
-    if (!source.config().layers[layer].routed) continue;
-    manifest["experts"][fmt::format("layers.{}", layer)] = write_experts(source, layer, experts);
-    progress(dense.size() + experts.size());
-  }
-  experts.finish();
-
-  write_text(folder.path() / kManifestFile, manifest.dump(1, ' ', false, SortedJson::error_handler_t::replace) + "\n");
   folder.publish();
 }
 

@@ -1,72 +1,145 @@
 #include "hub/model_name.h"
 
 #include <algorithm>
-#include <cctype>
-#include <optional>
+#include <set>
 
-#include "base/error.h"
 #include "base/system.h"
-#include "base/text_file.h"
+#include "formats/gguf/file_names.h"
+#include "hub/client_cache.h"
+#include "hub/file_choice.h"
+#include "hub/store.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
 namespace {
 
-struct HubName {
-  std::string owner;
-  std::string repo;
-  std::string revision = "main";
-};
-
-bool is_name_part(const std::string& part) {
-  return !part.empty() && part[0] != '.' && part.find("..") == std::string::npos &&
-         std::ranges::all_of(part, [](unsigned char c) { return std::isalnum(c) || c == '-' || c == '_' || c == '.'; });
+// Relative, sorted, and without hidden ones. No model has its files deeper than this goes.
+std::vector<std::string> files_under(const fs::path& folder) {
+  constexpr int kMaxDepth = 2;
+  std::set<std::string> names;
+  std::error_code ignored;
+  for (fs::recursive_directory_iterator entry(folder, fs::directory_options::skip_permission_denied, ignored), end;
+       entry != end; entry.increment(ignored)) {
+    const bool hidden = entry->path().filename().string().starts_with('.');
+    if (hidden || entry.depth() == kMaxDepth) entry.disable_recursion_pending();
+    if (!hidden && entry->is_regular_file(ignored)) names.insert(entry->path().lexically_relative(folder));
+  }
+  return {names.begin(), names.end()};
 }
 
-std::optional<HubName> parse_hub_name(const std::string& name) {
-  const size_t slash = name.find('/');
-  const size_t at = name.find('@');
-  if (slash == std::string::npos || at < slash) return std::nullopt;
-  HubName parts{name.substr(0, slash), name.substr(slash + 1, at - slash - 1)};
-  if (at != std::string::npos) parts.revision = name.substr(at + 1);
-  const fs::path revision = parts.revision;
-  const bool valid =
-      is_name_part(parts.owner) && is_name_part(parts.repo) && !revision.empty() &&
-      std::all_of(revision.begin(), revision.end(), [](const fs::path& part) { return is_name_part(part); });
-  return valid ? std::optional(parts) : std::nullopt;
+std::string fingerprint(const Folder& folder, const std::string& entry) {
+  std::string text;
+  for (const std::string& name : entry.empty() ? files_under(folder.path()) : gguf::part_names(entry)) {
+    std::error_code ignored;
+    text += fmt::format("{} {} {}\n", name, fs::file_size(folder.path() / name, ignored),
+                        fs::last_write_time(folder.path() / name, ignored).time_since_epoch().count());
+  }
+  return text;
 }
 
-fs::path hub_cache() {
-  if (const std::string cache = environment("HF_HUB_CACHE"); !cache.empty()) return cache;
-  if (const std::string home = environment("HF_HOME"); !home.empty()) return fs::path(home) / "hub";
-  const std::string caches = environment("XDG_CACHE_HOME");
-  return (caches.empty() ? fs::path(environment("HOME")) / ".cache" : fs::path(caches)) / "huggingface/hub";
+// Only the last part of a path is recorded, so that a source packs to the same bytes wherever it lies.
+FoundModel found_on_disk(const fs::path& path) {
+  return {ModelLocation::on_disk(path), {(fs::is_directory(path) ? fs::canonical(path) : path).filename()}};
 }
 
-fs::path find_in_hub_cache(const std::string& name, const HubName& parts) {
-  const fs::path repo = hub_cache() / fmt::format("models--{}--{}", parts.owner, parts.repo);
-  std::string commit = parts.revision;
-  if (fs::is_regular_file(repo / "refs" / commit)) commit = read_text_file(repo / "refs" / commit);
-  std::erase_if(commit, [](unsigned char c) { return std::isspace(c); });
-  if (fs::is_directory(repo / "snapshots" / commit)) return repo / "snapshots" / commit;
-  fail("{} is neither a folder nor in the Hugging Face cache at {}; to download it, run `hf download {}/{}{}`", name,
-       hub_cache().string(), parts.owner, parts.repo, parts.revision == "main" ? "" : " --revision " + parts.revision);
-}
-
-fs::path find_demo() {
-  fs::path beside = executable_path().parent_path() / "share/sluice/demo";
+FoundModel find_demo() {
+  const fs::path beside = executable_path().parent_path() / "share/sluice/demo";
   if (!fs::is_directory(beside)) fail("the demo model is missing from {}; `make` puts it there", beside.string());
-  return beside;
+  return found_on_disk(beside);
+}
+
+// Empty if `name` chooses a GGUF file that is not among `names`.
+std::optional<FoundModel> found_in_repository(std::shared_ptr<const FileSet> files,
+                                              const std::vector<std::string>& names, HubName name,
+                                              const std::string& commit) {
+  const bool has_other_weights = files->contains("config.json") && std::ranges::any_of(names, [](const auto& file) {
+                                   return file.ends_with(".safetensors");
+                                 });
+  if (!name.file.empty() || !has_other_weights) {
+    const std::optional<std::string> file = choose_file(gguf::list_models(names), name);
+    if (!file && !name.file.empty()) return std::nullopt;
+    name.file = file.value_or("");
+  }
+  return FoundModel{{std::move(files), name.file}, {name.text(), name.repository(), commit, name.file}, name};
+}
+
+std::optional<FoundModel> find_in_client_cache(const HubName& name) {
+  const std::optional<fs::path> snapshot = find_snapshot(name);
+  if (!snapshot) return std::nullopt;
+  return found_in_repository(std::make_shared<Folder>(*snapshot), files_under(*snapshot), name, snapshot->filename());
+}
+
+[[noreturn]] void fail_not_here(const HubName& name, const char* way_out) {
+  fail("{} is not a folder, a stored model or in the Hugging Face cache at {}; {}", name.text(),
+       hub_cache_folder().string(), way_out);
+}
+
+// `name` becomes the hub name that remains to be looked for.
+std::optional<FoundModel> find_path_or_stored(const std::string& text, HubName& name) {
+  if (text == "demo") return find_demo();
+  if (std::error_code ignored; fs::exists(text, ignored)) return found_on_disk(text);
+  const std::optional<HubName> parsed = HubName::parse(text);
+  // "models/x.gguf" with a slip in it is not a repository to ask the hub about.
+  if (!parsed || (parsed->file.empty() && gguf::has_extension(text) && fs::is_directory(parsed->owner))) {
+    fail("there is no model at {}; name a folder, a .gguf file, a Hugging Face repository or `demo`", text);
+  }
+  name = *parsed;
+  const std::optional<StoredModel> stored = find_stored_model(name);
+  if (!stored) return std::nullopt;
+  if (!fs::exists(stored->path / kManifestFile)) {
+    fail("{} is missing; `sluice pull --force {}` replaces the model", (stored->path / kManifestFile).string(),
+         stored->name.text());
+  }
+  return FoundModel{ModelLocation::on_disk(stored->path), {stored->name.text()}, stored->name};
+}
+
+FoundModel find_cached_or_original(const HubName& name, const DownloadOptions& options) {
+  // Other programs leave snapshots with just a config or a tokenizer.
+  if (std::optional<FoundModel> found = find_in_client_cache(name); found && holds_weights(*found)) return *found;
+  return find_original(name, options);
 }
 
 }  // namespace
 
-ModelLocation find_model(const std::string& name) {
-  if (name == "demo") return ModelLocation::on_disk(find_demo());
-  if (fs::exists(name)) return ModelLocation::on_disk(name);
-  if (const std::optional<HubName> parts = parse_hub_name(name))
-    return ModelLocation::on_disk(find_in_hub_cache(name, *parts));
-  fail("there is no model at {}; name a folder, a Hugging Face repository or `demo`", name);
+PackOptions FoundModel::pack_options() const {
+  if (!remote) return {.provenance = provenance, .fingerprint = fingerprint(folder(), entry)};
+  return {.provenance = provenance, .final_check = [repository = remote] { repository->check_hashes(); }};
+}
+
+FoundModel find_model(const std::string& name, const DownloadOptions& options) {
+  HubName hub_name;
+  if (std::optional<FoundModel> found = find_path_or_stored(name, hub_name)) return *found;
+  return find_cached_or_original(hub_name, options);
+}
+
+FoundModel find_source_model(const std::string& name, const DownloadOptions& options) {
+  std::error_code ignored;
+  const std::optional<HubName> hub_name = fs::exists(name, ignored) ? std::nullopt : HubName::parse(name);
+  return hub_name ? find_cached_or_original(*hub_name, options) : find_local_model(name);
+}
+
+FoundModel find_local_model(const std::string& name) {
+  HubName hub_name;
+  if (std::optional<FoundModel> found = find_path_or_stored(name, hub_name)) return *found;
+  if (std::optional<FoundModel> found = find_in_client_cache(hub_name)) return *found;
+  fail_not_here(hub_name, "`sluice pull` downloads it");
+}
+
+FoundModel find_original(const HubName& name, const DownloadOptions& options) {
+  if (hub_is_offline()) {
+    if (std::optional<FoundModel> found = find_in_client_cache(name)) return *found;
+    fail_not_here(name, "to download it, unset HF_HUB_OFFLINE");
+  }
+  const auto repository = std::make_shared<const HubRepository>(name, options);
+  const std::vector<std::string> names = repository->all_names();
+  std::optional<FoundModel> found = found_in_repository(repository, names, name, repository->commit());
+  if (!found) {
+    const std::string choices = list_choices(gguf::list_models(names), name);
+    fail("{} has no GGUF file that fits '{}'{}{}", name.repository(), name.file,
+         choices.empty() ? "" : "; it has:", choices);
+  }
+  found->remote = repository;
+  return *found;
 }
 
 }  // namespace sluice

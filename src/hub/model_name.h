@@ -1,12 +1,36 @@
 #pragma once
 
+// What a MODEL argument means. Nothing here downloads weights until they are read.
+
 #include <string>
 
 #include "formats/open_model.h"
+#include "formats/packed.h"
+#include "hub/repository.h"
 
 namespace sluice {
 
-// What a MODEL argument means: a path, "demo", or owner/repo[@revision] in the Hugging Face cache.
-ModelLocation find_model(const std::string& name);
+struct FoundModel : ModelLocation {
+  Provenance provenance;
+  std::optional<HubName> hub_name;              // With the whole name of the chosen file.
+  std::shared_ptr<const HubRepository> remote;  // Null if the model is on this machine.
+
+  // Of a model on this machine.
+  const Folder& folder() const { return dynamic_cast<const Folder&>(*files); }
+  // With the provenance, the fingerprint and the check of the hub's hashes.
+  PackOptions pack_options() const;
+};
+
+// "demo", a path, the store, the Hugging Face cache, and last the hub itself.
+FoundModel find_model(const std::string& name, const DownloadOptions& options = {});
+
+// The same without the hub.
+FoundModel find_local_model(const std::string& name);
+
+// As find_model(), but a hub name never means the store's copy.
+FoundModel find_source_model(const std::string& name, const DownloadOptions& options = {});
+
+// The original of a repository, never the store's copy: on the hub, or while offline in the Hugging Face cache.
+FoundModel find_original(const HubName& name, const DownloadOptions& options = {});
 
 }  // namespace sluice

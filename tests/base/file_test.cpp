@@ -29,13 +29,13 @@ TEST(PendingFolder, AppearsWholeOrNotAtAll) {
   const fs::path target = folder.path() / "out";
   {
     const PendingFolder abandoned(target);
-    OutputFile(abandoned.path() / "a").finish();
+    replace_file(abandoned.path() / "a", "");
     EXPECT_TRUE(fails_with("another process", [&] { const PendingFolder second(target); }));
     EXPECT_TRUE(fs::exists(abandoned.path() / "a"));
   }
   EXPECT_TRUE(fs::is_empty(folder.path()));
   PendingFolder pending(target / "");
-  OutputFile(pending.path() / "a").finish();
+  replace_file(pending.path() / "a", "");
   pending.publish();
   EXPECT_TRUE(fs::exists(target / "a"));
   EXPECT_TRUE(fails_with("already exists", [&] { const PendingFolder again(target); }));

@@ -172,7 +172,7 @@ TEST(ExpertHeat, APromptLeavesWhatDecodingItWould) {
 
 TEST(PackedExperts, AFileCutShortWhileInUseIsNamed) {
   const ScratchFolder folder;
-  write_packed(*open_model(SLUICE_DEMO_CHECKPOINT), folder.path() / "packed", "demo", [](size_t) {});
+  write_packed(*open_model(SLUICE_DEMO_CHECKPOINT), folder.path() / "packed", {});
   const std::unique_ptr<ModelSource> source = open_model(folder.path() / "packed");
   std::filesystem::resize_file(folder.path() / "packed" / kExpertsFile, source->largest_expert_bytes() + kDiskBlock);
   for (const bool allow_ring : {true, false}) {

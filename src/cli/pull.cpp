@@ -1,0 +1,142 @@
+#include "cli/pull.h"
+
+#include "base/system.h"
+#include "cli/progress.h"
+#include "cli/quantize_options.h"
+#include "cli/repair.h"
+#include "cli/report.h"
+#include "hub/store.h"
+
+namespace sluice::cli {
+namespace fs = std::filesystem;
+namespace {
+
+struct Outcome {
+  const char* verb;
+  HubName name;
+  std::string commit;
+  uint64_t bytes;
+  uint64_t downloaded_bytes = 0;
+  Json conversion = Json::object();
+  std::string notes;
+};
+
+std::string describe_hashes(const HubRepository::Totals& totals) {
+  const std::string cached =
+      totals.files_from_cache > 0 ? fmt::format(", {} came from the Hugging Face cache", totals.files_from_cache) : "";
+  return fmt::format("{} of {} files were read whole and match the hub's hashes{}\n", totals.files_matching_hash,
+                     totals.files, cached);
+}
+
+Outcome download(const FoundModel& found, const Arguments& arguments, size_t memory_bytes) {
+  const HubName& name = found.hub_name.value();
+  const std::unique_ptr<ModelSource> source = apply_quantize_options(open_model(found), arguments);
+  Outcome outcome{arguments.dry_run ? "would pull" : "pulled", name, found.provenance.commit, packed_bytes(*source)};
+  if (arguments.dry_run) return outcome;
+
+  const fs::path path = store_path(name);
+  fmt::print(stderr, "{} {} at commit {:.10}: {} into {}\n",
+             fs::exists(PendingFolder::hidden_path(path)) ? "resuming" : "pulling", name.text(), outcome.commit,
+             describe_size(outcome.bytes), path.string());
+  PackOptions options = found.pack_options();
+  options.provenance.options = recorded_options(arguments);
+  options.existing = PendingFolder::Existing::kReplace;
+  options.buffer_bytes = memory_bytes / 5;
+  options.progress = show_progress("pulling");
+  write_packed(*source, path, options);
+  outcome.conversion = conversion_json(*source);
+  outcome.notes = describe_conversion(*source);
+  if (found.remote) {
+    outcome.downloaded_bytes = found.remote->totals().downloaded_bytes;
+    outcome.notes += describe_hashes(found.remote->totals());
+  }
+  return outcome;
+}
+
+Manifest read_stored_manifest(const HubName& name) {
+  try {
+    return read_manifest(Folder(store_path(name)));
+  } catch (const Error& error) {
+    fail("{}; `sluice pull --force {}` replaces the model", error.what(), name.text());
+  }
+}
+
+Outcome check_stored(const HubName& name, const Manifest& manifest, const Arguments& arguments) {
+  Outcome outcome{"already have", name, manifest.provenance.commit, total_bytes(manifest.parts)};
+  if (arguments.dry_run) return outcome;
+  const Folder folder(store_path(name));
+  const std::vector<Damage> damage = find_damage(folder, manifest, show_progress("verifying"));
+  if (damage.empty()) return outcome;
+  fmt::print(stderr, "the stored model is damaged: {}\n", describe_damage(folder, manifest, damage[0]));
+  outcome.verb = "repaired";
+  outcome.downloaded_bytes = repair_model(folder, manifest, damage, {});
+  return outcome;
+}
+
+Outcome pull(const HubName& asked, const Arguments& arguments) {
+  const std::optional<StoredModel> enough =
+      hub_is_offline() && !arguments.force ? find_stored_model(asked) : std::nullopt;
+  const std::optional<FoundModel> found = enough ? std::nullopt : std::optional(find_original(asked));
+  const HubName name = enough ? enough->name : found->hub_name.value();
+  if (!arguments.force && fs::exists(store_path(name))) {
+    const Manifest manifest = read_stored_manifest(name);
+    const bool is_current = !found || found->provenance.commit == manifest.provenance.commit;
+    const std::map<std::string, std::string> options = recorded_options(arguments);
+    if (options != manifest.provenance.options && !(options.empty() && is_current)) {
+      fail("{} is already stored, with other bit widths ({}); pass --force to replace it", name.text(),
+           manifest.recipe.empty() ? "as published" : manifest.recipe);
+    }
+    if (is_current) return check_stored(name, manifest, arguments);
+  }
+  return download(found.value(), arguments, kDownloadMemoryBytes);
+}
+
+}  // namespace
+
+ModelLocation obtain_model(const std::string& name, const EngineOptions& options) {
+  const size_t memory_bytes = std::min(options.memory_bytes.value_or(kDownloadMemoryBytes), kDownloadMemoryBytes);
+  fs::path path;
+  {
+    const FoundModel found = find_model(name, {memory_bytes});
+    if (!found.remote) return found;
+    const Outcome outcome = download(found, {}, memory_bytes);
+    fmt::print(stderr, "{}", outcome.notes);
+    path = store_path(outcome.name);
+  }
+  release_free_memory();
+  return ModelLocation::on_disk(path);
+}
+
+int run_pull(const Arguments& arguments) {
+  std::optional<HubName> name = HubName::parse(arguments.model);
+  if (!name) {
+    fmt::print(stderr,
+               "sluice: '{}' is neither owner/repo[@revision][:file] nor a short name; see `sluice pull --help`\n",
+               arguments.model);
+    return kExitUsage;
+  }
+  if (arguments.file) name->file = *arguments.file;
+  catch_interrupt();
+  const Stopwatch stopwatch;
+  const Outcome outcome = pull(*name, arguments);
+  if (arguments.json) {
+    Json result{{"name", outcome.name.text()},
+                {"commit", outcome.commit},
+                {"path", store_path(outcome.name).string()},
+                {"bytes", outcome.bytes},
+                {"downloaded_bytes", outcome.downloaded_bytes},
+                {"dry_run", arguments.dry_run}};
+    result.update(outcome.conversion);
+    print_json(result);
+    return 0;
+  }
+  const std::string cost =
+      outcome.downloaded_bytes == 0
+          ? ""
+          : fmt::format("; downloaded {} in {:.1f} s", describe_size(outcome.downloaded_bytes), stopwatch.seconds());
+  print(fmt::format("{} {} at commit {}: {}{}\n{}", outcome.verb, outcome.name.text(), outcome.commit,
+                    describe_size(outcome.bytes), cost, outcome.notes));
+  return 0;
+}
+
+}  // namespace sluice::cli

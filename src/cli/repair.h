@@ -1,0 +1,21 @@
+#pragma once
+
+// What `verify` and `pull` share: telling of damage, and mending it.
+
+#include "cli/arguments.h"
+#include "formats/packed_repair.h"
+#include "hub/model_name.h"
+
+namespace sluice::cli {
+
+// The options that the manifest records, so that a repair can convert in the same way.
+std::map<std::string, std::string> recorded_options(const Arguments& arguments);
+
+// "FILE: TENSOR does not match its checksum"
+std::string describe_damage(const Folder& folder, const Manifest& manifest, const Damage& damage);
+
+// From `source`, or without one from the commit that the model was pulled from. Returns the bytes downloaded.
+uint64_t repair_model(const Folder& folder, const Manifest& manifest, const std::vector<Damage>& damage,
+                      const std::optional<std::string>& source);
+
+}  // namespace sluice::cli

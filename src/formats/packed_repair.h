@@ -1,0 +1,20 @@
+#pragma once
+
+#include "formats/packed_parts.h"
+
+namespace sluice {
+
+struct Damage {
+  std::string file;
+  std::string problem;
+  std::optional<size_t> part;  // An index into the manifest's; without one, it is about the file as a whole.
+};
+
+// Reads every byte of a packed model. Empty if all of it matches the manifest.
+std::vector<Damage> find_damage(const FileSet& files, const Manifest& manifest, const PackProgress& progress);
+
+// Rewrites just what is damaged, in place. Fails unless `source` yields the very bytes that the manifest records.
+void repair_packed(const ModelSource& source, const std::filesystem::path& folder, const Manifest& manifest,
+                   const std::vector<Damage>& damage, const PackOptions& options);
+
+}  // namespace sluice

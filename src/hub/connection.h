@@ -1,0 +1,62 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "hub/settings.h"
+
+namespace sluice {
+
+struct Extent {
+  uint64_t offset = 0;
+  uint64_t bytes = 0;
+
+  uint64_t end() const { return offset + bytes; }
+  auto operator<=>(const Extent&) const = default;
+};
+
+struct HttpRequest {
+  std::string url;
+  std::string subject;  // How errors name it, since an address may hold a signature.
+  std::optional<Extent> range;
+  uint64_t file_bytes = 0;  // With a range: the size that the whole must have.
+};
+
+struct HttpReply {
+  long status = 0;
+  std::string url;                             // After redirects.
+  std::map<std::string, std::string> headers;  // Names in lower case.
+  std::string body;                            // Empty unless ok().
+
+  bool ok() const { return status == 200 || status == 206; }
+  std::string header(const std::string& name) const;
+};
+
+// One kept-alive HTTP client, for one thread at a time. Only the endpoint ever sees the token.
+class HubConnection {
+ public:
+  // Both must outlive the connection. Setting `cancelled` ends a request within a second.
+  HubConnection(const HubSettings& settings, const std::atomic<bool>& cancelled);
+
+  // Follows redirects. Retries lost connections, stalls, 429 and server errors, keeping the bytes that a range
+  // has gained, and throws Interruption when it gives up. Any other refusal is returned.
+  HttpReply get(const HttpRequest& request);
+
+ private:
+  struct Transfer;
+
+  void perform(Transfer& transfer);
+  void follow_redirects(Transfer& transfer);
+  void wait(double seconds) const;
+  void check_cancelled() const;
+
+  const HubSettings& settings_;
+  const std::atomic<bool>& cancelled_;
+  std::unique_ptr<void, void (*)(void*)> handle_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,191 @@
+#include "hub/repository.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "base/file.h"
+#include "hub/client_cache.h"
+
+namespace sluice {
+namespace {
+
+constexpr size_t kBlocksAhead = 4;
+// More is not fetched for the sake of a file's hash alone.
+uint64_t largest_gap_to_fill(uint64_t file_bytes) { return std::clamp<uint64_t>(file_bytes / 50, 64 * kKiB, 8 * kMiB); }
+
+}  // namespace
+
+class HubRepository::RemoteFile final : public ByteSource {
+ public:
+  RemoteFile(std::shared_ptr<const HubRepository> repository, size_t index, BlockPlan plan)
+      : repository_(std::move(repository)), index_(index), plan_(std::move(plan)) {}
+
+  std::string name() const override { return repository_->describe(repository_->listing_.files[index_].name); }
+  uint64_t size() const override { return repository_->listing_.files[index_].bytes; }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    if (offset > size() || out.size() > size() - offset) {
+      fail("{} is truncated: it ends before byte {}", name(), offset + out.size());
+    }
+    while (!out.empty()) {
+      const std::vector<Extent> blocks = blocks_from({offset, out.size()});
+      const size_t bytes = std::min<uint64_t>(out.size(), blocks[0].end() - offset);
+      const SharedBytes block = repository_->cache_.get({index_, blocks[0]}, bytes, std::span(blocks).subspan(1));
+      std::memcpy(out.data(), block->data() + (offset - blocks[0].offset), bytes);
+      offset += bytes;
+      out = out.subspan(bytes);
+    }
+  }
+
+ private:
+  // The block in which `wanted` starts, then those that are sure to be read next.
+  std::vector<Extent> blocks_from(Extent wanted) const {
+    auto block =
+        std::ranges::upper_bound(plan_, wanted.offset, {}, [](const PlannedBlock& b) { return b.extent.end(); });
+    if (block == plan_.end()) return {{wanted.offset, std::min(wanted.bytes, kMaxBlockBytes)}};
+    std::vector<Extent> blocks{block->extent};
+    while (blocks.size() <= kBlocksAhead && (block->continues || block->extent.end() < wanted.end()) &&
+           ++block != plan_.end()) {
+      blocks.push_back(block->extent);
+    }
+    return blocks;
+  }
+
+  std::shared_ptr<const HubRepository> repository_;
+  size_t index_;
+  BlockPlan plan_;
+};
+
+// The same files, for finding out where their tensors lie.
+class HubRepository::Headers final : public FileSet {
+ public:
+  explicit Headers(const HubRepository& repository) : repository_(repository) {}
+
+  std::string describe(const std::string& name) const override { return repository_.describe(name); }
+  bool contains(const std::string& name) const override { return repository_.contains(name); }
+  std::vector<std::string> list(const std::string& folder) const override { return repository_.list(folder); }
+
+  std::shared_ptr<const ByteSource> open(const std::string& name) const override {
+    const size_t index = repository_.start_reading(name);
+    if (repository_.states_[index].cached) return repository_.states_[index].cached;
+    return std::make_shared<RemoteFile>(repository_.shared_from_this(), index,
+                                        plan_header_blocks(name, repository_.listing_.files[index].bytes));
+  }
+
+ private:
+  const HubRepository& repository_;
+};
+
+HubRepository::HubRepository(HubName name, const DownloadOptions& options)
+    : name_(std::move(name)),
+      exact_reads_(options.exact_reads),
+      settings_(HubSettings::from_environment()),
+      listing_(fetch_listing(settings_, name_)),
+      spare_hash_bytes_(options.memory_bytes / 4),
+      states_(listing_.files.size()),
+      cache_(settings_, std::max(options.memory_bytes / 5, 4 * kMaxBlockBytes),
+             [this](HubConnection& connection, const BlockCache::Key& key) { return download(connection, key); }) {}
+
+std::vector<std::string> HubRepository::all_names() const {
+  std::vector<std::string> names(listing_.files.size());
+  std::ranges::transform(listing_.files, names.begin(), &HubFile::name);
+  return names;
+}
+
+HubRepository::Totals HubRepository::totals() const {
+  const std::lock_guard lock(mutex_);
+  Totals totals{downloaded_bytes_};
+  for (const FileState& state : states_) {
+    totals.files += state.hash != nullptr;
+    totals.files_from_cache += state.cached != nullptr;
+    totals.files_matching_hash += state.hash && state.hash->matched();
+  }
+  return totals;
+}
+
+void HubRepository::check_hashes() const {
+  for (size_t index = 0; index < states_.size(); ++index) {
+    const FileState& state = states_[index];
+    const std::vector<Extent> gaps = state.hash ? state.hash->gaps() : std::vector<Extent>{};
+    uint64_t missing = 0;
+    for (const Extent& gap : gaps) missing += gap.bytes;
+    if (missing > 0 && state.cached) {
+      state.hash->add_whole(*state.cached);
+    } else if (missing <= largest_gap_to_fill(listing_.files[index].bytes)) {
+      for (const Extent& gap : gaps) cache_.get({index, gap}, gap.bytes);
+    }
+  }
+}
+
+std::string HubRepository::describe(const std::string& name) const {
+  return name_.repository() + (name.empty() ? "" : "/" + name);
+}
+
+bool HubRepository::contains(const std::string& name) const {
+  const auto first_inside = std::ranges::lower_bound(listing_.files, name + "/", {}, &HubFile::name);
+  const bool is_folder = first_inside != listing_.files.end() && first_inside->name.starts_with(name + "/");
+  return is_folder || std::ranges::binary_search(listing_.files, name, {}, &HubFile::name);
+}
+
+std::vector<std::string> HubRepository::list(const std::string& folder) const {
+  const std::string prefix = folder.empty() || folder.ends_with('/') ? folder : folder + "/";
+  std::vector<std::string> names = all_names();
+  std::erase_if(names, [&](const std::string& name) {
+    return !name.starts_with(prefix) || name.find('/', prefix.size()) != std::string::npos;
+  });
+  return names;
+}
+
+std::shared_ptr<const ByteSource> HubRepository::open(const std::string& name) const {
+  const size_t index = start_reading(name);
+  if (states_[index].cached) return states_[index].cached;
+  return std::make_shared<RemoteFile>(shared_from_this(), index, plan_blocks(Headers(*this), name, exact_reads_));
+}
+
+std::string HubRepository::read_text(const std::string& name) const { return Headers(*this).read_text(name); }
+
+size_t HubRepository::start_reading(const std::string& name) const {
+  const auto file = std::ranges::lower_bound(listing_.files, name, {}, &HubFile::name);
+  if (file == listing_.files.end() || file->name != name) fail("{} has no file {}", describe(), name);
+  const size_t index = file - listing_.files.begin();
+  const std::lock_guard lock(mutex_);
+  FileState& state = states_[index];
+  if (state.hash) return index;
+  if (const auto path = find_cached_file(name_, listing_.commit, *file)) {
+    state.cached = std::make_shared<InputFile>(*path);
+  }
+  state.hash =
+      std::make_unique<FileHash>(*file, state.cached ? state.cached->name() : describe(name), spare_hash_bytes_);
+  return index;
+}
+
+SharedBytes HubRepository::download(HubConnection& connection, const BlockCache::Key& key) const {
+  const HubFile& file = listing_.files[key.file];
+  FileState& state = states_[key.file];
+  std::unique_lock lock(mutex_);
+  HttpRequest request{state.shortcut, describe(file.name), key.extent, file.bytes};
+  lock.unlock();
+
+  const bool has_shortcut = !request.url.empty();
+  HttpReply reply = has_shortcut ? connection.get(request) : HttpReply{};
+  const bool shortcut_worked = reply.ok();
+  if (!shortcut_worked) {
+    request.url = file_url(settings_, name_, listing_.commit, file.name);
+    reply = connection.get(request);
+    if (!reply.ok()) explain_refusal(settings_, name_, request, reply);
+  }
+
+  lock.lock();
+  // A signed address expires; one that never worked a second time is good for a single request.
+  state.shortcut_has_worked |= shortcut_worked;
+  state.refuses_shortcuts |= has_shortcut && !state.shortcut_has_worked;
+  state.shortcut = state.refuses_shortcuts || (!shortcut_worked && reply.url == request.url) ? "" : reply.url;
+  lock.unlock();
+
+  downloaded_bytes_ += key.extent.bytes;
+  SharedBytes bytes = std::make_shared<const std::string>(std::move(reply.body));
+  state.hash->add(key.extent.offset, bytes);
+  return bytes;
+}
+
+}  // namespace sluice

@@ -1,0 +1,71 @@
+#pragma once
+
+#include "hub/block_cache.h"
+#include "hub/block_plan.h"
+#include "hub/listing.h"
+
+namespace sluice {
+
+// What a download may use when the user sets no lower limit.
+constexpr size_t kDownloadMemoryBytes = kGiB;
+
+struct DownloadOptions {
+  // For the whole process. The repository takes less than half, and leaves the rest to whoever reads it.
+  size_t memory_bytes = kDownloadMemoryBytes;
+  // For reading a few scattered parts: fetches no weights beyond those read, at a request for each read.
+  bool exact_reads = false;
+};
+
+// One commit of a repository on the hub, read by HTTP ranges. Files that the Hugging Face cache holds are read
+// from there.
+class HubRepository final : public FileSet, public std::enable_shared_from_this<HubRepository> {
+ public:
+  struct Totals {
+    uint64_t downloaded_bytes = 0;
+    int files = 0;  // That were opened.
+    int files_from_cache = 0;
+    int files_matching_hash = 0;
+  };
+
+  HubRepository(HubName name, const DownloadOptions& options);
+
+  const std::string& commit() const { return listing_.commit; }
+  std::vector<std::string> all_names() const;
+  Totals totals() const;
+  // Completes the hash of each file that has passed through all but whole. Throws if one differs.
+  void check_hashes() const;
+
+  std::string describe(const std::string& name = "") const override;
+  bool contains(const std::string& name) const override;
+  std::vector<std::string> list(const std::string& folder = "") const override;
+  std::shared_ptr<const ByteSource> open(const std::string& name) const override;
+  std::string read_text(const std::string& name) const override;
+
+ private:
+  class RemoteFile;
+  class Headers;
+
+  struct FileState {
+    std::unique_ptr<FileHash> hash;  // Null until the file is opened.
+    std::shared_ptr<const ByteSource> cached;
+    // Where the hub last redirected to. Going there directly spares the hub's rate limit.
+    std::string shortcut;
+    bool shortcut_has_worked = false;
+    bool refuses_shortcuts = false;
+  };
+
+  size_t start_reading(const std::string& name) const;
+  SharedBytes download(HubConnection& connection, const BlockCache::Key& key) const;
+
+  HubName name_;
+  bool exact_reads_;
+  HubSettings settings_;
+  Listing listing_;
+  mutable std::atomic<int64_t> spare_hash_bytes_;
+  mutable std::atomic<uint64_t> downloaded_bytes_ = 0;
+  mutable std::mutex mutex_;
+  mutable std::vector<FileState> states_;  // As the listing's files.
+  mutable BlockCache cache_;               // Last, since its threads use all the rest.
+};
+
+}  // namespace sluice

@@ -1,0 +1,90 @@
+#include "hub/store.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/file.h"
+#include "hub/file_choice.h"
+#include "hub/settings.h"
+
+namespace sluice {
+namespace fs = std::filesystem;
+namespace {
+
+fs::path store_folder() { return sluice_home() / "models"; }
+
+std::string replaced(std::string text, char from, char to) {
+  std::ranges::replace(text, from, to);
+  return text;
+}
+
+// The reverse of store_path().
+HubName name_of(const std::string& owner, const std::string& folder) {
+  const std::string text = replaced(folder, '%', '/');
+  const size_t plus = text.find('+');
+  const std::string before_file = text.substr(0, plus);
+  const size_t at = before_file.find('@');
+  HubName name{owner, before_file.substr(0, at)};
+  if (at != std::string::npos) name.revision = before_file.substr(at + 1);
+  if (plus != std::string::npos) name.file = text.substr(plus + 1);
+  return name;
+}
+
+}  // namespace
+
+// Some file systems refuse colons.
+fs::path store_path(const HubName& name) {
+  const std::string folder = name.text().substr(name.owner.size() + 1);
+  return store_folder() / name.owner / replaced(replaced(folder, '/', '%'), ':', '+');
+}
+
+std::vector<StoredModel> list_stored_models() {
+  std::map<std::string, StoredModel> by_name;
+  std::error_code missing;
+  for (const fs::directory_entry& owner : fs::directory_iterator(store_folder(), missing)) {
+    for (const fs::directory_entry& entry : fs::directory_iterator(owner, missing)) {
+      std::string folder = entry.path().filename();
+      const bool complete = !folder.starts_with('.');
+      if (!entry.is_directory() || (!complete && !folder.ends_with(PendingFolder::kSuffix))) continue;
+      if (!complete) folder = folder.substr(1, folder.size() - 1 - PendingFolder::kSuffix.size());
+      const HubName name = name_of(owner.path().filename(), folder);
+      if (complete || !by_name.contains(name.text())) by_name[name.text()] = {name, owner.path() / folder, complete};
+    }
+  }
+  std::vector<StoredModel> models;
+  models.reserve(by_name.size());
+  for (const auto& [text, model] : by_name) models.push_back(model);
+  return models;
+}
+
+std::optional<StoredModel> find_stored_model(const HubName& name, bool or_incomplete) {
+  std::vector<StoredModel> variants = list_stored_models();
+  std::erase_if(variants, [&](const StoredModel& model) {
+    return model.name.repository() != name.repository() || model.name.revision != name.revision ||
+           !(model.complete || or_incomplete);
+  });
+  std::vector<std::string> files;
+  for (const StoredModel& model : variants) {
+    if (model.name.file == name.file) return model;
+    if (!model.name.file.empty()) files.push_back(model.name.file);
+  }
+  const std::optional<std::string> file = choose_file(files, name);
+  if (!file) return std::nullopt;
+  return *std::ranges::find(variants, *file, [](const StoredModel& model) { return model.name.file; });
+}
+
+uint64_t remove_stored_model(const StoredModel& model) {
+  uint64_t bytes = 0;
+  {
+    // This keeps a pull out, and the model loses its name before it loses any file.
+    PendingFolder doomed(model.path, PendingFolder::Existing::kReplace);
+    bytes = allocated_bytes(model.path) + allocated_bytes(doomed.path());
+    doomed.clear();
+    if (model.complete) fs::rename(model.path, doomed.path() / "removed");
+  }
+  std::error_code owner_has_others;
+  fs::remove(model.path.parent_path(), owner_has_others);
+  return bytes;
+}
+
+}  // namespace sluice

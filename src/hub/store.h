@@ -1,0 +1,29 @@
+#pragma once
+
+// The packed models that have been pulled, under SLUICE_HOME.
+
+#include <filesystem>
+#include <vector>
+
+#include "hub/hub_name.h"
+
+namespace sluice {
+
+struct StoredModel {
+  HubName name;  // With the whole name of its GGUF file, if it came from one.
+  std::filesystem::path path;
+  bool complete;  // Else `path` does not exist yet, and a pull has left work to resume.
+};
+
+std::filesystem::path store_path(const HubName& name);
+
+// Sorted by name.
+std::vector<StoredModel> list_stored_models();
+
+// Fails if `name` fits several.
+std::optional<StoredModel> find_stored_model(const HubName& name, bool or_incomplete = false);
+
+// Returns the bytes that this frees.
+uint64_t remove_stored_model(const StoredModel& model);
+
+}  // namespace sluice

@@ -1,0 +1,401 @@
+"""`pull`, `list` and `remove`, against a hub on loopback."""
+
+import hashlib
+import itertools
+import json
+import os
+import pty
+import shutil
+import signal
+import socket
+import struct
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.edits import file_contents, replace_tensor
+from tests.support.paths import DEMO_CHECKPOINT
+from tests.support.tensor_files import Tensor, read_file, write_file
+
+NAME = "someone/tiny"
+MIB = 1 << 20
+
+
+def weights(folder):
+    return [hashlib.sha256((Path(folder) / file).read_bytes()).hexdigest() for file in ("dense.bin", "experts.bin")]
+
+
+def packed_weights(sluice, source, *options):
+    sluice.run("pack", source, "expected", *options)
+    expected = weights(sluice.folder / "expected")
+    shutil.rmtree(sluice.folder / "expected")
+    return expected
+
+
+def source_bytes(folder):
+    return sum(path.stat().st_size for path in folder.glob("*.safetensors"))
+
+
+def states(sluice):
+    return {model["name"]: model["state"] for model in sluice.json("list")["models"]}
+
+
+def files_in_store(sluice):
+    return [path for path in (sluice.folder / "home").rglob("*") if path.is_file()]
+
+
+def write_client_cache(hub, folder):
+    """As the hub's client lays it out."""
+    repository, commit = folder / "hf/hub/models--someone--tiny", hub.repositories[NAME].refs["main"]
+    for part in ("blobs", "refs", f"snapshots/{commit}"):
+        (repository / part).mkdir(parents=True)
+    (repository / "refs/main").write_text(commit)
+    for entry in hub.repositories[NAME].listings[commit]:
+        blob = entry.get("lfs", entry)["oid"]
+        (repository / "blobs" / blob).write_bytes(hub.files(NAME)[entry["path"]])
+        (repository / "snapshots" / commit / entry["path"]).symlink_to(f"../../blobs/{blob}")
+    return repository / "snapshots" / commit
+
+
+@pytest.fixture
+def tiny(hub, checkpoint):
+    hub.publish(NAME, checkpoint("mlx-4bit"))
+    return checkpoint("mlx-4bit")
+
+
+@pytest.fixture
+def bulky(hub, checkpoint):
+    hub.publish(NAME, checkpoint("bulky"))
+    return checkpoint("bulky")
+
+
+@pytest.mark.parametrize("case", ["mlx-4bit", "qwen3_5_moe", "qwen3_next", "llama-tied"])
+def test_pull_gives_what_pack_gives(online, hub, checkpoint, case):
+    commit = hub.publish(NAME, checkpoint(case))
+    result = online.json("pull", NAME)
+    assert weights(result["path"]) == packed_weights(online, checkpoint(case))
+    assert json.loads((Path(result["path"]) / "sluice.json").read_text())["hub"]["commit"] == result["commit"] == commit
+    assert all(commit in request.target for request in hub.requests if request.file)
+    assert hub.weight_bytes_sent() <= source_bytes(checkpoint(case))
+
+
+def test_pull_quantises_on_the_way(online, hub, checkpoint):
+    hub.publish(NAME, checkpoint("qwen3_5_moe"))
+    bits = ("--experts", 3, "--dense", 4)
+    assert weights(online.json("pull", NAME, *bits)["path"]) == packed_weights(online, checkpoint("qwen3_5_moe"), *bits)
+    assert "--force" in online.error("pull", NAME, "--experts", 4)
+    assert weights(online.json("pull", NAME, "--force")["path"]) == packed_weights(online, checkpoint("qwen3_5_moe"))
+
+
+def test_large_model_takes_few_parallel_requests_and_little_memory(online, hub, bulky):
+    """With a small --memory the cache is a fraction of the model, as it is for real ones."""
+    waiting, crowds = [], []
+
+    def delay(request):
+        waiting.append(request)
+        time.sleep(0.03)
+        crowds.append(len(waiting))
+        waiting.pop()
+
+    hub.fault = delay
+    _, peak = online.run_measured(
+        "score", NAME, "--ids", online.ids_file([1, 2]), "--memory", "200M", "--device", "cpu"
+    )
+    assert peak < 200 * MIB
+    assert max(crowds) > 1
+    assert hub.weight_bytes_sent() <= 1.1 * source_bytes(bulky)
+    assert len(hub.weight_requests()) < source_bytes(bulky) / (2 * MIB)
+
+
+def test_skipped_tensors_are_not_fetched(online, hub, checkpoint_copy):
+    source = checkpoint_copy("qwen3_5_moe")
+    shard = min(source.glob("*.safetensors"))
+    tensors = list(read_file(shard).items())
+    tensors.insert(2, ("model.visual.blocks.0.mlp.weight", Tensor.of(np.zeros(MIB), "F32")))
+    write_file(shard, dict(tensors))
+    hub.publish(NAME, source)
+    online.run("pull", NAME)
+    assert hub.weight_bytes_sent() <= source_bytes(source) - 4 * MIB
+
+
+@pytest.mark.parametrize("command", [("info", NAME), ("pack", NAME, "out", "--dry-run"), ("pull", NAME, "--dry-run")])
+def test_looking_fetches_only_headers(online, hub, tiny, command):
+    online.run(*command)
+    headers = sum(8 + struct.unpack_from("<Q", path.read_bytes())[0] for path in tiny.glob("*.safetensors"))
+    assert hub.weight_bytes_sent() == headers
+    assert files_in_store(online) == []
+
+
+def test_pack_streams_from_the_hub(online, tiny):
+    online.run("pack", NAME, "out")
+    assert weights(online.folder / "out") == packed_weights(online, tiny)
+    assert states(online) == {}
+
+
+def test_running_a_name_pulls_it_once(online, hub, device):
+    hub.publish(NAME, DEMO_CHECKPOINT)
+    engine, question = online.on(device), ("--chat", "--prompt", "Hello!", "--temperature", 0, "--tokens", 8)
+    expected = engine.json("generate", "demo", *question)["ids"]
+    assert engine.json("generate", NAME, *question)["ids"] == expected
+    hub.requests.clear()
+    assert engine.json("generate", NAME, *question)["ids"] == expected
+    assert hub.requests == []
+
+
+def test_short_name_stands_for_a_repository(online, hub, checkpoint):
+    hub.publish("mlx-community/Qwen3.6-35B-A3B-4bit", checkpoint("mlx-4bit"))
+    online.run("pull", "qwen3.6-35b")
+    assert states(online) == {"mlx-community/Qwen3.6-35B-A3B-4bit": "ready"}
+    assert online.json("info", "qwen3.6-35b")["packed"]
+
+
+def test_revisions_are_kept_apart_and_removed_apart(online, hub, checkpoint, tiny):
+    hub.publish(NAME, checkpoint("qwen3"), "refs/pr/1")
+    online.run("pull", NAME)
+    online.run("pull", f"{NAME}@refs/pr/1")
+    assert online.json("info", f"{NAME}@refs/pr/1")["model_type"] == "qwen3"
+    online.run("remove", NAME)
+    assert states(online) == {f"{NAME}@refs/pr/1": "ready"}
+    online.run("remove", f"{NAME}@refs/pr/1")
+    assert files_in_store(online) == []
+
+
+@pytest.mark.parametrize("name", ["someone/other", "../precious", "precious", "someone/../../../precious"])
+def test_remove_touches_only_stored_models(online, tiny, name):
+    online.run("pull", NAME)
+    (online.folder / "precious").mkdir()
+    assert "not a stored model" in online.error("remove", name)
+    assert (online.folder / "precious").exists()
+    assert states(online) == {NAME: "ready"}
+
+
+def test_store_follows_xdg(online, tiny):
+    path = online.with_environment(SLUICE_HOME="", XDG_DATA_HOME=online.folder / "data").json("pull", NAME)["path"]
+    assert Path(path) == online.folder / "data/sluice/models/someone/tiny"
+
+
+def test_second_pull_fetches_nothing_until_there_is_a_new_commit(online, hub, checkpoint, tiny):
+    online.run("pull", NAME)
+    assert online.json("pull", NAME)["downloaded_bytes"] == 0
+    commit = hub.publish(NAME, checkpoint("qwen3"))
+    assert online.json("info", NAME)["model_type"] != "qwen3"
+    assert online.json("pull", NAME)["commit"] == commit
+    assert online.json("info", NAME)["model_type"] == "qwen3"
+    assert os.listdir(online.folder / "home/models/someone") == ["tiny"]
+
+
+@pytest.mark.parametrize("fault", ["drop", "stall", "hang up", 429, 503])
+def test_bad_network_is_ridden_out(online, hub, tiny, fault):
+    count = itertools.count()
+    hub.fault = lambda request: (
+        fault if next(count) in (0, 30, 31, 33) and (request.file or fault in (429, 503)) else None
+    )
+    result = online.with_environment(HF_HUB_DOWNLOAD_TIMEOUT=1).json("pull", NAME)
+    assert weights(result["path"]) == packed_weights(online, tiny)
+    assert next(count) > 34
+    assert hub.weight_bytes_sent() <= source_bytes(tiny)
+
+
+def test_retry_after_is_obeyed(online, hub, tiny):
+    times = []
+    hub.fault = lambda request: times.append(time.monotonic()) or (429 if len(times) == 1 else None)
+    online.run("pull", NAME, "--dry-run")
+    assert times[1] - times[0] >= 1
+
+
+def test_expired_address_is_renewed(online, hub, tiny):
+    def expire(request):
+        hub.signature = int(len(hub.weight_requests()) > 15)
+
+    hub.fault = expire
+    assert weights(online.json("pull", NAME)["path"]) == packed_weights(online, tiny)
+    assert any("signature=1" in request.target for request in hub.requests)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT, "outage"])
+def test_pull_resumes(online, hub, bulky, ending):
+    half_way = threading.Event()
+
+    def stop_half_way(request):
+        if hub.weight_bytes_sent() < 0.6 * source_bytes(bulky):
+            return None
+        half_way.set()
+        return "hang up" if ending == "outage" else 429
+
+    hub.fault = stop_half_way
+    first = online.with_environment(SLUICE_HUB_RETRIES=2 if ending == "outage" else 100)
+    with subprocess.Popen(first.command_line("pull", NAME), env=first.environment(), stderr=subprocess.PIPE) as process:
+        try:
+            assert half_way.wait(120)
+            if ending != "outage":
+                assert "another process" in online.error("remove", NAME)
+                time.sleep(0.5)
+                process.send_signal(ending)
+            message = process.communicate(timeout=60)[1].decode()
+        finally:
+            process.kill()
+    assert process.returncode != 0
+    assert ending == signal.SIGKILL or "resumes" in message
+    assert states(online) == {NAME: "incomplete"}
+    assert NAME in online.with_environment(HF_HUB_OFFLINE=1).error("info", NAME)
+
+    hub.fault = lambda request: None
+    hub.requests.clear()
+    assert weights(online.json("pull", NAME)["path"]) == packed_weights(online, bulky)
+    assert hub.weight_bytes_sent() < 0.8 * source_bytes(bulky)
+    assert states(online) == {NAME: "ready"}
+
+
+@pytest.mark.parametrize("change", ["commit", "lost data"])
+def test_resuming_trusts_nothing_stale(online, hub, checkpoint_copy, change):
+    source = checkpoint_copy("qwen3_moe")
+    hub.publish(NAME, source)
+    hub.fault = lambda request: 503 if hub.weight_bytes_sent() > 0.6 * source_bytes(source) else None
+    online.with_environment(SLUICE_HUB_RETRIES=1).error("pull", NAME)
+    if change == "commit":
+        norm = "model.layers.0.input_layernorm.weight"
+        old = read_file(source / "model.safetensors")[norm]
+        replace_tensor(source / "model.safetensors", norm, Tensor.of(2 * old.floats(), old.dtype))
+        hub.publish(NAME, source)
+    else:
+        dense = next(path for path in files_in_store(online) if path.name == "dense.bin")
+        assert any(dense.read_bytes())
+        dense.write_bytes(bytes(dense.stat().st_size))
+    hub.fault = lambda request: None
+    assert weights(online.json("pull", NAME)["path"]) == packed_weights(online, source)
+
+
+def test_progress_shows_the_time_left(online, hub, tiny):
+    hub.fault = lambda request: time.sleep(0.1 * (len(hub.weight_requests()) >= 8))
+    terminal, other_end = pty.openpty()
+    subprocess.run(online.command_line("pull", NAME), env=online.environment(), stderr=other_end, check=True)
+    shown = os.read(terminal, 1 << 16).decode()
+    os.close(terminal), os.close(other_end)
+    assert "%" in shown
+    assert "/s" in shown
+    assert " left" in shown
+
+
+@pytest.mark.parametrize("place", ["variable", "file"])
+def test_token_opens_a_gated_repository_and_stays_on_the_hub(online, hub, tiny, place):
+    hub.repositories[NAME].token = "hf_example"
+    assert "gated" in (message := online.error("pull", NAME))
+    assert "HF_TOKEN" in message
+    hub.requests.clear()
+    if place == "file":
+        (online.folder / "hf").mkdir()
+        (online.folder / "hf/token").write_text("hf_example\n")
+    online.with_environment(HF_TOKEN="hf_example" if place == "variable" else "").run("pull", NAME)
+    seen = {(request.server, request.authorization) for request in hub.requests}
+    assert seen == {("hub", "Bearer hf_example"), ("cdn", None)}
+
+
+@pytest.mark.parametrize("variable", ["http_proxy", "HTTP_PROXY"])
+def test_proxy_is_used(online, hub, variable):
+    variables = {"no_proxy": "", "NO_PROXY": "", "http_proxy": ""} | {variable: hub.url}
+    hub.publish("someone/text", DEMO_CHECKPOINT)
+    assert online.with_environment(**variables).json("tokenize", "someone/text", stdin="Hello")["ids"]
+    assert hub.requests
+    assert all(request.target.startswith("http://") for request in hub.requests)
+
+
+@pytest.mark.parametrize("command", [("pull",), ("info",), ("verify",), ("bench",)])
+def test_offline_opens_no_connection(sluice, command):
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        offline = sluice.with_environment(HF_ENDPOINT=f"http://127.0.0.1:{listener.getsockname()[1]}")
+        assert NAME in offline.error(*command, NAME)
+        listener.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            listener.accept()
+
+
+@pytest.mark.parametrize("offline", [0, 1])
+def test_client_cache_is_reused(online, hub, tiny, offline):
+    write_client_cache(hub, online.folder)
+    result = online.with_environment(HF_HUB_OFFLINE=offline).json("pull", NAME)
+    assert weights(result["path"]) == packed_weights(online, tiny)
+    assert result["commit"] == hub.repositories[NAME].refs["main"]
+    assert [request for request in hub.requests if request.file] == []
+
+
+def test_damage_in_the_client_cache_is_found(online, hub, tiny):
+    shard = min(write_client_cache(hub, online.folder).glob("*.safetensors"))
+    online.run("verify", NAME)
+    content = bytearray(shard.read_bytes())
+    content[-2] ^= 1
+    shard.write_bytes(content)
+    assert shard.name in online.error("verify", NAME)
+    assert shard.name in online.error("pull", NAME)
+
+
+def test_cache_without_weights_does_not_hide_the_hub(online, hub, tiny):
+    for path in write_client_cache(hub, online.folder).glob("*.safetensors*"):
+        path.unlink()
+    assert online.json("info", NAME)["plan"]
+
+
+@pytest.mark.parametrize("file", ["config.json", "model-00002-of-00004.safetensors"])
+def test_file_that_differs_from_the_hubs_hash_is_refused(online, hub, tiny, file):
+    content = bytearray(hub.files(NAME)[file])
+    content[-2] ^= 1
+    hub.files(NAME)[file] = bytes(content)
+    assert file in (message := online.error("pull", NAME))
+    assert "hash" in message
+    assert files_in_store(online) == []
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("someone/absent", "not found"), (f"{NAME}@v9", "no revision 'v9'"), (f"{NAME}:Q4", "GGUF")]
+)
+def test_missing_thing_is_named(online, tiny, name, cause):
+    assert cause in online.error("pull", name)
+
+
+@pytest.mark.parametrize("name", ["tiny", "../tiny", "someone/..", "a/b/c", "a/b@../c", "a/b@", "a/b:../c"])
+def test_malformed_name_is_wrong_usage(online, hub, name):
+    assert name in online.error("pull", name, status=2)
+    assert hub.requests == []
+
+
+def test_unreachable_hub_is_reported_quickly(online):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        assert "tried 3 times" in online.with_environment(HF_ENDPOINT=endpoint).error("pull", NAME)
+
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 12345\n"
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"../outside.json": b"{}"}, "inside the repository"),
+        ({"model.safetensors.index.json": b'{"weight_map": {"a": "../x.safetensors"}}'}, "inside"),
+        ({"model.safetensors": LFS_POINTER}, "Git LFS pointer"),
+        ({"model.safetensors": struct.pack("<Q", 1 << 60) + b"{}"}, "header"),
+        ({"model.safetensors": b""}, "model.safetensors"),
+    ],
+)
+def test_bad_repository_leaves_nothing(online, hub, checkpoint, changes, cause):
+    hub.publish(NAME, file_contents(checkpoint("qwen3")) | changes)
+    assert cause in online.error("pull", NAME)
+    assert files_in_store(online) == []
+
+
+def test_nan_leaves_nothing(online, hub, checkpoint_copy):
+    file, name = checkpoint_copy("qwen3_moe") / "model.safetensors", "model.layers.1.mlp.experts.7.down_proj.weight"
+    old = read_file(file)[name]
+    replace_tensor(file, name, Tensor.of(old.floats() * np.nan, old.dtype))
+    hub.publish(NAME, file.parent)
+    assert "NaN" in online.error("pull", NAME)
+    assert files_in_store(online) == []
+
+
+def test_server_without_ranges_is_refused(online, hub, tiny):
+    hub.fault = lambda request: "whole"
+    assert "byte ranges" in online.error("pull", NAME)

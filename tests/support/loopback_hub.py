@@ -1,0 +1,177 @@
+"""A hub on loopback that speaks the real one's protocol, and misbehaves on request."""
+
+import hashlib
+import json
+import re
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from urllib.parse import parse_qs, quote, unquote, urlsplit
+
+PAGE_ENTRIES = 3
+LFS_SUFFIXES = (".safetensors", ".gguf", ".bin")
+
+
+@dataclass
+class Request:
+    server: str  # "hub" or "cdn"
+    target: str
+    authorization: str | None
+    file: str | None = None
+    first: int = 0
+    sent: int = 0
+
+    @property
+    def is_for_weights(self) -> bool:
+        return self.file is not None and self.file.endswith(LFS_SUFFIXES)
+
+
+@dataclass
+class Repository:
+    commits: dict[str, dict[str, bytes]] = field(default_factory=dict)
+    listings: dict[str, list[dict]] = field(default_factory=dict)
+    refs: dict[str, str] = field(default_factory=dict)
+    token: str | None = None  # Makes it gated.
+
+
+def tree_entry(name: str, content: bytes) -> dict:
+    entry = {"type": "file", "path": name, "size": len(content)}
+    entry["oid"] = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+    if name.endswith(LFS_SUFFIXES):
+        entry["lfs"] = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
+    return entry
+
+
+class LoopbackHub:
+    """Large files are redirected to a second address, as the real hub redirects them to its CDN."""
+
+    def __init__(self) -> None:
+        self.repositories: dict[str, Repository] = {}
+        self.requests: list[Request] = []
+        # Sees each request first, and may answer "drop", "stall", "whole", "hang up" or an HTTP status.
+        self.fault: Callable[[Request], str | int | None] = lambda request: None
+        self.signature = 0  # Raising it makes the CDN's earlier addresses expire.
+        self.closing = threading.Event()
+        self.servers = [self._start("hub", "127.0.0.1"), self._start("cdn", "127.0.0.2")]
+        self.url, self.cdn_url = (f"http://{s.server_address[0]}:{s.server_address[1]}" for s in self.servers)
+
+    def _start(self, role: str, address: str) -> ThreadingHTTPServer:
+        server = QuietServer((address, 0), type("Bound", (Handler,), {"hub": self, "role": role}))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        return server
+
+    def close(self) -> None:
+        self.closing.set()
+        for server in self.servers:
+            server.shutdown()
+            server.server_close()
+
+    def publish(self, name: str, source: Path | dict[str, bytes], revision: str = "main") -> str:
+        """Returns the commit. The listing is fixed now, so later changes to `files()` are damage."""
+        files = source if isinstance(source, dict) else {path.name: path.read_bytes() for path in source.iterdir()}
+        listing = [tree_entry(*item) for item in sorted(files.items())]
+        commit = hashlib.sha1(json.dumps(listing).encode()).hexdigest()
+        repository = self.repositories.setdefault(name, Repository())
+        repository.commits[commit], repository.listings[commit], repository.refs[revision] = files, listing, commit
+        return commit
+
+    def files(self, name: str) -> dict[str, bytes]:
+        repository = self.repositories[name]
+        return repository.commits[repository.refs["main"]]
+
+    def weight_requests(self) -> list[Request]:
+        return [request for request in self.requests if request.is_for_weights and request.sent]
+
+    def weight_bytes_sent(self) -> int:
+        return sum(request.sent for request in self.weight_requests())
+
+
+class QuietServer(ThreadingHTTPServer):
+    request_queue_size = 64
+
+    def handle_error(self, request, client_address) -> None:
+        """Clients that are killed or give up are part of the tests."""
+
+
+class Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    hub: LoopbackHub
+    role: str
+
+    def log_message(self, *arguments) -> None:
+        pass
+
+    def answer(self, status: int, body: bytes = b"", **headers: str) -> None:
+        self.send_response(status)
+        for name, value in ({"Content_Length": str(len(body))} | headers).items():
+            self.send_header(name.replace("_", "-"), value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def do_GET(self) -> None:
+        # As a proxy it gets whole addresses, and answers them itself.
+        url = urlsplit(self.path)
+        route = re.fullmatch(r"(?:/api/models)?/([^/]+/[^/]+)/(revision|tree|resolve)/([^/]+)/?(.*)", url.path)
+        if not route:
+            return self.answer(404)
+        name, action, revision, file = map(unquote, route.groups())
+        request = Request(self.role, self.path, self.headers["Authorization"], file or None)
+        self.hub.requests.append(request)
+        fault = self.hub.fault(request)
+        if isinstance(fault, int):
+            return self.answer(fault, b"try later", **({"Retry_After": "1"} if fault == 429 else {}))
+        if fault == "hang up":
+            self.close_connection = True
+            return None
+        repository = self.hub.repositories.get(name)
+        if not repository:
+            return self.answer(401, X_Error_Code="RepoNotFound")
+        commit = repository.refs.get(revision, revision)
+        if commit not in repository.commits:
+            return self.answer(404, X_Error_Code="RevisionNotFound")
+        query = parse_qs(url.query)
+        if action == "revision":
+            siblings = [{"rfilename": file} for file in repository.commits[commit]]
+            return self.answer(200, json.dumps({"id": name, "sha": commit, "siblings": siblings}).encode())
+        if action == "tree":
+            return self.send_page(repository.listings[commit], url.path, int(query.get("cursor", ["0"])[0]))
+        if self.role == "cdn" and query["signature"] != [str(self.hub.signature)]:
+            return self.answer(403)
+        if self.role == "hub" and repository.token and request.authorization != f"Bearer {repository.token}":
+            return self.answer(401, X_Error_Code="GatedRepo")
+        if file not in repository.commits[commit]:
+            return self.answer(404, X_Error_Code="EntryNotFound")
+        entry = next(entry for entry in repository.listings[commit] if entry["path"] == file)
+        if self.role == "hub" and "lfs" in entry:
+            location = f"{self.hub.cdn_url}/{name}/resolve/{commit}/{quote(file)}?signature={self.hub.signature}"
+            linked = {"X_Linked_Etag": f'"{entry["lfs"]["oid"]}"', "X_Linked_Size": str(entry["size"])}
+            return self.answer(302, b"Found", Location=location, X_Repo_Commit=commit, **linked)
+        headers = {"X_Repo_Commit": commit, "ETag": f'"{entry["oid"]}"'}
+        return self.send_file(request, repository.commits[commit][file], fault, headers)
+
+    def do_HEAD(self) -> None:
+        self.do_GET()
+
+    def send_page(self, listing: list[dict], path: str, start: int) -> None:
+        end = start + PAGE_ENTRIES
+        link = {"Link": f'<{self.hub.url}{path}?recursive=true&cursor={end}>; rel="next"'} if listing[end:] else {}
+        self.answer(200, json.dumps(listing[start:end]).encode(), **link)
+
+    def send_file(self, request: Request, content: bytes, fault: str | None, headers: dict[str, str]) -> None:
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers["Range"] or "")
+        if not wanted or fault == "whole":
+            request.sent = len(content)
+            return self.answer(200, content, **headers)
+        request.first, last = int(wanted[1]), min(int(wanted[2]), len(content) - 1)
+        body = memoryview(content)[request.first : last + 1]
+        headers |= {"Content_Range": f"bytes {request.first}-{last}/{len(content)}", "Content_Length": str(len(body))}
+        request.sent = len(body) // 2 if fault else len(body)
+        self.answer(206, body[: request.sent], **headers)
+        if fault == "stall":
+            self.hub.closing.wait()
+        self.close_connection = fault is not None
+        return None
