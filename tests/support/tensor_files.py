@@ -76,7 +76,7 @@ def write_shards(folder: Path, tensors: dict[str, Tensor], shards: int) -> None:
     if shards == 1:
         write_file(folder / "model.safetensors", tensors)
         return
-    weight_map = {}
+    weight_map: dict[str, str] = {}
     for shard in range(shards):
         file_name = f"model-{shard + 1:05}-of-{shards:05}.safetensors"
         names = list(tensors)[shard::shards]
