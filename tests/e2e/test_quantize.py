@@ -249,3 +249,19 @@ def test_unusable_calibration_text_is_named(sluice, tmp_path, text):
         (tmp_path / "text.txt").write_text(text)
     assert "text.txt" in sluice.error("pack", "demo", "packed", "--dense", 3, "--calibration", "text.txt")
     assert not (tmp_path / "packed").exists()
+
+
+def test_verify_reports_the_error_that_numpy_finds(sluice, checkpoint, tmp_path):
+    source = checkpoint("qwen3_moe")
+    sluice.run("pack", source, "packed", "--embeddings", 3)
+    groups = sluice.json("verify", "packed", "--source", source)["source_errors"]
+    original = read_file(source / "model.safetensors")["lm_head.weight"].floats()
+    copy = read_matrix(tmp_path / "packed", "lm_head")
+    assert groups["head"]["cosine"] == pytest.approx(cosine(copy, original))
+    assert groups["head"]["relative_rms"] == pytest.approx(
+        np.linalg.norm(copy - original) / np.linalg.norm(original), 1e-4
+    )
+    assert groups["head"]["bits_per_weight"] == 3.5
+    assert {name for name, group in groups.items() if group["relative_rms"] > 0} == {"embeddings", "head"}
+    assert "lm_head" in sluice.run("verify", "packed", "--source", source).stdout
+    assert "is not the source" in sluice.error("verify", "packed", "--source", checkpoint("qwen3"))
