@@ -98,7 +98,7 @@ ModelLocation obtain_model(const std::string& name, const EngineOptions& options
   fs::path path;
   {
     const FoundModel found = find_model(name, {memory_bytes});
-    if (!found.remote) return found;
+    if (!found.remote) return {found.files, found.entry};
     const Outcome outcome = download(found, {}, memory_bytes);
     fmt::print(stderr, "{}", outcome.notes);
     path = store_path(outcome.name);

@@ -29,15 +29,11 @@ SharedBytes BlockCache::get(const Key& key, size_t used_bytes, std::span<const E
   for (const Extent& extent : ahead) {
     if (const auto known = blocks_.find({key.file, extent}); known != blocks_.end()) {
       known->second.last_use = ++clock_;
-    } else if (coming_bytes_ + extent.bytes <= capacity_bytes_ / 4) {
+    } else if (coming_bytes_ + extent.bytes <= capacity_bytes_ / 4 && !evicted_.contains({key.file, extent})) {
       add({key.file, extent});
     }
   }
-  while (held_bytes_ > capacity_bytes_) {
-    const size_t before = held_bytes_;
-    evict();
-    if (held_bytes_ == before) break;
-  }
+  while (held_bytes_ > capacity_bytes_ && evict()) continue;
   arrived_.wait(lock, [&] { return block.bytes || error_; });
   --block.waiters;
   if (!block.bytes) std::rethrow_exception(error_);
@@ -56,7 +52,7 @@ BlockCache::Block& BlockCache::add(const Key& key) {
 }
 
 // Blocks that have been read to the end go first, except the latest, since an importer may read a scale twice.
-void BlockCache::evict() {
+bool BlockCache::evict() {
   auto oldest = blocks_.end();
   auto oldest_spent = blocks_.end();
   size_t spent_bytes = 0;
@@ -69,9 +65,11 @@ void BlockCache::evict() {
     if (oldest_spent == blocks_.end() || block.last_use < oldest_spent->second.last_use) oldest_spent = entry;
   }
   const auto victim = spent_bytes > capacity_bytes_ / 8 ? oldest_spent : oldest;
-  if (victim == blocks_.end()) return;
+  if (victim == blocks_.end()) return false;
   held_bytes_ -= victim->first.extent.bytes;
+  evicted_.insert(victim->first);
   blocks_.erase(victim);
+  return true;
 }
 
 void BlockCache::work() {

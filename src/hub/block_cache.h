@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <mutex>
+#include <set>
 #include <thread>
 #include <vector>
 
@@ -43,7 +44,7 @@ class BlockCache {
   };
 
   Block& add(const Key& key);
-  void evict();
+  bool evict();
   void work();
 
   const HubSettings& settings_;
@@ -53,6 +54,8 @@ class BlockCache {
   std::condition_variable queued_, arrived_;
   std::map<Key, Block> blocks_;
   std::deque<Key> queue_;
+  // Never read ahead again: a thread that lags would ask for what the others have already used up.
+  std::set<Key> evicted_;
   size_t held_bytes_ = 0;
   size_t coming_bytes_ = 0;
   uint64_t clock_ = 0;

@@ -47,7 +47,7 @@ def test_the_hubs_client_understands_the_loopback_hub(sluice, checkpoint, tmp_pa
         assert file_contents(snapshot) == hub.files("someone/tiny")
         assert sluice.json("verify", "someone/tiny")["checksums"] == len(hub.files("someone/tiny"))
         with pytest.raises(RepositoryNotFoundError):
-            api.model_info("someone/absent")
+            api.model_info("someone/absent", revision="main")
         with pytest.raises(RevisionNotFoundError):
             api.model_info("someone/tiny", revision="v9")
         hub.repositories["someone/tiny"].token = "hf_example"
