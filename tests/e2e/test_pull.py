@@ -19,6 +19,7 @@ import pytest
 
 from tests.support.edits import file_contents, replace_tensor
 from tests.support.paths import DEMO_CHECKPOINT
+from tests.support.peer_containers import write_flash_moe, write_swiftlet
 from tests.support.tensor_files import Tensor, read_file, write_file
 
 NAME = "someone/tiny"
@@ -81,6 +82,17 @@ def test_pull_gives_what_pack_gives(online, hub, checkpoint, case):
     assert json.loads((Path(result["path"]) / "sluice.json").read_text())["hub"]["commit"] == result["commit"] == commit
     assert all(commit in request.target for request in hub.requests if request.file)
     assert hub.weight_bytes_sent() <= source_bytes(checkpoint(case))
+
+
+@pytest.mark.parametrize("write", [write_flash_moe, write_swiftlet])
+def test_container_with_subfolders_is_pulled(online, hub, checkpoint_copy, tmp_path, write):
+    source, container = checkpoint_copy("mlx-4bit"), tmp_path / "container"
+    shards = list(source.glob("*.safetensors"))
+    write_file(source / "model.safetensors", {name: t for shard in shards for name, t in read_file(shard).items()})
+    write(source, container)
+    files = (path for path in container.rglob("*") if path.is_file())
+    hub.publish(NAME, {str(path.relative_to(container)): path.read_bytes() for path in files})
+    assert weights(online.json("pull", NAME)["path"]) == packed_weights(online, container)
 
 
 def test_pull_quantises_on_the_way(online, hub, checkpoint):
