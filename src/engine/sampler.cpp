@@ -4,11 +4,12 @@
 #include <cmath>
 
 #include "base/error.h"
+#include "base/function_ref.h"
 
 namespace sluice {
 namespace {
 
-// Top-p and min-p rarely keep more tokens than this, so ranking starts with these and widens only if it must.
+// Top-p rarely keeps more tokens than this, so ranking starts with these and widens only if it must.
 constexpr size_t kFirstRanks = 256;
 
 void require_finite(bool finite) {
@@ -25,6 +26,18 @@ double total_of(const std::vector<Ranked>& candidates) {
   double total = 0;
   for (const Ranked& candidate : candidates) total += candidate.value;
   return total;
+}
+
+// Min-p alone needs no order, and sorting a whole vocabulary would take as long as a decode step.
+std::vector<Ranked> weigh_unranked(std::span<const float> logits, FunctionRef<float(float)> weigh, float min_p) {
+  std::vector<Ranked> kept;
+  for (size_t id = 0; id < logits.size(); ++id) {
+    if (const float weight = weigh(logits[id]); weight >= min_p && weight > 0)
+      kept.push_back({static_cast<int32_t>(id), weight});
+  }
+  const double total = total_of(kept);
+  for (Ranked& candidate : kept) candidate.value = static_cast<float>(candidate.value / total);
+  return kept;
 }
 
 }  // namespace
@@ -62,6 +75,8 @@ std::vector<Ranked> Sampler::distribution(std::span<const float> logits) {
     for (const float logit : logits) total += weigh(logit);
   }
   require_finite(std::isfinite(total));
+
+  if (!has_top_k && settings_.top_p == 1) return weigh_unranked(logits, weigh, settings_.min_p);
 
   double sum = 0;
   size_t count = 0;
