@@ -34,6 +34,7 @@ TYPED_PYTHON = $(shell find .ci bench tools -name '*.py')
 .NOTPARALLEL:
 
 all:
+	$(if $(CARD),$(if $(NVCC),,@echo "There is an NVIDIA card but no nvcc: building for the CPU. Install CUDA 12.3 or later to use it."))
 	$(INSTALL) build
 	$(CONFIGURE) -DSLUICE_TESTS=OFF
 	cmake --build '$(BUILD)'

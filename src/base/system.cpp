@@ -131,6 +131,15 @@ bool was_interrupted() { return interrupted; }
 
 fs::path executable_path() { return fs::read_symlink("/proc/self/exe"); }
 
+std::FILE* open_temporary_file() {
+  const std::string folder = environment("TMPDIR");
+  std::string name = (folder.empty() ? "/var/tmp" : folder) + "/sluice-XXXXXX";
+  const int file = mkstemp(name.data());
+  if (file < 0) return nullptr;
+  unlink(name.c_str());
+  return fdopen(file, "w+");
+}
+
 std::string environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): nothing here sets variables.
   return value ? value : "";

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdio>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -32,6 +33,9 @@ void catch_interrupt();
 bool was_interrupted();
 
 std::filesystem::path executable_path();
+
+// A nameless file in TMPDIR, or else in /var/tmp, which unlike /tmp is on a disk. Null if that fails.
+std::FILE* open_temporary_file();
 
 // Empty when the variable is unset.
 std::string environment(const char* name);

@@ -41,17 +41,17 @@ void check_utf8(std::string_view text, const std::string& name) {
   }
 }
 
-std::string read_text(int descriptor, const std::string& name) {
+std::string read_text(int descriptor, const std::string& name, TextLimit limit) {
   std::string text;
   if (struct stat status{}; fstat(descriptor, &status) == 0 && S_ISREG(status.st_mode)) {
-    check_text_size(status.st_size, name);
+    check_text_size(status.st_size, name, limit);
     text.reserve(status.st_size);
   }
   std::array<char, 1 << 16> piece;
   while (const ssize_t count = read(descriptor, piece.data(), piece.size())) {
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("cannot read {}: {}", name, last_system_error());
-    check_text_size(text.size() + count, name);
+    check_text_size(text.size() + count, name, limit);
     text.append(piece.data(), count);
   }
   return decode_text(std::move(text), name);
@@ -59,8 +59,9 @@ std::string read_text(int descriptor, const std::string& name) {
 
 }  // namespace
 
-void check_text_size(uint64_t bytes, const std::string& name) {
-  if (bytes > kMaxTextBytes) fail("{} is larger than the limit of {} MiB for text", name, kMaxTextBytes >> 20);
+void check_text_size(uint64_t bytes, const std::string& name, TextLimit limit) {
+  if (bytes > limit.bytes)
+    fail("{} is larger than the limit of {} MiB for {}", name, limit.bytes >> 20, limit.applies_to);
 }
 
 std::string decode_text(std::string text, const std::string& name) {
@@ -70,12 +71,12 @@ std::string decode_text(std::string text, const std::string& name) {
   return text;
 }
 
-std::string read_text_file(const std::filesystem::path& path) {
+std::string read_text_file(const std::filesystem::path& path, TextLimit limit) {
   const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   if (!file) fail("cannot open {}: {}", path.string(), last_system_error());
-  return read_text(file.get(), path.string());
+  return read_text(file.get(), path.string(), limit);
 }
 
-std::string read_standard_input() { return read_text(STDIN_FILENO, "standard input"); }
+std::string read_standard_input(TextLimit limit) { return read_text(STDIN_FILENO, "standard input", limit); }
 
 }  // namespace sluice

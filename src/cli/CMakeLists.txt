@@ -1,6 +1,6 @@
 find_package(CLI11 REQUIRED)
 
-add_executable(sluice arguments.cpp bench.cpp generate.cpp info.cpp main.cpp pack.cpp report.cpp score.cpp tokenize.cpp)
+add_executable(sluice arguments.cpp bench.cpp generate.cpp info.cpp main.cpp pack.cpp report.cpp score.cpp start.cpp tokenize.cpp)
 target_sources(sluice PRIVATE quantize_options.cpp source_errors.cpp)
 target_sources(sluice PRIVATE list.cpp progress.cpp pull.cpp remove.cpp repair.cpp verify.cpp)
 target_link_libraries(sluice PRIVATE sluice_engine sluice_hub CLI11::CLI11)

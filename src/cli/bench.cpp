@@ -2,19 +2,21 @@
 
 #include "cli/pull.h"
 #include "cli/report.h"
+#include "cli/start.h"
 
 namespace sluice::cli {
 
 int run_bench(const Arguments& arguments) {
   const std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
   const int steps = arguments.tokens.value_or(128);
+  EngineOptions options =
+      options_for(source->config(), arguments.engine, arguments.prompt_tokens + steps, "the benchmark needs");
+  options.preload = true;
   std::mt19937_64 random(arguments.sampling.seed.value_or(0));
   std::vector<int32_t> tokens(arguments.prompt_tokens + steps);
   for (int32_t& token : tokens) token = static_cast<int32_t>(random() % source->config().vocabulary);
 
-  EngineOptions options = arguments.engine;
-  options.preload = true;
-  const auto [engine, load_seconds] = start_engine(*source, options, tokens.size(), "the benchmark needs");
+  const auto [engine, load_seconds] = start_engine(*source, options);
   BatchEntry entry{&engine->sequence(), std::span(tokens).first(arguments.prompt_tokens)};
   RunMeter meter(*engine);
   engine->run({.path = Path::kPrompt, .entries = {&entry, 1}});

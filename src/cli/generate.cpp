@@ -5,6 +5,7 @@
 #include "base/text_file.h"
 #include "cli/pull.h"
 #include "cli/report.h"
+#include "cli/start.h"
 #include "engine/generation.h"
 #include "text/chat_template.h"
 
@@ -12,24 +13,24 @@ namespace sluice::cli {
 namespace {
 
 std::string read_prompt(const Arguments& arguments) {
-  if (arguments.prompt) return *arguments.prompt;
-  if (arguments.prompt_file) return read_text_file(*arguments.prompt_file);
-  if (standard_input_is_terminal()) fmt::print(stderr, "Type the prompt, then Ctrl-D.\n");
-  return read_standard_input();
+  if (arguments.prompt) return decode_text(*arguments.prompt, "--prompt");
+  if (!arguments.prompt_file && standard_input_is_terminal()) fmt::print(stderr, "Type the prompt, then Ctrl-D.\n");
+  return read_input(arguments, arguments.prompt_file);
 }
 
 std::vector<int32_t> encode_prompt(const Arguments& arguments, const FileSet& files, const Tokenizer& tokenizer) {
   const std::string text = read_prompt(arguments);
   if (!arguments.chat) return encode_document(tokenizer, text);
   Json variables{{"messages", Json::array()}, {"add_generation_prompt", true}};
-  if (arguments.system) variables["messages"].push_back({{"role", "system"}, {"content", *arguments.system}});
+  if (arguments.system)
+    variables["messages"].push_back({{"role", "system"}, {"content", decode_text(*arguments.system, "--system")}});
   variables["messages"].push_back({{"role", "user"}, {"content", text}});
   if (arguments.no_think) variables["enable_thinking"] = false;
   return ChatTemplate::load(files).encode(variables, tokenizer);
 }
 
 SamplingSettings choose_sampling(const SamplingArguments& given, const GenerationDefaults& model) {
-  return {.temperature = given.temperature.value_or(model.temperature.value_or(1)),
+  return {.temperature = given.temperature.value_or(model.temperature),
           .top_k = given.top_k.value_or(model.top_k.value_or(0)),
           .top_p = given.top_p.value_or(model.top_p.value_or(1)),
           .min_p = given.min_p.value_or(model.min_p.value_or(0)),
@@ -64,7 +65,8 @@ int run_generate(const Arguments& arguments) {
   if (request.prompt.empty()) fail("the prompt is empty; give one with --prompt, --prompt-file or on standard input");
   if (!arguments.json) request.on_text = print;
 
-  const auto [engine, load_seconds] = start_engine(*source, arguments.engine, request.prompt.size(), "the prompt has");
+  const auto [engine, load_seconds] =
+      start_engine(*source, options_for(source->config(), arguments.engine, request.prompt.size(), "the prompt has"));
   catch_interrupt();
   if (arguments.chat && !arguments.json && standard_error_is_terminal() && opens_reasoning(request.prompt, tokenizer)) {
     fmt::print(stderr, "<think>\n");

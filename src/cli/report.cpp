@@ -156,15 +156,4 @@ Json run_json(const RunStatistics& run) {
           {"peak_memory_bytes", peak_resident_bytes()}};
 }
 
-StartedEngine start_engine(const ModelSource& source, const EngineOptions& options, size_t tokens, const char* what) {
-  const Stopwatch stopwatch;
-  Placement placement = Placement::choose(source, options);
-  placement.require_context(tokens, what);
-  fmt::print(stderr, "{}{}{}", describe_geometry(source.config()), describe_weights(source),
-             describe_placement(placement));
-  StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
-  fmt::print(stderr, "{}\n", line("loaded", fmt::format("in {:.2f} s", started.load_seconds)));
-  return started;
-}
-
 }  // namespace sluice::cli

@@ -26,12 +26,4 @@ Json weights_json(const ModelSource& source);
 Json placement_json(const Placement& placement, const ModelSource& source);
 Json run_json(const RunStatistics& run);
 
-struct StartedEngine {
-  std::unique_ptr<Engine> engine;
-  double load_seconds;
-};
-
-// Plans, checks that `tokens` fit the context, prints the plan to standard error and loads the model.
-StartedEngine start_engine(const ModelSource& source, const EngineOptions& options, size_t tokens, const char* what);
-
 }  // namespace sluice::cli

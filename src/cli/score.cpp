@@ -5,18 +5,21 @@
 #include <sstream>
 
 #include "base/error.h"
-#include "base/text_file.h"
+#include "base/system.h"
 #include "cli/pull.h"
 #include "cli/report.h"
+#include "cli/start.h"
 #include "engine/generation.h"
 
 namespace sluice::cli {
 namespace {
 
+constexpr const char* kTooLong = "the text has";
+
 using LogitsSink = FunctionRef<void(int position, std::span<const float> logits)>;
 
-std::vector<int32_t> read_ids(const std::string& path, int vocabulary) {
-  std::istringstream words(read_text_file(path));
+std::vector<int32_t> parse_ids(const std::string& text, const std::string& path, int vocabulary) {
+  std::istringstream words(text);
   std::vector<int32_t> ids;
   for (std::string word; words >> word;) {
     int32_t id = 0;
@@ -30,18 +33,19 @@ std::vector<int32_t> read_ids(const std::string& path, int vocabulary) {
   return ids;
 }
 
-std::vector<int32_t> read_input(const Arguments& arguments, const ModelSource& source) {
+std::vector<int32_t> read_tokens(const Arguments& arguments, const ModelSource& source) {
   const std::string path = arguments.ids_file.value_or(arguments.prompt_file.value_or(""));
-  std::vector<int32_t> ids = arguments.ids_file
-                                 ? read_ids(path, source.config().vocabulary)
-                                 : encode_document(Tokenizer::load(source.files()), read_text_file(path));
+  const std::string text = read_input(arguments, path);
+  std::vector<int32_t> ids = arguments.ids_file ? parse_ids(text, path, source.config().vocabulary)
+                                                : encode_document(Tokenizer::load(source.files()), text);
   if (ids.empty()) fail("{} is empty, so there is nothing to score", path);
   return ids;
 }
 
 void compute_logits(const ModelSource& source, const Arguments& arguments, std::span<const int32_t> ids,
                     LogitsSink sink) {
-  const std::unique_ptr<Engine> engine = start_engine(source, arguments.engine, ids.size(), "the text has").engine;
+  const std::unique_ptr<Engine> engine =
+      start_engine(source, options_for(source.config(), arguments.engine, ids.size(), kTooLong)).engine;
   const int prefill = std::min<int>(ids.size(), arguments.prefill.value_or(INT32_MAX));
   BatchEntry entry{&engine->sequence(), ids.first(prefill), prefill};
   Batch batch{.entries = {&entry, 1}, .on_logits = [&](const BatchEntry&, int position, std::span<const float> logits) {
@@ -63,7 +67,7 @@ void compute_logits(const ModelSource& source, const Arguments& arguments, std::
 class Comparison {
  public:
   Comparison(const Arguments& arguments, const std::string& name, int vocabulary, std::span<const int32_t> ids)
-      : file_(std::tmpfile(), std::fclose), reference_(vocabulary) {
+      : file_(open_temporary_file(), std::fclose), reference_(vocabulary) {
     const std::unique_ptr<ModelSource> source = open_model(obtain_model(name, arguments.engine));
     if (source->config().vocabulary != vocabulary) {
       fail("{} has a vocabulary of {}, but {} has {}", name, source->config().vocabulary, arguments.model, vocabulary);
@@ -121,9 +125,13 @@ void print_position(int position, const std::vector<Ranked>& top, bool json) {
 
 int run_score(const Arguments& arguments) {
   const std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
-  const std::vector<int32_t> ids = read_input(arguments, *source);
+  const std::vector<int32_t> ids = read_tokens(arguments, *source);
   std::optional<Comparison> comparison;
-  if (arguments.against) comparison.emplace(arguments, *arguments.against, source->config().vocabulary, ids);
+  if (arguments.against) {
+    // Refuses a budget that is too small now, not after the reference model has run.
+    Placement::choose(*source, options_for(source->config(), arguments.engine, ids.size(), kTooLong));
+    comparison.emplace(arguments, *arguments.against, source->config().vocabulary, ids);
+  }
 
   double surprise = 0;
   compute_logits(*source, arguments, ids, [&](int position, std::span<const float> logits) {

@@ -8,6 +8,11 @@
 #include "model/decoder.h"
 
 namespace sluice {
+namespace {
+
+constexpr size_t kShortestResidentChunk = 128;
+
+}  // namespace
 
 Engine::Engine(const ModelSource& source, Placement placement, const EngineOptions& options)
     : source_(source),
@@ -64,8 +69,13 @@ bool Engine::run(const Batch& batch) {
   for (std::span<const int32_t> rest = whole.tokens; !rest.empty();) {
     // Equal chunks: a short last one would read nearly as many experts as a full one, behind far less compute.
     size_t rows = divide_up(rest.size(), divide_up(rest.size(), plan_.chunk_rows));
-    // Near the end of the context, the KV cache leaves less room than a whole chunk needs.
-    for (chunk.tokens = rest.first(rows); rows > 1 && !fits(pass); chunk.tokens = rest.first(rows)) rows /= 2;
+    // As the KV cache grows it leaves less room. Shorter chunks cost less than evicting from a resident model.
+    const bool is_resident = store_ && store_->resident(0).all;
+    const auto slots_to_keep = [&] {
+      return is_resident && rows >= 2 * kShortestResidentChunk ? plan_.total_experts : plan_.min_slots;
+    };
+    for (chunk.tokens = rest.first(rows); rows > 1 && !fits(pass, slots_to_keep()); chunk.tokens = rest.first(rows))
+      rows /= 2;
     rest = rest.subspan(rows);
     chunk.logit_rows = std::max(0, whole.logit_rows - static_cast<int>(rest.size()));
     if (!step(pass)) return false;
@@ -76,7 +86,10 @@ bool Engine::run(const Batch& batch) {
 void Engine::check(const Batch& batch) const {
   const int vocabulary = source_.config().vocabulary;
   for (const BatchEntry& entry : batch.entries) {
-    placement_.require_context(entry.sequence->length() + entry.tokens.size(), "the sequence would have");
+    if (const size_t length = entry.sequence->length() + entry.tokens.size();
+        length > static_cast<size_t>(plan_.context)) {
+      fail("the sequence would have {} tokens, but the context holds {}", length, plan_.context);
+    }
     for (const int32_t token : entry.tokens) {
       if (token < 0 || token >= vocabulary)
         fail("the token id {} is outside the model's vocabulary of {}", token, vocabulary);
@@ -94,15 +107,16 @@ size_t Engine::kv_bytes_after(const Batch& batch) const {
   return total;
 }
 
-bool Engine::fits(const Batch& batch) const {
+bool Engine::fits(const Batch& batch, int slots) const {
   return kv_bytes_after(batch) + workspace_bytes(source_.config(), backend_, batch.rows()) +
-             round_up(plan_.min_slots * plan_.slot_bytes, plan_.granule) <=
+             round_up(slots * plan_.slot_bytes, plan_.granule) <=
          plan_.pool_bytes;
 }
 
 // Memory is given up before it is taken elsewhere, so the total never passes the pool.
 void Engine::make_room(const Batch& batch) {
-  if (!fits(batch)) fail("a pass of {} rows does not fit the memory that the KV cache leaves", batch.rows());
+  if (!fits(batch, plan_.min_slots))
+    fail("a pass of {} rows does not fit the memory that the KV cache leaves", batch.rows());
   const size_t kv = kv_bytes_after(batch);
   size_t workspace = workspace_bytes(source_.config(), backend_, batch.rows());
   const int slots = plan_.slots_beside(kv + workspace);

@@ -32,7 +32,7 @@ class Engine {
   void make_store(const EngineOptions& options);
   void check(const Batch& batch) const;
   size_t kv_bytes_after(const Batch& batch) const;
-  bool fits(const Batch& batch) const;
+  bool fits(const Batch& batch, int slots) const;
   void make_room(const Batch& batch);
 
   const ModelSource& source_;

@@ -77,7 +77,10 @@ class Planner {
   size_t kv_bytes(int positions) const { return options_.sequences * whole(state_.kv_bytes(positions)); }
   size_t cache_bytes(int slots) const { return whole(slots * plan_.slot_bytes); }
   size_t core_bytes() const { return plan_.dense_bytes + plan_.recurrent_bytes; }
-  int required_context() const { return options_.max_context.value_or(std::min(kMinContext, config_.max_positions)); }
+  int required_context() const {
+    return options_.max_context.value_or(
+        std::min(std::max(kMinContext, options_.needed_context), config_.max_positions));
+  }
 
   size_t pool_floor(int context) const {
     return workspace(std::max(kMinChunkRows, options_.sequences)) + kv_bytes(context) + cache_bytes(plan_.min_slots);

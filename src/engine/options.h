@@ -18,6 +18,7 @@ struct EngineOptions {
   DeviceChoice device = DeviceChoice::kAuto;
   std::optional<int> threads;
   std::optional<int> max_context;
+  int needed_context = 0;  // What the budget must hold, if the work is known beforehand.
   std::optional<int> chunk_rows;
   int sequences = 1;
   // Load all experts at start-up if they fit in RAM. A GPU with room for them always does.

@@ -19,30 +19,31 @@ Placement place_on(std::unique_ptr<Backend> backend, const ModelSource& source, 
 }  // namespace
 
 Placement Placement::choose(const ModelSource& source, const EngineOptions& options) {
-  if (options.device == DeviceChoice::kCuda) return place_on(make_cuda_backend(), source, options);
+  // A GPU budget says that the user counts on a GPU.
+  const bool counts_on_gpu = options.device == DeviceChoice::kAuto && options.gpu_memory_bytes;
+  if (options.device == DeviceChoice::kCuda || (counts_on_gpu && has_cuda_driver()))
+    return place_on(make_cuda_backend(), source, options);
   std::string note;
-  if (options.device == DeviceChoice::kAuto && options.memory_bytes.value_or(kMemoryToTryCuda) >= kMemoryToTryCuda &&
-      has_cuda_driver()) {
+  if (counts_on_gpu || (options.device == DeviceChoice::kAuto && has_cuda_driver())) {
     try {
+      if (!counts_on_gpu && options.memory_bytes.value_or(kMemoryToTryCuda) < kMemoryToTryCuda) {
+        fail("under --memory {} it is used only with --device cuda", size_argument(kMemoryToTryCuda));
+      }
       return place_on(make_cuda_backend(), source, options);
     } catch (const Error& error) {
-      if (options.gpu_memory_bytes) throw;
       note = error.what();
     }
   }
-  Placement placement =
-      place_on(make_cpu_backend(options.threads.value_or(usable_cores()), environment("SLUICE_ISA"), options.recorder),
-               source, options);
-  placement.note = note;
-  return placement;
-}
-
-void Placement::require_context(size_t tokens, const char* what) const {
-  if (tokens <= static_cast<size_t>(plan.context)) return;
-  fail("{} {} tokens, but the context holds {}, {}", what, tokens, plan.context,
-       !plan.memory_limits_context ? "the limit set by --max-context or by the model"
-       : plan.gpu                  ? "all that fits the budget; raise --gpu-memory"
-                                   : "all that fits the budget; raise --memory");
+  try {
+    const int threads = options.threads.value_or(usable_cores());
+    Placement placement =
+        place_on(make_cpu_backend(threads, environment("SLUICE_ISA"), options.recorder), source, options);
+    placement.note = note;
+    return placement;
+  } catch (const Error& error) {
+    if (note.empty()) throw;
+    fail("not using the GPU: {}. On the CPU, {}", note, error.what());
+  }
 }
 
 }  // namespace sluice

@@ -15,9 +15,6 @@ struct Placement {
 
   // Whatever else the process will keep in memory, such as the tokenizer, must be loaded before this.
   static Placement choose(const ModelSource& source, const EngineOptions& options);
-
-  // Fails, naming the limit and the way to raise it.
-  void require_context(size_t tokens, const char* what) const;
 };
 
 }  // namespace sluice

@@ -18,6 +18,8 @@ constexpr int kMaxExperts = 4096;
 constexpr int kMaxExpertsPerToken = 256;
 constexpr int kMaxPositions = 1 << 24;
 
+constexpr int kTransformersTopK = 50;
+
 struct Architecture {
   std::string_view name;
   bool hybrid;
@@ -44,6 +46,11 @@ const Architecture& find_architecture(const JsonFields& top) {
   fail("{}: the architecture '{}' is not supported; Sluice runs {}", top.file(), type, supported);
 }
 
+// The older name wins, as in transformers.
+JsonFields rope_settings(const JsonFields& text) {
+  return text.object(text.object("rope_scaling").json().empty() ? "rope_parameters" : "rope_scaling");
+}
+
 // Running such a model anyway would give fluent but wrong text.
 void refuse_unsupported_variants(const JsonFields& text) {
   for (const char* key : {"attention_bias", "mlp_bias", "use_sliding_window"}) {
@@ -53,11 +60,9 @@ void refuse_unsupported_variants(const JsonFields& text) {
     const std::string activation = text.text(key, "silu");
     if (activation != "silu" && activation != "swish") text.reject(key, "silu, the only supported activation");
   }
-  for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    const JsonFields rope = text.object(key);
-    const std::string kind = rope.text("rope_type", rope.text("type", "default"));
-    if (kind != "default" && kind != "mrope") fail("{}: the RoPE scaling '{}' is not supported", text.file(), kind);
-  }
+  const JsonFields rope = rope_settings(text);
+  const std::string kind = rope.text("rope_type", rope.text("type", "default"));
+  if (kind != "default" && kind != "mrope") fail("{}: the RoPE scaling '{}' is not supported", text.file(), kind);
 }
 
 AttentionShape read_attention(const JsonFields& text, const Architecture& architecture, int hidden_size) {
@@ -74,7 +79,7 @@ AttentionShape read_attention(const JsonFields& text, const Architecture& archit
   float share = 1;
   if (architecture.hybrid) {
     share = text.number("partial_rotary_factor", 0, 1).value_or(0.25F);
-    share = text.object("rope_parameters").number("partial_rotary_factor", 0, 1).value_or(share);
+    share = rope_settings(text).number("partial_rotary_factor", 0, 1).value_or(share);
   }
   shape.rotary_size = static_cast<int>(static_cast<float>(shape.head_size) * share + 1e-4F);
   if (shape.rotary_size + shape.rotary_size % 2 > shape.head_size) text.reject("head_dim", "even, to be rotated");
@@ -154,7 +159,7 @@ ModelConfig read_model_config(const FileSet& files) {
   config.max_positions = text.integer("max_position_embeddings", 1, kMaxPositions, 32768);
   config.norm_epsilon = text.number("rms_norm_eps", 0, 1).value_or(1e-6F);
   config.rope_theta = text.number("rope_theta", 1, 1e30F).value_or(10000);
-  config.rope_theta = text.object("rope_parameters").number("rope_theta", 1, 1e30F).value_or(config.rope_theta);
+  config.rope_theta = rope_settings(text).number("rope_theta", 1, 1e30F).value_or(config.rope_theta);
   config.tied_embeddings = top.flag("tie_word_embeddings", text.flag("tie_word_embeddings", false));
   config.layers = read_layers(text, architecture);
   config.attention = read_attention(text, architecture, config.hidden_size);
@@ -177,8 +182,10 @@ GenerationDefaults read_generation_defaults(const FileSet& files) {
   const auto document = read_json_file<SortedJson>(files, name);
   const JsonFields fields(document, files.describe(name));
   add_end_tokens(fields, defaults.end_tokens);
-  defaults.temperature = fields.number("temperature", 0, 100);
-  if (!fields.flag("do_sample", defaults.temperature.has_value())) defaults.temperature = 0;
+  if (fields.flag("do_sample", fields.has("temperature"))) {
+    defaults.temperature = fields.number("temperature", 0, 100).value_or(1);
+    defaults.top_k = kTransformersTopK;
+  }
   defaults.top_p = fields.number("top_p", 0, 1);
   defaults.min_p = fields.number("min_p", 0, 1);
   defaults.presence_penalty = fields.number("presence_penalty", -100, 100);

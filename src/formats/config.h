@@ -70,7 +70,8 @@ ModelConfig read_model_config(const FileSet& files);
 // What the model's makers recommend; from generation_config.json and config.json.
 struct GenerationDefaults {
   std::vector<int32_t> end_tokens;
-  std::optional<float> temperature, top_p, min_p, presence_penalty, repetition_penalty;
+  float temperature = 0;  // Like transformers, greedy unless the model asks for sampling.
+  std::optional<float> top_p, min_p, presence_penalty, repetition_penalty;
   std::optional<int> top_k;
 };
 

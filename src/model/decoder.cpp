@@ -141,6 +141,8 @@ bool Decoder::run_layer(const Pass& pass, const Layer& layer) {
     });
   } else {
     for (const Slicing::Part& part : pass.slicing.parts) {
+      // Work that is already queued could not be taken back.
+      if (pass.batch.is_cancelled) backend_.finish();
       if (pass.is_cancelled()) return false;
       mix(pass, layer, part.slice);
       if (layer.delta_net) save_states(pass, layer, part);

@@ -2,9 +2,11 @@
 
 import codecs
 import re
+import shutil
 
 import pytest
 
+from tests.support.paths import ROOT
 from tests.support.scripted_models import write_reciter
 
 ENCODINGS = {
@@ -161,3 +163,21 @@ def test_without_a_gpu_auto_falls_back_and_asking_for_one_fails(sluice):
     arguments = ("bench", "demo", "--prompt-tokens", 4, "--tokens", 2)
     assert no_gpu.json(*arguments)["generated_tokens"] == 2
     assert "cuda" in no_gpu.error(*arguments, "--device", "cuda").lower()
+
+
+def test_rope_settings_under_their_older_name(cpu, checkpoint, checkpoint_copy):
+    path = checkpoint_copy("mlx-4bit") / "config.json"
+    assert '"rope_parameters"' in path.read_text()
+    path.write_text(path.read_text().replace('"rope_parameters"', '"rope_scaling"'))
+    assert cpu.score(path.parent, range(40)) == cpu.score(checkpoint("mlx-4bit"), range(40))
+
+
+def test_without_a_generation_config_it_is_greedy(cpu, tmp_path):
+    cpu.folder.joinpath("prompt.txt").write_text("The")
+    shutil.copytree(ROOT / "models/demo", tmp_path / "plain", ignore=shutil.ignore_patterns("generation_config.json"))
+    arguments = ("generate", "plain", "--prompt-file", "prompt.txt", "--tokens", 40)
+    assert cpu.json(*arguments)["ids"] == cpu.json(*arguments, "--temperature", 0)["ids"]
+
+
+def test_a_prompt_that_is_not_utf8_names_the_option_and_its_own_byte(cpu):
+    assert "--prompt is not valid UTF-8 at byte 1" in cpu.error("generate", "demo", "--chat", "--prompt", "a\udcff")

@@ -63,3 +63,18 @@ def test_the_named_budget_works_and_a_smaller_one_does_not(engine, checkpoint, o
     smallest = engine.smallest_budget(option, *arguments)
     assert engine.json(*arguments, option, size_text(smallest))["generated_tokens"] == 2
     assert "the smallest that works" in engine.error(*arguments, option, size_text(max(smallest - step, 1)))
+
+
+def test_the_smallest_budget_holds_a_long_prompt(sluice):
+    cpu = sluice.on("cpu")
+    arguments = ("bench", "demo", "--prompt-tokens", 9000, "--tokens", 1)
+    budget = cpu.smallest_budget("--memory", *arguments)
+    assert budget > cpu.smallest_budget("--memory", "info", "demo")
+    assert cpu.run_measured(*arguments, "--memory", size_text(budget))[1] <= budget
+
+
+def test_input_that_no_budget_could_hold_is_refused_for_what_it_is(sluice, tmp_path):
+    assert "32768" in sluice.error("bench", "demo", "--prompt-tokens", 16_000_000, "--memory", "64M")
+    (tmp_path / "huge.txt").write_text("word " * 1_000_000)
+    message = sluice.error("generate", "demo", "--prompt-file", "huge.txt", "--memory", "64M")
+    assert "huge.txt is larger than the limit of 2 MiB" in message

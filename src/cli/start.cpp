@@ -1,0 +1,41 @@
+#include "cli/start.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/text_file.h"
+#include "cli/report.h"
+
+namespace sluice::cli {
+
+EngineOptions options_for(const ModelConfig& config, EngineOptions options, size_t tokens, const char* what) {
+  if (const size_t limit = options.max_context.value_or(config.max_positions); tokens > limit) {
+    fail("{} {} tokens, but the context holds {}, the limit set by {}", what, tokens, limit,
+         options.max_context ? "--max-context" : "the model");
+  }
+  options.needed_context = static_cast<int>(tokens);
+  return options;
+}
+
+std::string read_input(const Arguments& arguments, const std::optional<std::string>& path) {
+  // Tokenizing takes several times the text's size, and comes before the memory plan.
+  constexpr size_t kBudgetPerTextByte = 32;
+  TextLimit limit;
+  if (const std::optional<size_t> budget = arguments.engine.memory_bytes) {
+    limit = {std::clamp(*budget / kBudgetPerTextByte, kMiB, kMaxTextBytes), "text under this --memory"};
+  }
+  return path ? read_text_file(*path, limit) : read_standard_input(limit);
+}
+
+StartedEngine start_engine(const ModelSource& source, const EngineOptions& options) {
+  const Stopwatch stopwatch;
+  Placement placement = Placement::choose(source, options);
+
+  fmt::print(stderr, "{}{}{}", describe_geometry(source.config()), describe_weights(source),
+             describe_placement(placement));
+  StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
+  fmt::print(stderr, "loaded   in {:.2f} s\n\n", started.load_seconds);
+  return started;
+}
+
+}  // namespace sluice::cli
