@@ -69,7 +69,6 @@ Importance calibrate(const ModelSource& source, std::span<const int32_t> tokens,
   options.max_context = static_cast<int>(window);
   options.recorder = &recorder;
   Placement placement = Placement::choose(source, options);
-  placement.require_context(window, "calibration reads at once");
   Engine engine(source, std::move(placement), options);
   for (size_t done = 0; done < tokens.size();) {
     progress(done);

@@ -31,13 +31,13 @@ template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
 
 cudaDeviceProp find_gpu() {
-  if (!has_cuda_driver()) fail("there is no NVIDIA driver; install one, or pass --device cpu");
+  if (!has_cuda_driver()) fail("CUDA needs an NVIDIA driver; install one, or pass --device cpu");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
   if (status == cudaErrorInsufficientDriver) {
     fail("the NVIDIA driver is too old for CUDA {}; update it, or pass --device cpu", CUDART_VERSION / 1000);
   }
-  if (status == cudaErrorNoDevice) fail("there is no NVIDIA GPU; pass --device cpu");
+  if (status == cudaErrorNoDevice) fail("CUDA finds no NVIDIA GPU; pass --device cpu");
   check(status, "looking for a GPU");
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, kDevice), "looking for a GPU");
