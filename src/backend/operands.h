@@ -46,8 +46,6 @@ struct Projection {
   std::array<int, kMaxMatrices> starts{};
   int count = 0;
   int width = 0;
-  // The input must not be rounded to as few as 8 bits.
-  bool precise = false;
 
   void add(const Matrix& matrix) {
     matrices[count] = matrix;

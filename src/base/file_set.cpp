@@ -2,11 +2,17 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "base/file.h"
 #include "base/text_file.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
+
+void TextBytes::read(uint64_t offset, std::span<std::byte> out) const {
+  if (offset > size() || out.size() > size() - offset) fail("{} ends before byte {}", name_, offset + out.size());
+  std::ranges::copy(std::as_bytes(std::span(text_)).subspan(offset, out.size()), out.begin());
+}
 
 std::string FileSet::read_text(const std::string& name) const {
   const std::shared_ptr<const ByteSource> file = open(name);

@@ -22,6 +22,20 @@ class ByteSource {
   virtual void read(uint64_t offset, std::span<std::byte> out) const = 0;
 };
 
+// A text that an importer made.
+class TextBytes final : public ByteSource {
+ public:
+  TextBytes(std::string name, std::string text) : name_(std::move(name)), text_(std::move(text)) {}
+
+  std::string name() const override { return name_; }
+  uint64_t size() const override { return text_.size(); }
+  void read(uint64_t offset, std::span<std::byte> out) const override;
+
+ private:
+  std::string name_;
+  std::string text_;
+};
+
 // The files of a model: a folder, a repository on a hub, or texts that an importer made. Names are relative
 // and use "/".
 class FileSet {

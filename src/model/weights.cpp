@@ -53,7 +53,7 @@ class WeightLoader {
       layer.router = projection(prefix + "mlp.", {"gate", "shared_expert_gate"});
       layer.mlp = mlp(prefix + "mlp.shared_expert.");
     }
-    layer.in_proj.precise = layer.out_proj.precise = layer.router.precise = true;
+
     return layer;
   }
 
@@ -118,7 +118,6 @@ Weights::Weights(const ModelSource& source, Backend& backend) : region(backend.r
   for (int index = 0; index < std::ssize(source.config().layers); ++index) layers.push_back(loader.layer(index));
   norm = loader.norm("norm");
   lm_head = loader.projection("", {source.config().tied_embeddings ? kEmbeddingName : "lm_head"});
-  lm_head.precise = true;
 }
 
 }  // namespace sluice

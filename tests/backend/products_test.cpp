@@ -58,20 +58,17 @@ TEST_P(BackendTest, MultipliesEveryFormatAndEachRowAlone) {
     const Arena before = arena_;
     const Rows in = upload_input(noise_table(kTokens, columns));
     const Table inputs = download(in);
-    for (const bool precise : {false, true}) {
-      projection.precise = precise;
-      const Rows out = poisoned_rows(kTokens, 37);
-      backend_->linear(projection, in, out, Write::kSet);
-      const Table together = download(out);
-      for (const int row : {0, 9, 70, 76, 78}) {
-        EXPECT_LT(product_error(together[row], weights, inputs[row]),
-                  precise || format.bits == 0 ? kPreciseError : kRoundedError);
-        backend_->linear(projection, in.slice(row, 1), out.slice(0, 1), Write::kSet);
-        EXPECT_EQ(download(out.slice(0, 1))[0], together[row]);
-      }
-      backend_->linear(projection, in.slice(1, 1), out.slice(1, 1), Write::kAdd);
-      EXPECT_NEAR(download(out.slice(1, 1))[0][36], 2 * together[1][36], 1e-3 + 1e-5 * std::abs(together[1][36]));
+
+    const Rows out = poisoned_rows(kTokens, 37);
+    backend_->linear(projection, in, out, Write::kSet);
+    const Table together = download(out);
+    for (const int row : {0, 9, 70, 76, 78}) {
+      EXPECT_LT(product_error(together[row], weights, inputs[row]), kPreciseError);
+      backend_->linear(projection, in.slice(row, 1), out.slice(0, 1), Write::kSet);
+      EXPECT_EQ(download(out.slice(0, 1))[0], together[row]);
     }
+    backend_->linear(projection, in.slice(1, 1), out.slice(1, 1), Write::kAdd);
+    EXPECT_NEAR(download(out.slice(1, 1))[0][36], 2 * together[1][36], 1e-3 + 1e-5 * std::abs(together[1][36]));
     arena_ = before;
   }
 }

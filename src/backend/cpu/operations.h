@@ -29,7 +29,7 @@ struct Machine {
 float inverse_rms(const Kernels& kernels, const float* values, int count, float epsilon);
 float sigmoid(float x);
 
-// `remainders` has room for a second rounded copy of `in`, and serves precise projections.
+// `remainders` has room for a second rounded copy of `in`: what the first one leaves over.
 void project(const Machine& machine, const Projection& projection, Rows in, std::byte* remainders, Rows out,
              Write write);
 

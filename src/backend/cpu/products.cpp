@@ -94,11 +94,9 @@ void project(const Machine& machine, const Projection& projection, Rows in, std:
              Write write) {
   Rows left_over = in;
   left_over.rounded = remainders;
-  if (projection.precise) {
-    machine.for_each_row(in.count, [&](int row) {
-      quantize_remainder(machine.kernels, in.row(row), blocks_of(in, row), in.width, blocks_of(left_over, row));
-    });
-  }
+  machine.for_each_row(in.count, [&](int row) {
+    quantize_remainder(machine.kernels, in.row(row), blocks_of(in, row), in.width, blocks_of(left_over, row));
+  });
   std::array<int, Projection::kMaxMatrices + 1> first_parts{};
   for (int i = 0; i < projection.count; ++i) {
     first_parts[i + 1] =
@@ -116,7 +114,7 @@ void project(const Machine& machine, const Projection& projection, Rows in, std:
     const int count = std::min(kTaskTokens, in.count - first_row);
     const int own_panels = std::min(panels, matrix.panels - first_panel);
     // A remainder goes in as one more token that adds to the same output, so the weights are read once.
-    const bool twice = projection.precise && matrix.format.bits != 0;
+    const bool twice = matrix.format.bits != 0;
     std::array<ProductRow, 2 * kTaskTokens> rows;
     int used = 0;
     for (int row = first_row; row < first_row + count; ++row) {

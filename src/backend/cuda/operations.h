@@ -8,7 +8,7 @@
 namespace sluice::cuda {
 
 // 64 activations rounded to 16 bits, which the 8-bit tensor cores take as two bytes. The second product is
-// nearly free, as the kernels are bound by memory or by scaling, so no projection needs special care.
+// nearly free, as the kernels are bound by memory or by scaling.
 struct alignas(16) WideBlock {
   uint32_t octets[8][4];  // Of each 8 columns: 8 high bytes, then 8 low ones.
   float scale;

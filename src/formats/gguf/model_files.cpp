@@ -178,23 +178,6 @@ std::string make_generation_config(const Container& container) {
   return dump(json);
 }
 
-class MadeFile final : public ByteSource {
- public:
-  MadeFile(std::string name, std::string text) : name_(std::move(name)), text_(std::move(text)) {}
-
-  std::string name() const override { return name_; }
-  uint64_t size() const override { return text_.size(); }
-
-  void read(uint64_t offset, std::span<std::byte> out) const override {
-    if (offset > size() || out.size() > size() - offset) fail("{} ends before byte {}", name_, offset + out.size());
-    std::copy_n(reinterpret_cast<const std::byte*>(text_.data()) + offset, out.size(), out.data());
-  }
-
- private:
-  std::string name_;
-  std::string text_;
-};
-
 class ModelFiles final : public FileSet {
  public:
   explicit ModelFiles(std::shared_ptr<const Container> container) : container_(std::move(container)) {
@@ -227,7 +210,7 @@ class ModelFiles final : public FileSet {
   }
 
   std::shared_ptr<const ByteSource> open(const std::string& name) const override {
-    return std::make_shared<MadeFile>(describe(name), read_text(name));
+    return std::make_shared<TextBytes>(describe(name), read_text(name));
   }
 
   std::string read_text(const std::string& name) const override {

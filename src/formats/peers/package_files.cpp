@@ -1,32 +1,10 @@
 #include "formats/peers/package_files.h"
 
-#include <cstring>
 #include <set>
 
-#include "base/error.h"
 #include "base/text_file.h"
 
 namespace sluice {
-namespace {
-
-class TextBytes final : public ByteSource {
- public:
-  TextBytes(std::string name, std::string text) : name_(std::move(name)), text_(std::move(text)) {}
-
-  std::string name() const override { return name_; }
-  uint64_t size() const override { return text_.size(); }
-
-  void read(uint64_t offset, std::span<std::byte> out) const override {
-    if (offset > size() || out.size() > size() - offset) fail("{} ends before byte {}", name_, offset + out.size());
-    std::memcpy(out.data(), text_.data() + offset, out.size());
-  }
-
- private:
-  std::string name_;
-  std::string text_;
-};
-
-}  // namespace
 
 void PackageFiles::add(const std::string& name, const std::string& origin, std::function<std::string()> make) {
   made_[name] = {origin, std::move(make)};
