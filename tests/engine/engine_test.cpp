@@ -62,6 +62,7 @@ TEST_P(EngineTest, OtherRowsOfTheBatchChangeNothing) {
                                                  {1, 1, 1}, {2, 30, 0},   {25, 7, 27}};
   for (const std::array<size_t, 3>& lengths : steps) {
     std::vector<BatchEntry> entries;
+    entries.reserve(3);
     for (int i = 0; i < 3; ++i) {
       entries.push_back({&engine_->sequence(i), Tokens(texts[i]).subspan(together[i].size(), lengths[i]), 1000});
     }
