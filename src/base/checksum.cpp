@@ -18,7 +18,6 @@ void clear_upper_vector_halves() {
 
 }  // namespace
 
-
 uint64_t checksum(std::span<const std::byte> bytes) {
   const uint64_t sum = XXH3_64bits(bytes.data(), bytes.size());
   clear_upper_vector_halves();
