@@ -3,7 +3,7 @@ find_package(CLI11 REQUIRED)
 add_executable(sluice arguments.cpp bench.cpp generate.cpp info.cpp main.cpp pack.cpp report.cpp score.cpp start.cpp tokenize.cpp)
 target_sources(sluice PRIVATE quantize_options.cpp source_errors.cpp)
 target_sources(sluice PRIVATE list.cpp progress.cpp pull.cpp remove.cpp repair.cpp verify.cpp)
-target_link_libraries(sluice PRIVATE sluice_engine sluice_hub CLI11::CLI11)
+target_link_libraries(sluice PRIVATE sluice_server sluice_service sluice_hub CLI11::CLI11)
 target_compile_definitions(sluice PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
 set_target_properties(sluice PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 # Parsing runs once, and optimising CLI11 would take a tenth of the whole build.

@@ -61,7 +61,7 @@ void add_engine_options(CLI::App& app, EngineOptions& options) {
   add_number(app, "--chunk", options.chunk_rows, 1, 16384, "Most prompt tokens in one pass");
 }
 
-void add_sampling_options(CLI::App& app, SamplingArguments& sampling) {
+void add_sampling_options(CLI::App& app, SamplingChoices& sampling) {
   add_number(app, "--temperature", sampling.temperature, 0.0F, 100.0F, "0 is greedy; defaults come from the model");
   add_number(app, "--top-k", sampling.top_k, 0, kMaxTokens, "Keep the K likeliest tokens; 0 keeps all");
   add_number(app, "--top-p", sampling.top_p, 0.0F, 1.0F, "Keep the likeliest tokens up to this total probability");
@@ -73,6 +73,15 @@ void add_sampling_options(CLI::App& app, SamplingArguments& sampling) {
   add_number(app, "--repetition-penalty", sampling.repetition_penalty, 0.01F, 100.0F,
              "Divides the logits of tokens in the prompt or the answer");
   add_number(app, "--seed", sampling.seed, uint64_t{0}, UINT64_MAX, "Makes the run repeatable");
+}
+
+// Of the commands that hold conversations.
+[[maybe_unused]] void add_service_options(CLI::App& app, Arguments& arguments) {
+  add_number(app, "--thinking-budget", arguments.thinking_budget, 0, kMaxTokens,
+             "Most tokens of reasoning in an answer, unless the request says");
+  add_size(app, "--cache-memory", arguments.cache_memory_bytes, "The prefix cache's share of --memory");
+  add_size(app, "--cache-disk", arguments.cache_disk_bytes,
+           "Most disk space for the prefix cache; the default is 10G, and 0 stores nothing");
 }
 
 void add_quantize_options(CLI::App& app, Arguments& arguments) {

@@ -6,18 +6,12 @@
 #include <vector>
 
 #include "engine/options.h"
+#include "engine/sampling_choices.h"
 
 namespace sluice::cli {
 
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
-
-// Whatever is left out comes from the model.
-struct SamplingArguments {
-  std::optional<float> temperature, top_p, min_p, presence_penalty, frequency_penalty, repetition_penalty;
-  std::optional<int> top_k;
-  std::optional<uint64_t> seed;
-};
 
 // Of all commands; each reads its own.
 struct Arguments {
@@ -25,7 +19,7 @@ struct Arguments {
   std::string model;
   bool json = false;
   EngineOptions engine;
-  SamplingArguments sampling;
+  SamplingChoices sampling;
 
   std::optional<std::string> prompt, prompt_file, system;
   bool chat = false;
@@ -48,6 +42,10 @@ struct Arguments {
   std::optional<std::string> file, source;
   bool force = false;
   bool repair = false;
+
+  std::optional<std::string> served_name;
+  std::optional<int> parallel, queue_length, thinking_budget;
+  std::optional<size_t> cache_disk_bytes, cache_memory_bytes;
 };
 
 // Leaves `command` null and returns the exit status if it has printed help, the version or a usage error.

@@ -29,7 +29,7 @@ std::vector<int32_t> encode_prompt(const Arguments& arguments, const FileSet& fi
   return ChatTemplate::load(files).encode(variables, tokenizer);
 }
 
-SamplingSettings choose_sampling(const SamplingArguments& given, const GenerationDefaults& model) {
+SamplingSettings choose_sampling(const SamplingChoices& given, const GenerationDefaults& model) {
   return {.temperature = given.temperature.value_or(model.temperature),
           .top_k = given.top_k.value_or(model.top_k.value_or(0)),
           .top_p = given.top_p.value_or(model.top_p.value_or(1)),

@@ -1,0 +1,2 @@
+add_library(sluice_chat INTERFACE)
+target_link_libraries(sluice_chat INTERFACE sluice_text)

@@ -1,0 +1,52 @@
+#pragma once
+
+// A conversation in no API's shape. Adapters fill it with whatever a client sent, however odd.
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+
+namespace sluice {
+
+enum class Role : uint8_t { kSystem, kUser, kAssistant, kTool };
+
+struct ToolCall {
+  std::string id;
+  std::string name;
+  std::string arguments;  // The text of a JSON object. In a replayed or cut-off call it may be anything.
+};
+
+struct Message {
+  Role role = Role::kUser;
+  std::string content;
+  std::string reasoning;        // Of the assistant.
+  std::vector<ToolCall> calls;  // Of the assistant.
+  std::string call_id;          // Of a tool: the call that it answers, if the client said.
+};
+
+struct Tool {
+  std::string name;
+  std::string description;
+  Json parameters;  // A JSON Schema, or null.
+};
+
+struct Conversation {
+  std::vector<Message> messages;
+  std::vector<Tool> tools;
+  std::optional<bool> thinking;              // Left out, the model's template decides.
+  std::string reasoning_effort;              // A level such as "low", for templates that read one. Never "none".
+  Json template_arguments = Json::object();  // Such as preserve_thinking.
+  bool continues_last_message = false;       // The last message is the start of the assistant's answer.
+  bool add_generation_prompt = true;
+};
+
+// How a model's template teaches it to write calls.
+enum class CallSyntax : uint8_t {
+  kXml,   // <tool_call>\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>\n</tool_call>
+  kJson,  // <tool_call>\n{"name": NAME, "arguments": {...}}\n</tool_call>
+};
+
+}  // namespace sluice

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "chat/conversation.h"
+#include "text/chat_template.h"
+#include "text/tokenizer.h"
+
+namespace sluice {
+
+struct Prompt {
+  std::vector<int32_t> tokens;
+  // Rising lengths, each less than the whole, at which later prompts are likely to part from this one: after the
+  // tools, after the system turn, before the last user message, after the assistant header that follows that
+  // message, and after the last assistant header.
+  std::vector<int> branch_points;
+  bool opens_reasoning = false;
+};
+
+// Renders any conversation with the model's own template, mending what the template would refuse. Threads may
+// share one.
+class PromptBuilder {
+ public:
+  // Both must outlive the builder.
+  PromptBuilder(const ChatTemplate& chat_template, const Tokenizer& tokenizer);
+  ~PromptBuilder();
+
+  Prompt build(const Conversation& conversation) const;
+  std::string render(const Conversation& conversation) const;
+  CallSyntax call_syntax() const;
+  bool can_think() const;
+
+  // When `answer` comes back as the turn after `prompt`, build() uses `generated` (without the end token) in
+  // place of the template's spelling of it, wherever both mean the same. It keeps a bounded number of turns.
+  void remember(const Prompt& prompt, std::span<const int32_t> generated, const Message& answer);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace sluice

@@ -1,0 +1,2 @@
+add_library(sluice_server INTERFACE)
+target_link_libraries(sluice_server INTERFACE sluice_service)

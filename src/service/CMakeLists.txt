@@ -1,0 +1,2 @@
+add_library(sluice_service INTERFACE)
+target_link_libraries(sluice_service INTERFACE sluice_chat sluice_engine)
