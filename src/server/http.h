@@ -1,0 +1,83 @@
+#pragma once
+
+// HTTP as the adapters see it.
+
+#include <cstddef>
+#include <exception>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/error.h"
+#include "base/function_ref.h"
+#include "base/json.h"
+
+namespace sluice::server {
+
+// A refusal or failure in no API's shape.
+class HttpError : public Error {
+ public:
+  HttpError(int status, std::string code, const std::string& message, std::string field = "")
+      : Error(message), status_(status), code_(std::move(code)), field_(std::move(field)) {}
+
+  int status() const { return status_; }
+  // Such as invalid_json, invalid_value, missing_field, context_length_exceeded, invalid_api_key or server_busy.
+  const std::string& code() const { return code_; }
+  // Such as "messages.2.content"; empty if no field is at fault.
+  const std::string& field() const { return field_; }
+
+ private:
+  int status_;
+  std::string code_, field_;
+};
+
+// Unwinds a handler whose client has left or stopped reading. Handlers let it pass, so it is no std::exception.
+struct ClientGone {};
+
+// A Refusal becomes 400, 429 or 503, and any other failure 500.
+HttpError as_http_error(const std::exception& error);
+
+struct HttpRequest {
+  std::string method;
+  std::string path;                                          // Percent-decoded, without the query.
+  std::vector<std::pair<std::string, std::string>> headers;  // Names are in lower case.
+
+  // Empty if it is absent.
+  std::string_view header(std::string_view lowercase_name) const;
+};
+
+// One request and its response: either one send(), or begin_stream() and write()s. A stream ends when its handler
+// returns. Whatever touches the connection may throw ClientGone.
+class Exchange {
+ public:
+  virtual ~Exchange() = default;
+
+  virtual const HttpRequest& request() const = 0;
+  // `on_growth` hears of each further number of bytes, and may throw.
+  virtual std::string read_body(FunctionRef<void(size_t)> on_growth) = 0;
+
+  // For the response, also if that turns out to be an error.
+  virtual void add_header(std::string_view name, std::string_view value) = 0;
+  virtual void send(int status, std::string_view content_type, std::string_view body) = 0;
+  // Keeps a client waiting for send_json(), by sending status 200 and a space that JSON readers skip.
+  virtual void pad() = 0;
+
+  virtual void begin_stream(std::string_view content_type) = 0;
+  virtual void write(std::string_view bytes) = 0;
+  virtual bool is_streaming() const = 0;
+
+  // Never waits.
+  virtual bool client_is_gone() = 0;
+
+  void send_json(const Json& body, int status = 200);
+
+  // Server-sent events. An empty `name` leaves the event: line out.
+  void begin_events();
+  void write_event(std::string_view name, const Json& data);
+};
+
+// On one line, with U+FFFD for bytes that are not UTF-8.
+std::string json_text(const Json& value);
+
+}  // namespace sluice::server
