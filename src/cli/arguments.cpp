@@ -229,7 +229,12 @@ class CommandLine {
         add_command("verify", "Check a model's checksums, and its error against the source", run_verify);
     add_text(command, "--source", arguments_.source, "SOURCE",
              "What it was packed from: compare with it, or repair from it");
-    command.add_flag("--repair", arguments_.repair, "Fetch or convert the damaged parts again");
+    CLI::Option* repair = command.add_flag("--repair", arguments_.repair, "Fetch or convert the damaged parts again");
+    add_text(command, "--calibration", arguments_.calibration_file, "FILE", "The text that it was packed with")
+        ->needs(repair);
+    add_size(command, "--memory", arguments_.engine.memory_bytes,
+             "Ceiling on memory while the model runs over that text");
+    command.get_option("--memory")->needs("--calibration");
   }
 
   CLI::App app_{"Runs large Qwen mixture-of-experts models in a few GB of memory.", "sluice"};

@@ -17,37 +17,28 @@ struct Outcome {
   std::string commit;
   uint64_t bytes;
   uint64_t downloaded_bytes = 0;
-  Json conversion = Json::object();
+  Json details = Json::object();
   std::string notes;
 };
 
-std::string describe_hashes(const HubRepository::Totals& totals) {
-  const std::string cached =
-      totals.files_from_cache > 0 ? fmt::format(", {} came from the Hugging Face cache", totals.files_from_cache) : "";
-  return fmt::format("{} of {} files were read whole and match the hub's hashes{}\n", totals.files_matching_hash,
-                     totals.files, cached);
-}
-
 Outcome download(const FoundModel& found, const Arguments& arguments, size_t memory_bytes) {
   const HubName& name = found.hub_name.value();
-  const std::unique_ptr<ModelSource> source = apply_quantize_options(open_model(found), arguments);
+  auto [source, options] = prepare_pack(found, arguments, "pulling");
   Outcome outcome{arguments.dry_run ? "would pull" : "pulled", name, found.provenance.commit, packed_bytes(*source)};
   if (arguments.dry_run) return outcome;
 
   const fs::path path = store_path(name);
   fmt::print(stderr, "{} {} at commit {:.10}: {} into {}\n",
-             fs::exists(PendingFolder::hidden_path(path)) ? "resuming" : "pulling", name.text(), outcome.commit,
-             describe_size(outcome.bytes), path.string());
-  PackOptions options = found.pack_options();
-  options.provenance.options = recorded_options(arguments);
+             options.resumable && fs::exists(PendingFolder::hidden_path(path)) ? "resuming" : "pulling", name.text(),
+             outcome.commit, describe_size(outcome.bytes), path.string());
   options.existing = PendingFolder::Existing::kReplace;
   options.buffer_bytes = memory_bytes / 5;
-  options.progress = show_progress("pulling");
   write_packed(*source, path, options);
-  outcome.conversion = conversion_json(*source);
+  outcome.details = conversion_json(*source);
   outcome.notes = describe_conversion(*source);
   if (found.remote) {
     outcome.downloaded_bytes = found.remote->totals().downloaded_bytes;
+    outcome.details["unchecked_files"] = found.remote->totals().unchecked;
     outcome.notes += describe_hashes(found.remote->totals());
   }
   return outcome;
@@ -55,7 +46,7 @@ Outcome download(const FoundModel& found, const Arguments& arguments, size_t mem
 
 Manifest read_stored_manifest(const HubName& name) {
   try {
-    return read_manifest(Folder(store_path(name)));
+    return read_surviving_manifest(Folder(store_path(name)));
   } catch (const Error& error) {
     fail("{}; `sluice pull --force {}` replaces the model", error.what(), name.text());
   }
@@ -126,7 +117,7 @@ int run_pull(const Arguments& arguments) {
                 {"bytes", outcome.bytes},
                 {"downloaded_bytes", outcome.downloaded_bytes},
                 {"dry_run", arguments.dry_run}};
-    result.update(outcome.conversion);
+    result.update(outcome.details);
     print_json(result);
     return 0;
   }

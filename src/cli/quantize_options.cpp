@@ -3,6 +3,8 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text_file.h"
+#include "cli/progress.h"
+#include "cli/repair.h"
 #include "engine/calibration.h"
 #include "engine/generation.h"
 #include "formats/quantizing_source.h"
@@ -36,6 +38,17 @@ std::unique_ptr<ModelSource> apply_quantize_options(std::unique_ptr<ModelSource>
                          arguments.engine.threads.value_or(usable_cores()));
 }
 
+PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const std::string& activity) {
+  std::unique_ptr<ModelSource> source = open_model(found);
+  PackOptions options = found.pack_options(show_progress("checking hashes"));
+  options.provenance.options = recorded_options(arguments);
+  options.threads = arguments.engine.threads;
+  if (arguments.expert_bits) options.source_bytes_per_thread = source->largest_expert_bytes();
+  options.progress = show_progress(activity);
+  options.resume_progress = show_progress("checking earlier work");
+  return {apply_quantize_options(std::move(source), arguments), std::move(options)};
+}
+
 std::string describe_conversion(const ModelSource& source) {
   const auto describe = [](const char* what, const WeightError& error) {
     if (error.squared_original == 0) return std::string();
@@ -43,6 +56,17 @@ std::string describe_conversion(const ModelSource& source) {
   };
   const ConversionErrors errors = source.conversion_errors();
   return describe("requantised on import", errors.requantized) + describe("quantised", errors.quantized);
+}
+
+std::string describe_hashes(const HubRepository::Totals& totals) {
+  const std::vector<std::string>& unchecked = totals.unchecked;
+  std::string text =
+      fmt::format("{} of {} files match the hub's hashes", totals.files - unchecked.size(), totals.files);
+  if (totals.files_from_cache > 0)
+    text += fmt::format(", {} came from the Hugging Face cache", totals.files_from_cache);
+  if (unchecked.empty()) return text + "\n";
+  return fmt::format("{}\nnot checked: {}{}; SLUICE_HUB_CHECK_ALL=1 checks every file, but takes more disk space\n",
+                     text, unchecked[0], unchecked.size() > 1 ? fmt::format(" and {} more", unchecked.size() - 1) : "");
 }
 
 Json conversion_json(const ModelSource& source) {

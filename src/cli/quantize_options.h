@@ -1,22 +1,32 @@
 #pragma once
 
-// What the commands that write a model share: --experts, --dense and --embeddings, and the report of their cost.
+// What the commands that write a model share: --experts, --dense and --embeddings, and their report.
 
 #include <memory>
 #include <string>
 
 #include "base/json.h"
 #include "cli/arguments.h"
-#include "formats/model_source.h"
+#include "hub/model_name.h"
 
 namespace sluice::cli {
 
 // Prints warnings to standard error. With or without options, the result refuses weights that are not finite.
 std::unique_ptr<ModelSource> apply_quantize_options(std::unique_ptr<ModelSource> source, const Arguments& arguments);
 
+// A source with those options applied, and how to write it.
+struct PackJob {
+  std::unique_ptr<ModelSource> source;
+  PackOptions options;
+};
+// `activity` heads the line of progress.
+PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const std::string& activity);
+
 // The error of whatever has been rounded while `source` was read: lines, and an object to merge into a result.
 // Both are empty if all values were kept.
 std::string describe_conversion(const ModelSource& source);
 Json conversion_json(const ModelSource& source);
+
+std::string describe_hashes(const HubRepository::Totals& totals);
 
 }  // namespace sluice::cli

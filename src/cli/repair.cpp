@@ -57,15 +57,24 @@ std::string describe_damage(const Folder& folder, const Manifest& manifest, cons
 }
 
 uint64_t repair_model(const Folder& folder, const Manifest& manifest, const std::vector<Damage>& damage,
-                      const std::optional<std::string>& source) {
-  const FoundModel found = find_source(folder, manifest, damage, source);
-  const std::unique_ptr<ModelSource> original =
-      apply_quantize_options(open_model(found), restore_options(manifest.provenance.options));
-  if (original->recipe() != manifest.recipe) {
-    fail("cannot repair {}: it was converted as '{}', which cannot be repeated; pack or pull it anew",
-         folder.describe(), manifest.recipe);
+                      const Arguments& arguments) {
+  const std::vector<Damage> left = repair_manifest(folder, damage);
+  if (left.empty()) return 0;
+  Arguments as_packed = restore_options(manifest.provenance.options);
+  if (manifest.recipe.find("calibration") != std::string::npos) {
+    if (!arguments.calibration_file) {
+      fail("{} was packed with --calibration; to repair it, name the same text again", folder.describe());
+    }
+    as_packed.calibration_file = arguments.calibration_file;
+    as_packed.engine = arguments.engine;
   }
-  repair_packed(*original, folder.path(), manifest, damage, {.progress = show_progress("repairing")});
+  const FoundModel found = find_source(folder, manifest, left, arguments.source);
+  const std::unique_ptr<ModelSource> original = apply_quantize_options(open_model(found), as_packed);
+  if (original->recipe() != manifest.recipe) {
+    fail("cannot repair {}: it was converted as '{}', but would now be as '{}'; pack or pull it anew",
+         folder.describe(), manifest.recipe, original->recipe());
+  }
+  repair_packed(*original, folder.path(), manifest, left, {.progress = show_progress("repairing")});
   return found.remote ? found.remote->totals().downloaded_bytes : 0;
 }
 

@@ -14,8 +14,8 @@ std::map<std::string, std::string> recorded_options(const Arguments& arguments);
 // "FILE: TENSOR does not match its checksum"
 std::string describe_damage(const Folder& folder, const Manifest& manifest, const Damage& damage);
 
-// From `source`, or without one from the commit that the model was pulled from. Returns the bytes downloaded.
+// From --source, or without it from the commit that the model was pulled from. Returns the bytes downloaded.
 uint64_t repair_model(const Folder& folder, const Manifest& manifest, const std::vector<Damage>& damage,
-                      const std::optional<std::string>& source);
+                      const Arguments& arguments);
 
 }  // namespace sluice::cli

@@ -8,6 +8,11 @@
 #include "formats/safetensors.h"
 
 namespace sluice {
+namespace {
+
+bool holds_packed(const FileSet& files) { return files.contains(kManifestFile) || files.contains(kSpareManifestFile); }
+
+}  // namespace
 
 ModelLocation ModelLocation::on_disk(const std::filesystem::path& path) {
   if (std::filesystem::is_directory(path)) return {std::make_shared<Folder>(path)};
@@ -15,7 +20,7 @@ ModelLocation ModelLocation::on_disk(const std::filesystem::path& path) {
 }
 
 bool holds_weights(const ModelLocation& location) {
-  return !location.entry.empty() || location.files->contains(kManifestFile) || holds_safetensors(*location.files) ||
+  return !location.entry.empty() || holds_packed(*location.files) || holds_safetensors(*location.files) ||
          holds_gguf(*location.files) || holds_flash_moe(*location.files) || holds_splash(*location.files);
 }
 
@@ -25,7 +30,7 @@ std::unique_ptr<ModelSource> open_model(const ModelLocation& location) {
   if (!location.entry.empty())
     fail("{} is a file, but not a GGUF file; name a packed model or a checkpoint's folder",
          files.describe(location.entry));
-  if (files.contains(kManifestFile)) return open_packed(location.files);
+  if (holds_packed(files)) return open_packed(location.files);
   if (holds_swiftlet(files)) return open_swiftlet(location.files);
   if (holds_splash(files)) return open_splash(location.files);
   if (holds_flash_moe(files)) return open_flash_moe(location.files);

@@ -11,6 +11,7 @@ namespace sluice {
 
 constexpr int kPackedVersion = 1;
 constexpr const char* kManifestFile = "sluice.json";
+constexpr const char* kSpareManifestFile = "sluice.spare.json";
 constexpr const char* kDenseFile = "dense.bin";
 constexpr const char* kExpertsFile = "experts.bin";
 constexpr const char* kPanelLayout = "panel16";
@@ -31,16 +32,28 @@ struct Provenance {
 // Called several times a second, always on the caller's thread. It may throw to stop the work.
 using PackProgress = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
 
+// Disk space that a source may use while it is packed.
+struct ScratchSpace {
+  std::filesystem::path folder;
+  uint64_t allowed_bytes = 0;  // What keeps the whole within the packed size plus 5%.
+  uint64_t free_bytes = 0;     // All that the disk can spare.
+};
+
 struct PackOptions {
   Provenance provenance;
   // Changes whenever the source's files do. Earlier work is resumed only under the same one.
   std::string fingerprint;
+  bool resumable = true;
   PendingFolder::Existing existing = PendingFolder::Existing::kRefuse;
   std::optional<int> threads;
-  size_t buffer_bytes = 256 * kMiB;  // For all threads together.
+  size_t buffer_bytes = 256 * kMiB;    // For all threads together.
+  size_t source_bytes_per_thread = 0;  // What a reading thread holds beyond ModelSource::kBufferBytes.
   PackProgress progress;
+  PackProgress resume_progress;  // Of checking earlier work.
+  // Called before the weights are read, and with no space before the folder is deleted.
+  std::function<void(const ScratchSpace&)> lend_space;
   // Has the last word before the model appears.
-  std::function<void()> final_check;
+  std::function<void(bool resumed)> final_check;
 };
 
 // `out` appears whole or not at all, and its bytes do not depend on threads or on resuming. After a kill or an

@@ -31,7 +31,9 @@ struct Manifest {
 };
 
 // Needs no other file, so it works on a damaged model.
-Manifest read_manifest(const FileSet& files);
+Manifest read_manifest(const FileSet& files, const char* file = kManifestFile);
+// The spare copy stands in for a manifest that cannot be read.
+Manifest read_surviving_manifest(const FileSet& files);
 
 inline uint64_t text_checksum(std::string_view text) { return checksum(std::as_bytes(std::span(text))); }
 

@@ -177,7 +177,8 @@ void write_parts(const ModelSource& source, const std::filesystem::path& folder,
   const OutputFile dense(folder / kDenseFile, file_bytes(parts, kDenseFile));
   const OutputFile experts(folder / kExpertsFile, file_bytes(parts, kExpertsFile));
   const size_t buffer_bytes = round_up(std::max(kPieceBytes, source.largest_expert_bytes()), kPieceBytes);
-  const size_t affordable = options.buffer_bytes / (buffer_bytes + 2 * ModelSource::kBufferBytes);
+  const size_t affordable =
+      options.buffer_bytes / (buffer_bytes + 2 * ModelSource::kBufferBytes + options.source_bytes_per_thread);
   Crew crew(std::clamp<size_t>(affordable, 1, options.threads.value_or(std::max(kLeastThreads, usable_cores()))),
             buffer_bytes);
   const auto write = [&](size_t index, std::byte* buffer) {

@@ -31,8 +31,12 @@ Format parse_format(const JsonFields& entry, const std::string& key, int columns
   return *format;
 }
 
-uint64_t parse_offset(const JsonFields& entry, const char* layout, const ByteSource& file, size_t bytes) {
+void expect_layout(const JsonFields& entry, const char* layout) {
   if (entry.text("layout") != layout) entry.reject("layout", layout);
+}
+
+uint64_t parse_offset(const JsonFields& entry, const char* layout, const ByteSource& file, size_t bytes) {
+  expect_layout(entry, layout);
   const uint64_t offset = entry.integer("offset", 0, kMaxOffset);
   if (offset % kDiskBlock != 0) entry.reject("offset", fmt::format("a multiple of {}", kDiskBlock));
   if (const uint64_t end = offset + round_up(bytes, kDiskBlock); end > file.size()) {
@@ -162,13 +166,29 @@ class PackedModel final : public ModelSource {
   mutable std::vector<std::atomic<bool>> checked_;
 };
 
-JsonFields check_version(const SortedJson& document, const FileSet& files) {
-  JsonFields manifest(document, files.describe(kManifestFile));
-  if (const int64_t version = manifest.integer("version", 1, INT32_MAX); version > kPackedVersion) {
-    fail("{} has format version {}, but this Sluice reads up to version {}; upgrade Sluice", manifest.file(), version,
+SortedJson read_document(const FileSet& files, const char* name) {
+  const std::string path = files.describe(name);
+  const char* other = std::string_view(name) == kManifestFile ? kSpareManifestFile : kManifestFile;
+  const std::string way_out = files.contains(other) ? std::string("; ") + kWayOut : "";
+  SortedJson document;
+  try {
+    document = read_json_file<SortedJson>(files, name);
+  } catch (const Interruption&) {
+    throw;
+  } catch (const Error& error) {
+    fail("{}{}", error.what(), way_out);
+  }
+  const JsonFields fields(document, path);
+  if (const int64_t version = fields.integer("version", 1, INT32_MAX); version > kPackedVersion) {
+    fail("{} has format version {}, but this Sluice reads up to version {}; upgrade Sluice", path, version,
          kPackedVersion);
   }
-  return manifest;
+  const SortedJson stated = fields["checksum"];
+  document.erase("checksum");
+  if (stated != fmt::format("{:016x}", text_checksum(document.dump()))) {
+    fail("{} is damaged: it does not match its checksum{}", path, way_out);
+  }
+  return document;
 }
 
 std::vector<int> parse_shape(const JsonFields& entry, size_t axes) {
@@ -181,6 +201,7 @@ std::vector<int> parse_shape(const JsonFields& entry, size_t axes) {
 }
 
 size_t matrix_bytes(const JsonFields& entry, const std::string& key, int rows, int columns) {
+  expect_layout(entry, kPanelLayout);
   return make_matrix(parse_format(entry, key, columns), rows, columns).bytes;
 }
 
@@ -217,18 +238,27 @@ void parse_expert_parts(const std::string& name, const JsonFields& entry, std::v
 }  // namespace
 
 std::unique_ptr<ModelSource> open_packed(const std::shared_ptr<const FileSet>& files) {
-  const auto document = read_json_file<SortedJson>(*files, kManifestFile);
-  return std::make_unique<PackedModel>(files, check_version(document, *files));
+  const SortedJson document = read_document(*files, kManifestFile);
+  return std::make_unique<PackedModel>(files, JsonFields(document, files->describe(kManifestFile)));
 }
 
-Manifest read_manifest(const FileSet& files) {
-  auto document = read_json_file<SortedJson>(files, kManifestFile);
-  const JsonFields fields = check_version(document, files);
-  if (fields.has("checksum")) {
-    const uint64_t stated = parse_checksum(fields["checksum"], fields.file());
-    document.erase("checksum");
-    if (text_checksum(document.dump()) != stated) fail("{} is damaged: it does not match its checksum", fields.file());
+Manifest read_surviving_manifest(const FileSet& files) {
+  try {
+    return read_manifest(files);
+  } catch (const Error& error) {
+    if (!files.contains(kSpareManifestFile)) throw;
+    try {
+      return read_manifest(files, kSpareManifestFile);
+    } catch (const Error&) {
+      const std::string cause = error.what();
+      fail("{}, and its spare copy cannot be read either", cause.substr(0, cause.find(std::string("; ") + kWayOut)));
+    }
   }
+}
+
+Manifest read_manifest(const FileSet& files, const char* file) {
+  const SortedJson document = read_document(files, file);
+  const JsonFields fields(document, files.describe(file));
   const JsonFields hub = fields.object("hub");
   Manifest manifest{
       {fields.text("source", ""), hub.text("repository", ""), hub.text("commit", ""), hub.text("file", "")},

@@ -19,6 +19,15 @@ uint64_t file_checksum(const ByteSource& file) {
   return sum.value();
 }
 
+bool is_readable(const FileSet& files, const char* manifest) {
+  try {
+    read_manifest(files, manifest);
+    return true;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 bool has_layout(const ModelSource& source, const Parts& expected) {
   return std::ranges::equal(lay_out_parts(source), expected, [](PackedPart found, const PackedPart& part) {
     found.checksum = part.checksum;
@@ -30,6 +39,9 @@ bool has_layout(const ModelSource& source, const Parts& expected) {
 
 std::vector<Damage> find_damage(const FileSet& files, const Manifest& manifest, const PackProgress& progress) {
   std::vector<Damage> damage;
+  for (const char* name : {kManifestFile, kSpareManifestFile}) {
+    if (!is_readable(files, name)) damage.push_back({name, files.contains(name) ? "is damaged" : "is missing"});
+  }
   for (const auto& [name, checksum] : manifest.companions) {
     if (!files.contains(name)) {
       damage.push_back({name, "is missing"});
@@ -49,6 +61,16 @@ std::vector<Damage> find_damage(const FileSet& files, const Manifest& manifest, 
   std::iota(all.begin(), all.end(), 0);
   for (const size_t index : find_damaged_parts(files, manifest.parts, all, progress)) {
     damage.push_back({manifest.parts[index].file(), kMismatch, index});
+  }
+  return damage;
+}
+
+std::vector<Damage> repair_manifest(const Folder& folder, std::vector<Damage> damage) {
+  for (const auto& copies :
+       {std::pair{kManifestFile, kSpareManifestFile}, std::pair{kSpareManifestFile, kManifestFile}}) {
+    if (std::erase_if(damage, [&](const Damage& found) { return found.file == copies.first; }) > 0) {
+      replace_file(folder.path() / copies.first, folder.read_text(copies.second));
+    }
   }
   return damage;
 }

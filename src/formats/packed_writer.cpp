@@ -1,6 +1,7 @@
 #include <fcntl.h>
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "base/json.h"
 #include "formats/packed_parts.h"
@@ -13,6 +14,8 @@ namespace {
 constexpr std::array kCompanionFiles{
     "config.json",         "generation_config.json", "tokenizer.json",          "tokenizer_config.json",
     "chat_template.jinja", "chat_template.json",     "special_tokens_map.json", "LICENSE"};
+
+constexpr const char* kScratchFolder = "scratch";
 
 std::string hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
 
@@ -87,17 +90,53 @@ class Journal {
   Descriptor file_;
 };
 
-void check_free_space(const fs::path& folder, const fs::path& out, uint64_t weight_bytes) {
-  const uint64_t small_files = std::min<uint64_t>(weight_bytes / 20, 64 * kMiB);
+ScratchSpace check_free_space(const fs::path& folder, const fs::path& out, uint64_t weight_bytes) {
+  const uint64_t margin = weight_bytes / 20;
+  const uint64_t small_files = std::min<uint64_t>(margin, 64 * kMiB);
   const uint64_t needed = subtract_or_zero(weight_bytes + small_files, allocated_bytes(folder));
-  if (const uint64_t free = fs::space(folder).available; free < needed) {
+  const uint64_t free = fs::space(folder).available;
+  if (free < needed) {
     fail("not enough space: {} needs {}, but its disk has {} free", out.string(), describe_size(needed),
          describe_size(free));
   }
+  return {folder / kScratchFolder, std::min(margin - small_files, free - needed), free - needed};
+}
+
+// Lends the space to the source for as long as it lives.
+class Loan {
+ public:
+  Loan(const ScratchSpace& space, const PackOptions& options) : folder_(space.folder), options_(options) {
+    if (!options.lend_space) return;
+    fs::create_directory(folder_);
+    options.lend_space(space);
+  }
+  Loan(const Loan&) = delete;
+  Loan& operator=(const Loan&) = delete;
+
+  ~Loan() {
+    if (options_.lend_space) options_.lend_space({});
+    std::error_code ignored;
+    fs::remove_all(folder_, ignored);
+  }
+
+ private:
+  fs::path folder_;
+  const PackOptions& options_;
+};
+
+// Layer after layer, as checkpoints are laid out, so that one of their files is finished before the next begins.
+// The embeddings and the head take longest, and go first.
+void sort_by_layer(const Parts& parts, std::vector<size_t>& indices) {
+  constexpr std::string_view kPrefix = "layers.";
+  std::ranges::stable_sort(indices, {}, [&](size_t index) -> long {
+    const PackedPart& part = parts[index];
+    if (part.is_expert()) return part.layer;
+    return part.tensor.starts_with(kPrefix) ? std::strtol(part.tensor.c_str() + kPrefix.size(), nullptr, 10) : -1;
+  });
 }
 
 // Takes over the checksums of what an earlier run finished, and returns the other parts.
-std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& parts) {
+std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& parts, const PackProgress& progress) {
   std::vector<bool> finished(parts.size());
   std::vector<size_t> claimed;
   for (const auto& [index, checksum] : journal.open()) {
@@ -106,20 +145,22 @@ std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& part
     finished[index] = true;
     parts[index].checksum = checksum;
   }
-  for (const size_t index : find_damaged_parts(Folder(folder), parts, claimed, {})) finished[index] = false;
+  for (const size_t index : find_damaged_parts(Folder(folder), parts, claimed, progress)) finished[index] = false;
   std::vector<size_t> remaining;
   for (size_t index = 0; index < parts.size(); ++index) {
     if (!finished[index]) remaining.push_back(index);
   }
+  sort_by_layer(parts, remaining);
   return remaining;
 }
 
 void fill(PendingFolder& folder, const ModelSource& source, const fs::path& out, const PackOptions& options) {
   Manifest manifest{options.provenance, source.recipe(), {}, lay_out_parts(source)};
   Journal journal(folder.path(), options.fingerprint + manifest_text(source, manifest));
-  if (!fs::exists(journal.path())) folder.clear();
-  check_free_space(folder.path(), out, total_bytes(manifest.parts));
-  const std::vector<size_t> remaining = resume(journal, folder.path(), manifest.parts);
+  if (!options.resumable || !fs::exists(journal.path())) folder.clear();
+  fs::remove_all(folder.path() / kScratchFolder);
+  std::optional<Loan> loan(std::in_place, check_free_space(folder.path(), out, total_bytes(manifest.parts)), options);
+  const std::vector<size_t> remaining = resume(journal, folder.path(), manifest.parts, options.resume_progress);
   for (const char* name : kCompanionFiles) {
     if (!source.files().contains(name)) continue;
     const std::string text = source.files().read_text(name);
@@ -130,8 +171,10 @@ void fill(PendingFolder& folder, const ModelSource& source, const fs::path& out,
     manifest.parts[index].checksum = checksum;
     journal.add({index, checksum});
   });
-  if (options.final_check) options.final_check();
-  replace_file(folder.path() / kManifestFile, manifest_text(source, manifest));
+  if (options.final_check) options.final_check(remaining.size() < manifest.parts.size());
+  loan.reset();
+  const std::string text = manifest_text(source, manifest);
+  for (const char* name : {kSpareManifestFile, kManifestFile}) replace_file(folder.path() / name, text);
   fs::remove(journal.path());
 }
 
@@ -144,6 +187,7 @@ void write_packed(const ModelSource& source, const fs::path& out, const PackOpti
   try {
     fill(folder, source, out, options);
   } catch (const Interruption& interruption) {
+    if (!options.resumable) throw;
     folder.keep();
     throw Interruption(
         fmt::format("{}; the same command resumes from {}", interruption.what(), folder.path().string()));

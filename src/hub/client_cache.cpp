@@ -1,9 +1,12 @@
 #include "hub/client_cache.h"
 
+#include <set>
+
 #include "base/file.h"
 #include "base/text_file.h"
+#include "formats/gguf/file_names.h"
+#include "formats/json_fields.h"
 #include "hub/ascii.h"
-#include "hub/file_hash.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
@@ -32,19 +35,16 @@ std::optional<fs::path> find_cached_file(const HubName& name, const std::string&
   return std::nullopt;
 }
 
-int check_snapshot_hashes(const Folder& folder) {
-  int checked = 0;
-  for (const std::string& name : folder.list()) {
-    std::error_code not_a_link;
-    const std::string hash = fs::read_symlink(folder.path() / name, not_a_link).filename();
-    if (!is_hex(hash, 40) && !is_hex(hash, 64)) continue;
-    const std::shared_ptr<const ByteSource> bytes = folder.open(name);
-    const HubFile file{name, bytes->size(), hash};
-    std::atomic<int64_t> no_waiting = 0;
-    FileHash(file, bytes->name(), no_waiting).add_whole(*bytes);
-    ++checked;
-  }
-  return checked;
+bool lacks_shards(const FileSet& snapshot, const std::string& entry) {
+  constexpr const char* kIndexFile = "model.safetensors.index.json";
+  const auto is_missing = [&](const std::string& name) { return !snapshot.contains(name); };
+  if (!entry.empty()) return std::ranges::any_of(gguf::part_names(entry), is_missing);
+  if (is_missing(kIndexFile)) return false;
+  const auto document = read_json_file<SortedJson>(snapshot, kIndexFile);
+  const JsonFields shards = JsonFields(document, snapshot.describe(kIndexFile)).object("weight_map");
+  std::set<std::string> names;
+  for (const auto& tensor : shards.json().items()) names.insert(shards.text(tensor.key()));
+  return std::ranges::any_of(names, is_missing);
 }
 
 }  // namespace sluice

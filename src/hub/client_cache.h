@@ -16,8 +16,7 @@ std::optional<std::filesystem::path> find_snapshot(const HubName& name);
 std::optional<std::filesystem::path> find_cached_file(const HubName& name, const std::string& commit,
                                                       const HubFile& file);
 
-// A snapshot's files are links to blobs that are named after their hashes. Throws if one differs, and returns
-// how many there were.
-int check_snapshot_hashes(const Folder& folder);
+// As a download that was stopped leaves it. `entry` is the chosen GGUF file, if any.
+bool lacks_shards(const FileSet& snapshot, const std::string& entry);
 
 }  // namespace sluice

@@ -3,48 +3,82 @@
 #include <fmt/format.h>
 #include <openssl/evp.h>
 
+#include "base/checksum.h"
 #include "base/error.h"
 #include "base/sizes.h"
 
 namespace sluice {
 
-FileHash::FileHash(const HubFile& file, std::string subject, std::atomic<int64_t>& spare_bytes)
-    : file_(file), subject_(std::move(subject)), spare_bytes_(spare_bytes) {
-  if (file.hash.empty()) return;
+Digest::Digest(const HubFile& file) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
   const bool is_git_blob = file.hash.size() == 40;
-  context_.reset(EVP_MD_CTX_new(), EVP_MD_CTX_free);
   if (!context_ || !EVP_DigestInit_ex(context_.get(), is_git_blob ? EVP_sha1() : EVP_sha256(), nullptr)) {
     fail("OpenSSL could not start a hash");
   }
-  if (is_git_blob) digest(fmt::format("blob {}", file.bytes) + '\0');
+  if (is_git_blob) add(fmt::format("blob {}", file.bytes) + '\0');
 }
 
-void FileHash::add(uint64_t offset, const SharedBytes& piece) {
+void Digest::add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
+
+std::string Digest::finish() {
+  std::vector<unsigned char> value(EVP_MAX_MD_SIZE);
+  unsigned size = 0;
+  EVP_DigestFinal_ex(context_.get(), value.data(), &size);
+  value.resize(size);
+  return fmt::format("{:02x}", fmt::join(value, ""));
+}
+
+std::string hash_whole(const HubFile& file, const ByteSource& bytes, FunctionRef<void(uint64_t)> advance) {
+  Digest digest(file);
+  std::string piece;
+  for (uint64_t offset = 0; offset < bytes.size(); offset += kMiB) {
+    piece.resize(std::min(kMiB, bytes.size() - offset));
+    bytes.read(offset, std::as_writable_bytes(std::span(piece)));
+    digest.add(piece);
+    advance(piece.size());
+  }
+  return digest.finish();
+}
+
+FileHash::FileHash(const HubFile& file, std::string subject, WaitingRoom& room)
+    : file_(file), subject_(std::move(subject)), room_(room) {
+  if (!file.hash.empty()) digest_ = std::make_unique<Digest>(file);
+  if (digest_ && file.bytes == 0) compare(digest_->finish());
+}
+
+bool FileHash::add(uint64_t offset, const SharedBytes& piece) {
+  const Extent extent{offset, piece->size()};
+  const uint64_t sum = checksum(std::as_bytes(std::span(*piece)));
   const std::lock_guard lock(mutex_);
-  if (!context_) return;
-  waiting_.emplace(offset, piece);
-  spare_bytes_ -= std::ssize(*piece);
+  if (const auto earlier = checksums_.find(extent); earlier != checksums_.end()) {
+    if (earlier->second != sum) fail("{} is damaged: the hub sent two versions of its bytes at {}", subject_, offset);
+    return true;
+  }
+  if (digest_ && offset > hashed_bytes_) {
+    const std::optional<WaitingRoom::Ticket> ticket = room_.admit(piece);
+    if (!ticket) return false;
+    waiting_.emplace(offset, *ticket);
+  } else if (digest_) {
+    take(offset, *piece);
+  }
+  checksums_[extent] = sum;
   while (!waiting_.empty() && waiting_.begin()->first <= hashed_bytes_) {
     const auto next = waiting_.extract(waiting_.begin());
-    const std::string_view bytes = *next.mapped();
-    spare_bytes_ += std::ssize(bytes);
-    if (next.key() + bytes.size() <= hashed_bytes_) continue;
-    digest(bytes.substr(hashed_bytes_ - next.key()));
-    hashed_bytes_ = next.key() + bytes.size();
+    const SharedBytes bytes = WaitingRoom::look_up(next.mapped());
+    room_.release(next.mapped());
+    bytes ? take(next.key(), *bytes) : stop();
   }
-  if (hashed_bytes_ == file_.bytes) {
-    compare();
-  } else if (spare_bytes_ < 0 && !waiting_.empty()) {
-    stop();
-  }
+  if (digest_ && hashed_bytes_ == file_.bytes) compare(digest_->finish());
+  return true;
 }
 
-void FileHash::add_whole(const ByteSource& file) {
-  for (uint64_t offset = 0; offset < file.size(); offset += kMiB) {
-    const auto piece = std::make_shared<std::string>(std::min(kMiB, file.size() - offset), '\0');
-    file.read(offset, std::as_writable_bytes(std::span(*piece)));
-    add(offset, piece);
-  }
+void FileHash::add_whole(const ByteSource& file, FunctionRef<void(uint64_t)> advance) {
+  const std::lock_guard lock(mutex_);
+  if (digest_) compare(hash_whole(file_, file, advance));
+}
+
+void FileHash::give_up() {
+  const std::lock_guard lock(mutex_);
+  stop();
 }
 
 bool FileHash::matched() const {
@@ -52,34 +86,42 @@ bool FileHash::matched() const {
   return matched_;
 }
 
+uint64_t FileHash::waiting_bytes() const {
+  const std::lock_guard lock(mutex_);
+  uint64_t bytes = 0;
+  for (const auto& [offset, ticket] : waiting_) bytes += ticket.bytes;
+  return bytes;
+}
+
 std::vector<Extent> FileHash::gaps() const {
   const std::lock_guard lock(mutex_);
   std::vector<Extent> gaps;
-  if (!context_) return gaps;
+  if (!digest_) return gaps;
   uint64_t covered = hashed_bytes_;
-  for (const auto& [offset, piece] : waiting_) {
+  for (const auto& [offset, ticket] : waiting_) {
     if (offset > covered) gaps.push_back({covered, offset - covered});
-    covered = std::max(covered, offset + piece->size());
+    covered = std::max(covered, offset + ticket.bytes);
   }
   if (covered < file_.bytes) gaps.push_back({covered, file_.bytes - covered});
   return gaps;
 }
 
-void FileHash::digest(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
+void FileHash::take(uint64_t offset, std::string_view piece) {
+  if (offset + piece.size() <= hashed_bytes_) return;
+  digest_->add(piece.substr(hashed_bytes_ - offset));
+  hashed_bytes_ = offset + piece.size();
+}
 
-void FileHash::compare() {
-  std::vector<unsigned char> value(file_.hash.size() / 2);
-  EVP_DigestFinal_ex(context_.get(), value.data(), nullptr);
+void FileHash::compare(const std::string& found) {
   stop();
-  const std::string found = fmt::format("{:02x}", fmt::join(value, ""));
   if (found != file_.hash) fail("{} is damaged: its hash is {}, but the hub lists {}", subject_, found, file_.hash);
   matched_ = true;
 }
 
 void FileHash::stop() {
-  for (const auto& [offset, piece] : waiting_) spare_bytes_ += std::ssize(*piece);
+  for (const auto& [offset, ticket] : waiting_) room_.release(ticket);
   waiting_.clear();
-  context_.reset();
+  digest_.reset();
 }
 
 }  // namespace sluice

@@ -7,6 +7,7 @@
 #include "formats/gguf/file_names.h"
 #include "hub/client_cache.h"
 #include "hub/file_choice.h"
+#include "hub/listed_hashes.h"
 #include "hub/store.h"
 
 namespace sluice {
@@ -27,9 +28,27 @@ std::vector<std::string> files_under(const fs::path& folder) {
   return {names.begin(), names.end()};
 }
 
+std::vector<std::string> files_of(const Folder& folder, const std::string& entry) {
+  return entry.empty() ? files_under(folder.path()) : gguf::part_names(entry);
+}
+
+// Texts are left out, since people edit them, and so are the files that packing does not read.
+void check_weight_hashes(const FoundModel& found, const PackProgress& progress) {
+  std::vector<HubFile> files = found.hashed_files();
+  std::erase_if(files, [&](const HubFile& file) {
+    const std::string& name = file.name;
+    const bool is_weights = !found.entry.empty() || name.ends_with(".safetensors") || gguf::has_extension(name) ||
+                            (name.ends_with(".bin") && !name.starts_with("pytorch_model"));
+    return !is_weights || name.starts_with("draft/") || name.starts_with("vision/");
+  });
+  const std::vector<HashMismatch> mismatches = find_mismatches(found.folder(), files, progress);
+  if (mismatches.empty()) return;
+  fail("{} {}; download it again", found.files->describe(mismatches[0].file), mismatches[0].problem);
+}
+
 std::string fingerprint(const Folder& folder, const std::string& entry) {
   std::string text;
-  for (const std::string& name : entry.empty() ? files_under(folder.path()) : gguf::part_names(entry)) {
+  for (const std::string& name : files_of(folder, entry)) {
     std::error_code ignored;
     text += fmt::format("{} {} {}\n", name, fs::file_size(folder.path() / name, ignored),
                         fs::last_write_time(folder.path() / name, ignored).time_since_epoch().count());
@@ -86,7 +105,7 @@ std::optional<FoundModel> find_path_or_stored(const std::string& text, HubName& 
   name = *parsed;
   const std::optional<StoredModel> stored = find_stored_model(name);
   if (!stored) return std::nullopt;
-  if (!fs::exists(stored->path / kManifestFile)) {
+  if (!fs::exists(stored->path / kManifestFile) && !fs::exists(stored->path / kSpareManifestFile)) {
     fail("{} is missing; `sluice pull --force {}` replaces the model", (stored->path / kManifestFile).string(),
          stored->name.text());
   }
@@ -94,16 +113,28 @@ std::optional<FoundModel> find_path_or_stored(const std::string& text, HubName& 
 }
 
 FoundModel find_cached_or_original(const HubName& name, const DownloadOptions& options) {
-  // Other programs leave snapshots with just a config or a tokenizer.
-  if (std::optional<FoundModel> found = find_in_client_cache(name); found && holds_weights(*found)) return *found;
+  // Other programs leave snapshots with just a config or a tokenizer, or with some of the shards.
+  const std::optional<FoundModel> found = find_in_client_cache(name);
+  if (found && holds_weights(*found) && !lacks_shards(*found->files, found->entry)) return *found;
   return find_original(name, options);
 }
 
 }  // namespace
 
-PackOptions FoundModel::pack_options() const {
-  if (!remote) return {.provenance = provenance, .fingerprint = fingerprint(folder(), entry)};
-  return {.provenance = provenance, .final_check = [repository = remote] { repository->check_hashes(); }};
+std::vector<HubFile> FoundModel::hashed_files() const { return list_hashes(folder(), files_of(folder(), entry)); }
+
+PackOptions FoundModel::pack_options(const PackProgress& checking) const {
+  if (!remote) {
+    return {.provenance = provenance,
+            .fingerprint = fingerprint(folder(), entry),
+            .final_check = [found = *this, checking](bool) { check_weight_hashes(found, checking); }};
+  }
+  // A hash says nothing about bytes that an earlier run converted.
+  return {
+      .provenance = provenance,
+      .resumable = !hub_checks_all_hashes(),
+      .lend_space = [repository = remote](const ScratchSpace& space) { repository->borrow_space(space); },
+      .final_check = [repository = remote, checking](bool resumed) { repository->check_hashes(resumed, checking); }};
 }
 
 FoundModel find_model(const std::string& name, const DownloadOptions& options) {

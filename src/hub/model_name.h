@@ -17,8 +17,10 @@ struct FoundModel : ModelLocation {
 
   // Of a model on this machine.
   const Folder& folder() const { return dynamic_cast<const Folder&>(*files); }
-  // With the provenance, the fingerprint and the check of the hub's hashes.
-  PackOptions pack_options() const;
+  // The files of a model on this machine whose hashes are known.
+  std::vector<HubFile> hashed_files() const;
+  // With the provenance, the fingerprint and the check of the source's hashes, which reports to `checking`.
+  PackOptions pack_options(const PackProgress& checking) const;
 };
 
 // "demo", a path, the store, the Hugging Face cache, and last the hub itself.

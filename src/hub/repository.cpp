@@ -11,7 +11,17 @@ namespace {
 
 constexpr size_t kBlocksAhead = 4;
 // More is not fetched for the sake of a file's hash alone.
-uint64_t largest_gap_to_fill(uint64_t file_bytes) { return std::clamp<uint64_t>(file_bytes / 50, 64 * kKiB, 8 * kMiB); }
+uint64_t largest_gap_to_fill(uint64_t file_bytes) { return std::max<uint64_t>(file_bytes / 50, 64 * kKiB); }
+
+std::vector<Extent> cut_into_blocks(const std::vector<Extent>& extents) {
+  std::vector<Extent> blocks;
+  for (const Extent& extent : extents) {
+    for (uint64_t at = extent.offset; at < extent.end(); at += kMaxBlockBytes) {
+      blocks.push_back({at, std::min(kMaxBlockBytes, extent.end() - at)});
+    }
+  }
+  return blocks;
+}
 
 }  // namespace
 
@@ -81,7 +91,7 @@ HubRepository::HubRepository(HubName name, const DownloadOptions& options)
       exact_reads_(options.exact_reads),
       settings_(HubSettings::from_environment()),
       listing_(fetch_listing(settings_, name_)),
-      spare_hash_bytes_(options.memory_bytes / 4),
+      room_(options.memory_bytes / 4),
       states_(listing_.files.size()),
       cache_(settings_, std::max(options.memory_bytes / 5, 4 * kMaxBlockBytes),
              [this](HubConnection& connection, const BlockCache::Key& key) { return download(connection, key); }) {}
@@ -95,26 +105,58 @@ std::vector<std::string> HubRepository::all_names() const {
 HubRepository::Totals HubRepository::totals() const {
   const std::lock_guard lock(mutex_);
   Totals totals{downloaded_bytes_};
-  for (const FileState& state : states_) {
+  for (size_t index = 0; index < states_.size(); ++index) {
+    const FileState& state = states_[index];
     totals.files += state.hash != nullptr;
     totals.files_from_cache += state.cached != nullptr;
-    totals.files_matching_hash += state.hash && state.hash->matched();
+    if (state.hash && !state.hash->matched()) totals.unchecked.push_back(listing_.files[index].name);
   }
   return totals;
 }
 
-void HubRepository::check_hashes() const {
+void HubRepository::borrow_space(const ScratchSpace& space) const {
+  room_.use_disk(space.folder, checks_all_ ? space.free_bytes : space.allowed_bytes);
+}
+
+void HubRepository::check_hashes(bool resumed, const PackProgress& progress) const {
+  std::map<size_t, std::vector<Extent>> missing;
+  uint64_t total = 0;
   for (size_t index = 0; index < states_.size(); ++index) {
     const FileState& state = states_[index];
-    const std::vector<Extent> gaps = state.hash ? state.hash->gaps() : std::vector<Extent>{};
-    uint64_t missing = 0;
-    for (const Extent& gap : gaps) missing += gap.bytes;
-    if (missing > 0 && state.cached) {
-      state.hash->add_whole(*state.cached);
-    } else if (missing <= largest_gap_to_fill(listing_.files[index].bytes)) {
-      for (const Extent& gap : gaps) cache_.get({index, gap}, gap.bytes);
+    if (!state.hash) continue;
+    const std::vector<Extent> gaps = state.hash->gaps();
+    uint64_t bytes = 0;
+    for (const Extent& gap : gaps) bytes += gap.bytes;
+    if (state.cached || checks_all_ || (!resumed && bytes <= largest_gap_to_fill(listing_.files[index].bytes))) {
+      missing[index] = cut_into_blocks(gaps);
+      total += bytes;
     }
   }
+  uint64_t done = 0;
+  const auto advance = [&](uint64_t bytes) { progress(done += bytes, total); };
+  for (const auto& [index, blocks] : missing) {
+    if (const FileState& state = states_[index]; state.cached) {
+      state.hash->add_whole(*state.cached, advance);
+      continue;
+    }
+    for (std::span rest(blocks); !rest.empty(); rest = rest.subspan(1)) {
+      cache_.get({index, rest[0]}, rest[0].bytes, rest.subspan(1, std::min(kBlocksAhead, rest.size() - 1)));
+      advance(rest[0].bytes);
+    }
+  }
+  if (const std::vector<std::string> unchecked = totals().unchecked; checks_all_ && !unchecked.empty()) {
+    fail("{} could not be checked, as SLUICE_HUB_CHECK_ALL asks; the hub may list no hash for it",
+         describe(unchecked[0]));
+  }
+}
+
+std::vector<FileHash*> HubRepository::started_hashes() const {
+  const std::lock_guard lock(mutex_);
+  std::vector<FileHash*> hashes;
+  for (const FileState& state : states_) {
+    if (state.hash) hashes.push_back(state.hash.get());
+  }
+  return hashes;
 }
 
 std::string HubRepository::describe(const std::string& name) const {
@@ -154,12 +196,11 @@ size_t HubRepository::start_reading(const std::string& name) const {
   if (const auto path = find_cached_file(name_, listing_.commit, *file)) {
     state.cached = std::make_shared<InputFile>(*path);
   }
-  state.hash =
-      std::make_unique<FileHash>(*file, state.cached ? state.cached->name() : describe(name), spare_hash_bytes_);
+  state.hash = std::make_unique<FileHash>(*file, state.cached ? state.cached->name() : describe(name), room_);
   return index;
 }
 
-SharedBytes HubRepository::download(HubConnection& connection, const BlockCache::Key& key) const {
+SharedBytes HubRepository::fetch(HubConnection& connection, const BlockCache::Key& key) const {
   const HubFile& file = listing_.files[key.file];
   FileState& state = states_[key.file];
   std::unique_lock lock(mutex_);
@@ -183,8 +224,27 @@ SharedBytes HubRepository::download(HubConnection& connection, const BlockCache:
   lock.unlock();
 
   downloaded_bytes_ += key.extent.bytes;
-  SharedBytes bytes = std::make_shared<const std::string>(std::move(reply.body));
-  state.hash->add(key.extent.offset, bytes);
+  return std::make_shared<const std::string>(std::move(reply.body));
+}
+
+SharedBytes HubRepository::download(HubConnection& connection, const BlockCache::Key& key) const {
+  SharedBytes bytes;
+  try {
+    bytes = fetch(connection, key);
+  } catch (const Error& error) {
+    // A token that has expired or a server that has gone wrong casts no doubt on what has arrived so far.
+    throw Interruption(error.what());
+  }
+  FileHash& hash = *states_[key.file].hash;
+  while (!hash.add(key.extent.offset, bytes)) {
+    if (checks_all_ && room_.has_disk()) {
+      fail("not enough space to check {} against its hash; free some, or unset SLUICE_HUB_CHECK_ALL",
+           describe(listing_.files[key.file].name));
+    }
+    // The file that takes the most room is the least likely to get through.
+    FileHash* largest = std::ranges::max(started_hashes(), {}, &FileHash::waiting_bytes);
+    (largest->waiting_bytes() > 0 ? *largest : hash).give_up();
+  }
   return bytes;
 }
 

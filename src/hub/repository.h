@@ -1,5 +1,6 @@
 #pragma once
 
+#include "formats/packed.h"
 #include "hub/block_cache.h"
 #include "hub/block_plan.h"
 #include "hub/listing.h"
@@ -24,7 +25,7 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
     uint64_t downloaded_bytes = 0;
     int files = 0;  // That were opened.
     int files_from_cache = 0;
-    int files_matching_hash = 0;
+    std::vector<std::string> unchecked;  // Those not known to match the hub's hashes.
   };
 
   HubRepository(HubName name, const DownloadOptions& options);
@@ -32,8 +33,11 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
   const std::string& commit() const { return listing_.commit; }
   std::vector<std::string> all_names() const;
   Totals totals() const;
-  // Completes the hash of each file that has passed through all but whole. Throws if one differs.
-  void check_hashes() const;
+  // For pieces that come before their turn in a file's hash.
+  void borrow_space(const ScratchSpace& space) const;
+  // Completes the hash of each file that has passed through all but whole. Throws if one differs. What a resumed
+  // run did not read, an earlier one converted, so fetching it now would prove nothing.
+  void check_hashes(bool resumed, const PackProgress& progress) const;
 
   std::string describe(const std::string& name = "") const override;
   bool contains(const std::string& name) const override;
@@ -55,13 +59,16 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
   };
 
   size_t start_reading(const std::string& name) const;
+  std::vector<FileHash*> started_hashes() const;
+  SharedBytes fetch(HubConnection& connection, const BlockCache::Key& key) const;
   SharedBytes download(HubConnection& connection, const BlockCache::Key& key) const;
 
   HubName name_;
   bool exact_reads_;
+  bool checks_all_ = hub_checks_all_hashes();
   HubSettings settings_;
   Listing listing_;
-  mutable std::atomic<int64_t> spare_hash_bytes_;
+  mutable WaitingRoom room_;
   mutable std::atomic<uint64_t> downloaded_bytes_ = 0;
   mutable std::mutex mutex_;
   mutable std::vector<FileState> states_;  // As the listing's files.

@@ -64,6 +64,8 @@ HubSettings HubSettings::from_environment() {
 
 bool hub_is_offline() { return is_set("HF_HUB_OFFLINE"); }
 
+bool hub_checks_all_hashes() { return is_set("SLUICE_HUB_CHECK_ALL"); }
+
 fs::path hub_cache_folder() { return read_path("HF_HUB_CACHE", hub_home() / "hub"); }
 
 fs::path sluice_home() {

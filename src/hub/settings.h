@@ -16,6 +16,8 @@ struct HubSettings {
 };
 
 bool hub_is_offline();
+// Whether every file must match its hash, whatever that costs in downloads and disk space.
+bool hub_checks_all_hashes();
 std::filesystem::path hub_cache_folder();
 std::filesystem::path sluice_home();
 

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/file.h"
+#include "hub/ascii.h"
 #include "hub/file_choice.h"
 #include "hub/settings.h"
 
@@ -30,10 +31,20 @@ HubName name_of(const std::string& owner, const std::string& folder) {
   return name;
 }
 
+// The hub ignores letter case in these, so another spelling must not cost another download.
+bool is_same_repository(const HubName& a, const HubName& b) {
+  return lowercase(a.repository()) == lowercase(b.repository());
+}
+
 }  // namespace
 
 // Some file systems refuse colons.
 fs::path store_path(const HubName& name) {
+  for (const StoredModel& model : list_stored_models()) {
+    const HubName& stored = model.name;
+    if (is_same_repository(stored, name) && stored.revision == name.revision && stored.file == name.file)
+      return model.path;
+  }
   const std::string folder = name.text().substr(name.owner.size() + 1);
   return store_folder() / name.owner / replaced(replaced(folder, '/', '%'), ':', '+');
 }
@@ -60,7 +71,7 @@ std::vector<StoredModel> list_stored_models() {
 std::optional<StoredModel> find_stored_model(const HubName& name, bool or_incomplete) {
   std::vector<StoredModel> variants = list_stored_models();
   std::erase_if(variants, [&](const StoredModel& model) {
-    return model.name.repository() != name.repository() || model.name.revision != name.revision ||
+    return !is_same_repository(model.name, name) || model.name.revision != name.revision ||
            !(model.complete || or_incomplete);
   });
   std::vector<std::string> files;

@@ -1,5 +1,6 @@
 """flash-moe, FinchMoE, Swiftlet and Splash containers against the MLX checkpoints that they were made from."""
 
+import hashlib
 import json
 import shutil
 import struct
@@ -172,6 +173,27 @@ def test_texts_saved_on_windows(sluice, pair, copy_of, name):
     for path in model.rglob("*.json"):
         path.write_text(json.dumps(json.loads(path.read_text()), indent=1), encoding="utf-8-sig", newline="\r\n")
     assert sluice.json("pack", model, "out", "--dry-run") == sluice.json("pack", pair(name)[0], "out", "--dry-run")
+
+
+@pytest.mark.parametrize(
+    ("name", "file"), [("splash", "target/layer-1.bin"), ("swiftlet", "packed_experts/layer_01.bin")]
+)
+def test_listed_hashes_are_checked(sluice, copy_of, refusal, name, file):
+    model = copy_of(name)
+    sums = {
+        str(path.relative_to(model)): hashlib.sha256(path.read_bytes()).hexdigest() for path in model.rglob("*.bin")
+    }
+    if name == "splash":
+        edit_json(model / "manifest.json", artifacts=[{"path": path, "sha256": sums[path].upper()} for path in sums])
+    else:
+        (model / "hashes.json").write_text(json.dumps({"files": sums}))
+    assert sluice.json("verify", model)["checksums"] == len(sums)
+    sluice.run("pack", model, "whole")
+    content = bytearray((model / file).read_bytes())
+    content[-1] ^= 1
+    (model / file).write_bytes(content)
+    assert f"{file} does not match its hash" in sluice.error("verify", model)
+    assert f"{file} does not match its hash" in refusal(model)
 
 
 def test_mlx_checkpoint_that_flash_moe_has_added_experts_to(sluice, pair, tmp_path):

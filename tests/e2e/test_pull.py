@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support.edits import file_contents, replace_tensor
+from tests.support.edits import edit_json, file_contents, replace_tensor
 from tests.support.paths import DEMO_CHECKPOINT
 from tests.support.peer_containers import write_flash_moe, write_swiftlet
 from tests.support.tensor_files import Tensor, read_file, write_file
@@ -185,6 +185,18 @@ def test_remove_touches_only_stored_models(online, tiny, name):
     assert states(online) == {NAME: "ready"}
 
 
+@pytest.mark.parametrize(
+    "spelling", ["Someone/TINY", f"https://huggingface.co/{NAME}/", f"hf.co/{NAME}", f"https://hf.co/{NAME}/tree/main"]
+)
+def test_another_spelling_means_the_same_model(online, hub, tiny, spelling):
+    hub.repositories["Someone/TINY"] = hub.repositories[NAME]
+    online.run("pull", NAME)
+    assert online.json("pull", spelling)["downloaded_bytes"] == 0
+    assert online.with_environment(HF_HUB_OFFLINE=1).json("info", spelling)["packed"]
+    online.run("remove", spelling)
+    assert states(online) == {}
+
+
 def test_store_follows_xdg(online, tiny):
     path = online.with_environment(SLUICE_HOME="", XDG_DATA_HOME=online.folder / "data").json("pull", NAME)["path"]
     assert Path(path) == online.folder / "data/sluice/models/someone/tiny"
@@ -260,6 +272,18 @@ def test_pull_resumes(online, hub, bulky, ending):
     assert weights(online.json("pull", NAME)["path"]) == packed_weights(online, bulky)
     assert hub.weight_bytes_sent() < 0.8 * source_bytes(bulky)
     assert states(online) == {NAME: "ready"}
+
+
+@pytest.mark.parametrize("refusal", [401, 404, "whole"])
+def test_refusal_half_way_loses_no_work(online, hub, tiny, refusal):
+    hub.fault = lambda request: refusal if hub.weight_bytes_sent() > 0.7 * source_bytes(tiny) else None
+    assert "resumes" in online.error("pull", NAME)
+    hub.fault = lambda request: None
+    hub.requests.clear()
+    result = online.json("pull", NAME)
+    assert weights(result["path"]) == packed_weights(online, tiny)
+    assert hub.weight_bytes_sent() < 0.9 * source_bytes(tiny)
+    assert result["unchecked_files"]
 
 
 @pytest.mark.parametrize("change", ["commit", "lost data"])
@@ -342,6 +366,25 @@ def test_damage_in_the_client_cache_is_found(online, hub, tiny):
     shard.write_bytes(content)
     assert shard.name in online.error("verify", NAME)
     assert shard.name in online.error("pull", NAME)
+    assert shard.name in online.with_environment(HF_HUB_OFFLINE=1).error("pull", NAME)
+    assert shard.name in online.error("pack", NAME, "out")
+    assert shard.name in online.error("pack", shard.parent, "out")
+    assert files_in_store(online) == []
+    assert not (online.folder / "out").exists()
+
+
+def test_edited_config_in_the_client_cache_still_packs(online, hub, tiny):
+    edit_json(write_client_cache(hub, online.folder) / "config.json", note="mine")
+    online.run("pack", NAME, "out")
+    assert "config.json" in online.error("verify", NAME)
+
+
+def test_unfinished_download_in_the_client_cache_is_completed(online, hub, tiny):
+    shard = max(write_client_cache(hub, online.folder).glob("*.safetensors"))
+    shard.resolve().unlink()
+    online.run("pack", NAME, "out")
+    assert {request.file for request in hub.weight_requests()} == {shard.name}
+    assert weights(online.folder / "out") == packed_weights(online, tiny)
 
 
 def test_cache_without_weights_does_not_hide_the_hub(online, hub, tiny):
@@ -358,6 +401,39 @@ def test_file_that_differs_from_the_hubs_hash_is_refused(online, hub, tiny, file
     assert file in (message := online.error("pull", NAME))
     assert "hash" in message
     assert files_in_store(online) == []
+
+
+@pytest.fixture
+def scattered(hub, checkpoint_copy):
+    """One file, read backwards and but for its first tensor, so that all of it must wait for its hash."""
+    file = checkpoint_copy("bulky") / "model.safetensors"
+    unused = {"model.visual.blocks.0.mlp.weight": Tensor.of(np.arange(3 * MIB), "F32")}
+    write_file(file, unused | dict(reversed(read_file(file).items())))
+    hub.publish(NAME, file.parent)
+    return file.parent
+
+
+def pull_in_little_memory(online):
+    return online.attempt("score", NAME, "--ids", online.ids_file([1, 2]), "--memory", "200M", "--threads", 1)
+
+
+@pytest.mark.usefixtures("scattered")
+def test_file_that_was_not_checked_is_named(online):
+    output = pull_in_little_memory(online)
+    assert output.status == 0
+    assert "not checked: model.safetensors" in output.stderr
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_every_file_is_checked_on_request(online, hub, scattered, damaged):
+    content = bytearray(hub.files(NAME)["model.safetensors"])
+    content[len(content) // 2] ^= damaged
+    hub.files(NAME)["model.safetensors"] = bytes(content)
+    output = pull_in_little_memory(online.with_environment(SLUICE_HUB_CHECK_ALL=1))
+    assert output.status == damaged
+    assert ("model.safetensors is damaged" if damaged else "2 of 2 files match") in output.stderr
+    assert hub.weight_bytes_sent() <= 1.1 * source_bytes(scattered)
+    assert [path for path in files_in_store(online) if damaged or path.parent.name != "tiny"] == []
 
 
 @pytest.mark.parametrize(

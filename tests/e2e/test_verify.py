@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from tests.support.edits import cut_end, edit_json, file_contents
+from tests.support.packed_values import edit_manifest
 from tests.support.paths import DEMO_CHECKPOINT
 
 NAME = "someone/tiny"
+MANIFESTS = ["sluice.json", "sluice.spare.json"]
 TENSOR = "layers.3.self_attn.o_proj"
 
 
@@ -54,6 +56,9 @@ DAMAGE = {
     "longer": (lengthen, "dense.bin has"),
     "missing": (lambda folder: (folder / "dense.bin").unlink(), "dense.bin is missing"),
     "config": (lambda folder: flip(folder / "config.json", 0), "config.json does not match"),
+    "manifest": (lambda folder: flip(folder / "sluice.json", 500), "sluice.json is damaged"),
+    "no manifest": (lambda folder: (folder / "sluice.json").unlink(), "sluice.json is missing"),
+    "spare manifest": (lambda folder: flip(folder / "sluice.spare.json", 500), "sluice.spare.json is damaged"),
     "no config": (lambda folder: (folder / "config.json").unlink(), "config.json is missing"),
 }
 
@@ -127,6 +132,8 @@ def test_running_a_damaged_model_downloads_nothing(online, hub, pulled, device):
     damage_tensor(pulled)
     assert "verify" in online.on(device).error("score", NAME, "--ids", online.ids_file([1, 2]))
     (pulled / "sluice.json").unlink()
+    assert "verify --repair" in online.error("info", NAME)
+    (pulled / "sluice.spare.json").unlink()
     assert str(pulled) in online.error("info", NAME)
     assert hub.requests == []
     assert online.json("list")["models"][0]["state"] == "damaged"
@@ -138,6 +145,27 @@ def test_running_a_damaged_model_downloads_nothing(online, hub, pulled, device):
 def test_repair_needs_the_hub(online, pulled):
     damage_expert(pulled)
     assert "HF_HUB_OFFLINE" in online.with_environment(HF_HUB_OFFLINE=1).error("verify", NAME, "--repair")
+
+
+def test_manifest_is_repaired_without_a_source(sluice, packed):
+    (packed / "sluice.json").write_text("{")
+    sluice.run("verify", packed, "--repair")
+    assert sluice.json("verify", packed)["intact"]
+    for name in MANIFESTS:
+        (packed / name).write_text("{")
+    assert "either" in sluice.error("verify", packed, "--repair")
+
+
+def test_calibrated_model_is_repaired_with_its_own_text(sluice, tmp_path):
+    (tmp_path / "own.txt").write_text("A text for the model to read.")
+    (tmp_path / "other.txt").write_text("Something else.")
+    sluice.run("pack", DEMO_CHECKPOINT, "packed", "--experts", 3, "--calibration", "own.txt", "--threads", 1)
+    flip(tmp_path / "packed/experts.bin", 99)
+    repair = ("verify", "packed", "--repair", "--source", DEMO_CHECKPOINT)
+    assert "--calibration" in sluice.error(*repair)
+    assert "cannot repair" in sluice.error(*repair, "--calibration", "other.txt")
+    sluice.run(*repair, "--calibration", "own.txt")
+    assert sluice.json("verify", "packed")["intact"]
 
 
 def test_packed_model_is_repaired_from_its_source_and_no_other(sluice, checkpoint, checkpoint_copy, packed):
@@ -168,11 +196,14 @@ def test_checkpoint_without_checksums_is_not_called_intact(sluice, checkpoint):
     assert "no checksums" in sluice.error("verify", checkpoint("qwen3"))
 
 
-def test_edited_manifest_is_damage(sluice, packed):
-    edit_json(packed / "sluice.json", source="elsewhere")
-    assert "sluice.json is damaged" in sluice.error("verify", packed)
+@pytest.mark.parametrize("command", ["verify", "info"])
+@pytest.mark.parametrize("edit", [{"source": "elsewhere"}, {"checksum": None}])
+def test_edited_manifest_is_damage(sluice, packed, command, edit):
+    edit_json(packed / "sluice.json", **edit)
+    assert "sluice.json is damaged" in sluice.error(command, packed)
 
 
 def test_manifest_cannot_name_files_outside(sluice, packed):
-    edit_json(packed / "sluice.json", files={"../outside": "0" * 16}, checksum=None)
+    (packed / "sluice.spare.json").unlink()
+    edit_manifest(packed, files={"../outside": "0" * 16})
     assert "outside the model's folder" in sluice.error("verify", packed)

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -36,11 +36,13 @@ class Repository:
     token: str | None = None  # Makes it gated.
 
 
-def tree_entry(name: str, content: bytes) -> dict:
+def tree_entry(name: str, content: bytes, made_up_hash: bool) -> dict:
     entry = {"type": "file", "path": name, "size": len(content)}
-    entry["oid"] = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     if name.endswith(LFS_SUFFIXES):
-        entry["lfs"] = {"oid": hashlib.sha256(content).hexdigest(), "size": len(content), "pointerSize": 130}
+        sha256 = "0" * 64 if made_up_hash else hashlib.sha256(content).hexdigest()
+        entry["lfs"] = {"oid": sha256, "size": len(content), "pointerSize": 130}
+        content = f"version https://git-lfs.github.com/spec/v1\noid sha256:{sha256}\nsize {len(content)}\n".encode()
+    entry["oid"] = hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
     return entry
 
 
@@ -68,10 +70,12 @@ class LoopbackHub:
             server.shutdown()
             server.server_close()
 
-    def publish(self, name: str, source: Path | dict[str, bytes], revision: str = "main") -> str:
+    def publish(
+        self, name: str, source: Path | dict[str, bytes], revision: str = "main", made_up_hashes: Container[str] = ()
+    ) -> str:
         """Returns the commit. The listing is fixed now, so later changes to `files()` are damage."""
         files = source if isinstance(source, dict) else {path.name: path.read_bytes() for path in source.iterdir()}
-        listing = [tree_entry(*item) for item in sorted(files.items())]
+        listing = [tree_entry(file, content, file in made_up_hashes) for file, content in sorted(files.items())]
         commit = hashlib.sha1(json.dumps(listing).encode()).hexdigest()
         repository = self.repositories.setdefault(name, Repository())
         repository.commits[commit], repository.listings[commit], repository.refs[revision] = files, listing, commit

@@ -25,7 +25,7 @@ def test_pull_from_the_real_hub_matches_the_clients_download(sluice):
     assert peak < 1 << 30
     sluice.run("pack", snapshot, "packed")
     pulled, packed = file_contents(Path(result["path"])), file_contents(sluice.folder / "packed")
-    assert [name for name in packed if pulled[name] != packed[name]] == ["sluice.json"]
+    assert {name for name in packed if pulled[name] != packed[name]} == {"sluice.json", "sluice.spare.json"}
 
     with (Path(result["path"]) / "dense.bin").open("r+b") as file:
         file.seek(result["bytes"] // 2)

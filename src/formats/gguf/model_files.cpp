@@ -6,8 +6,8 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "base/text_file.h"
 #include "formats/gguf/tokenizer_files.h"
+#include "formats/package_files.h"
 
 namespace sluice::gguf {
 namespace {
@@ -178,55 +178,25 @@ std::string make_generation_config(const Container& container) {
   return dump(json);
 }
 
-class ModelFiles final : public FileSet {
- public:
-  explicit ModelFiles(std::shared_ptr<const Container> container) : container_(std::move(container)) {
-    makers_["config.json"] = make_config;
-    makers_["generation_config.json"] = make_generation_config;
-    if (has_tokenizer(container_->metadata)) {
-      makers_["tokenizer.json"] = [](const Container& from) {
-        return make_tokenizer(from.metadata, find_architecture(from.metadata).usual_pre_tokenizer);
-      };
-      makers_["tokenizer_config.json"] = [](const Container& from) { return make_tokenizer_config(from.metadata); };
-    }
-    if (container_->metadata.has(kTemplateKey)) {
-      makers_["chat_template.jinja"] = [](const Container& from) { return from.metadata.text(kTemplateKey); };
-    }
-  }
-
-  std::string describe(const std::string& name) const override {
-    const std::string file = container_->metadata.file_name();
-    return name.empty() ? file : fmt::format("{} (its metadata as {})", file, name);
-  }
-
-  bool contains(const std::string& name) const override { return makers_.contains(name); }
-
-  std::vector<std::string> list(const std::string& folder) const override {
-    std::vector<std::string> names;
-    for (const auto& maker : makers_) {
-      if (folder.empty()) names.push_back(maker.first);
-    }
-    return names;
-  }
-
-  std::shared_ptr<const ByteSource> open(const std::string& name) const override {
-    return std::make_shared<TextBytes>(describe(name), read_text(name));
-  }
-
-  std::string read_text(const std::string& name) const override {
-    if (!contains(name)) fail("{} has no metadata from which to make {}", describe(""), name);
-    return decode_text(makers_.at(name)(*container_), describe(name));
-  }
-
- private:
-  std::shared_ptr<const Container> container_;
-  std::map<std::string, std::string (*)(const Container&)> makers_;
-};
-
 }  // namespace
 
-std::shared_ptr<const FileSet> make_model_files(std::shared_ptr<const Container> container) {
-  return std::make_shared<ModelFiles>(std::move(container));
+std::shared_ptr<const FileSet> make_model_files(const std::shared_ptr<const Container>& container) {
+  const auto files = std::make_shared<PackageFiles>(container->metadata.file_name());
+  const auto add = [&](const char* name, std::string (*make)(const Container&)) {
+    files->add(name, "its metadata", [container, make] { return make(*container); });
+  };
+  add("config.json", make_config);
+  add("generation_config.json", make_generation_config);
+  if (has_tokenizer(container->metadata)) {
+    add("tokenizer.json", [](const Container& from) {
+      return make_tokenizer(from.metadata, find_architecture(from.metadata).usual_pre_tokenizer);
+    });
+    add("tokenizer_config.json", [](const Container& from) { return make_tokenizer_config(from.metadata); });
+  }
+  if (container->metadata.has(kTemplateKey)) {
+    add("chat_template.jinja", [](const Container& from) { return from.metadata.text(kTemplateKey); });
+  }
+  return files;
 }
 
 }  // namespace sluice::gguf

@@ -1,4 +1,4 @@
-target_sources(sluice_formats PRIVATE bpet.cpp expert_blobs.cpp flash_moe.cpp package_files.cpp splash.cpp swiftlet.cpp)
+target_sources(sluice_formats PRIVATE bpet.cpp expert_blobs.cpp flash_moe.cpp splash.cpp swiftlet.cpp)
 
 # FinchMoE's files hold no chat template. The demo model's is Qwen3.6's, unchanged.
 set(template_file ${PROJECT_SOURCE_DIR}/models/demo/chat_template.jinja)

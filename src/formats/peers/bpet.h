@@ -1,6 +1,6 @@
 #pragma once
 
-#include "formats/peers/package_files.h"
+#include "formats/package_files.h"
 
 namespace sluice {
 

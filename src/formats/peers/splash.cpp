@@ -6,8 +6,8 @@
 
 #include "formats/checkpoint.h"
 #include "formats/json_fields.h"
+#include "formats/package_files.h"
 #include "formats/peers/containers.h"
-#include "formats/peers/package_files.h"
 
 namespace sluice {
 namespace {

@@ -13,9 +13,11 @@ class PackageFiles final : public FileSet {
  public:
   // `folder` is empty or ends with "/".
   explicit PackageFiles(std::shared_ptr<const FileSet> container, std::string folder = "")
-      : container_(std::move(container)), folder_(std::move(folder)) {}
+      : container_(std::move(container)), folder_(std::move(folder)), name_(container_->describe()) {}
+  // For a container that is a single file, from which all texts are made.
+  explicit PackageFiles(std::string name) : name_(std::move(name)) {}
 
-  // `origin` is the container's file that errors name in its place.
+  // `origin` is what errors name in its place: the container's file, or a part of a single file.
   void add(const std::string& name, const std::string& origin, std::function<std::string()> make);
 
   std::string describe(const std::string& name = "") const override;
@@ -30,8 +32,9 @@ class PackageFiles final : public FileSet {
     std::function<std::string()> make;
   };
 
-  std::shared_ptr<const FileSet> container_;
+  std::shared_ptr<const FileSet> container_;  // Null for a single file.
   std::string folder_;
+  std::string name_;
   std::map<std::string, MadeText> made_;
 };
 
