@@ -10,6 +10,7 @@
 
 namespace sluice::server {
 
+class MemoryLease;
 struct ServerState;
 
 // What a handler gets, once the request has passed the guards. Whatever it throws goes to its route's ErrorWriter.
@@ -19,6 +20,7 @@ struct Call {
   Field body;                  // A JSON object in a POST, and otherwise absent.
   std::string_view path_rest;  // What the * of the route's path stands for.
   ServerState& server;
+  MemoryLease& memory;  // Covers the body and what `service` does with it. Grow it for anything else that is large.
 };
 
 // Both wait for the end of a reply, and throw ClientGone within a fraction of a second if the client leaves.

@@ -67,6 +67,8 @@ class Exchange {
   virtual void write(std::string_view bytes) = 0;
   virtual bool is_streaming() const = 0;
 
+  // Since bytes last went out, or the body came in.
+  virtual double silent_seconds() const = 0;
   // Never waits.
   virtual bool client_is_gone() = 0;
 

@@ -33,6 +33,7 @@ std::string read_part(const Field& part) {
   if (!part.is_object()) return part.is_array() ? read_content(part) : part.loose_text();
   if (const Field text = part.first_of({"text", "refusal"})) return text.loose_text();
   const std::string type = part["type"].loose_text();
+  if (type == "tool_result") return read_content(part["content"]);
   if (type.empty()) return part["image_url"] ? unreadable_note("image") : part.loose_text();
   return type.ends_with("text") ? "" : unreadable_note(type);
 }

@@ -5,7 +5,8 @@ namespace sluice::server {
 std::vector<Route> all_routes() {
   std::vector<Route> routes;
   const auto add = [&routes](const std::vector<Route>& more) { routes.insert(routes.end(), more.begin(), more.end()); };
-  add({});
+  add(openai_routes());
+  add(status_routes());
   return routes;
 }
 

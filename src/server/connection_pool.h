@@ -1,0 +1,46 @@
+#pragma once
+
+#include <condition_variable>
+#include <functional>
+#include <list>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "base/socket.h"
+#include "base/stopwatch.h"
+#include "base/function_ref.h"
+
+namespace sluice::server {
+
+// Runs each connection on a thread of its own. At the limit, a new one takes the place of the one that has been
+// idle for longest, so connections that send nothing cannot keep others out.
+class ConnectionPool {
+ public:
+  using Work = std::function<void(Socket& socket, FunctionRef<void(bool)> set_busy)>;
+
+  ConnectionPool(Listener& listener, int limit, Work work);
+  // Gives the answers under way a moment to end, and then cuts them off.
+  ~ConnectionPool();
+
+ private:
+  struct Connection {
+    std::optional<Socket> socket;   // Gone when the work has ended.
+    std::optional<Stopwatch> idle;  // Nothing while it is busy.
+    std::thread thread;
+  };
+
+  void admit(Socket socket);
+  void run(Connection& connection, Socket& socket);
+  bool make_room(std::unique_lock<std::mutex>& lock);
+
+  Listener& listener_;
+  const size_t limit_;
+  const Work work_;
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  std::list<Connection> connections_;
+  std::thread acceptor_;
+};
+
+}  // namespace sluice::server
