@@ -25,6 +25,7 @@ for group in "$@"; do
       need libxxhash-dev pkg-config --exists libxxhash
       need libcurl4-openssl-dev pkg-config --exists libcurl
       need libssl-dev pkg-config --exists libcrypto
+      need libboost1.81-dev grep -Eq 'define BOOST_VERSION 1(08[1-9]|09|[1-9])' /usr/include/boost/version.hpp
       need ca-certificates test -d /etc/ssl/certs
       ;;
     test)

@@ -7,9 +7,9 @@
 #include <optional>
 #include <thread>
 
+#include "base/function_ref.h"
 #include "base/socket.h"
 #include "base/stopwatch.h"
-#include "base/function_ref.h"
 
 namespace sluice::server {
 

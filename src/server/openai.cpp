@@ -87,12 +87,9 @@ class Completion {
     choice["finish_reason"] = nullptr;
     choice["logprobs"] = logprobs.empty() ? Json() : logprobs_json(logprobs);
     // The large member comes last, since an ordered object copies its members as it grows.
-    Json result = {{"id", id_},
-                   {"object", object_name(streams_)},
-                   {"created", created_},
-                   {"model", call_.service.model().name},
-                   {"usage", nullptr},
-                   {"choices", Json::array()}};
+    Json result = {{"id", id_},           {"object", object_name(streams_)},
+                   {"created", created_}, {"model", call_.service.model().name},
+                   {"usage", nullptr},    {"choices", Json::array()}};
     result["choices"].push_back(std::move(choice));
     return result;
   }
@@ -151,7 +148,8 @@ class ChatCompletion final : public Completion {
   Json no_delta() const override { return {{"delta", Json::object()}}; }
 
   Json delta(const ReplyEvent& event) const override {
-    if (const auto* thought = std::get_if<ReasoningDelta>(&event)) return with_delta("reasoning_content", thought->text);
+    if (const auto* thought = std::get_if<ReasoningDelta>(&event))
+      return with_delta("reasoning_content", thought->text);
     if (const auto* text = std::get_if<TextDelta>(&event)) return with_delta("content", text->text);
     Json piece;
     if (const auto* start = std::get_if<CallStart>(&event)) {

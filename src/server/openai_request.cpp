@@ -77,8 +77,8 @@ ChatRequest read_chat_request(const Field& body) {
   }
   if (conversation.messages.empty()) messages.refuse("must hold at least one message");
   conversation.tools = read_tools(body["tools"]);
-  conversation.continues_last_message = body["continue_final_message"].boolean().value_or(false) &&
-                                        conversation.messages.back().role == Role::kAssistant;
+  conversation.continues_last_message =
+      body["continue_final_message"].boolean().value_or(false) && conversation.messages.back().role == Role::kAssistant;
   read_thinking(body, request);
   const std::optional<int> alternatives = body["top_logprobs"].integer(0, kMaxTopLogprobs);
   if (body["logprobs"].boolean().value_or(alternatives > 0)) request.options.top_logprobs = alternatives.value_or(0);

@@ -10,9 +10,9 @@
 namespace sluice::server {
 
 // Bytes of memory for each of these. bench/request_memory.py checks them against the process's peak.
-constexpr size_t kCostPerBodyByte = 4;      // The body, the parser's two buffers and the parsed text.
-constexpr size_t kCostPerJsonValue = 256;   // Its node, its key, and what an adapter makes of it.
-constexpr size_t kCostPerPromptByte = 32;   // While a prompt is rendered and tokenized.
+constexpr size_t kCostPerBodyByte = 4;       // The body, the parser's two buffers and the parsed text.
+constexpr size_t kCostPerJsonValue = 256;    // Its node, its key, and what an adapter makes of it.
+constexpr size_t kCostPerPromptByte = 32;    // While a prompt is rendered and tokenized.
 constexpr size_t kCostPerPromptPart = 1024;  // The same for a message, a call or a value in a schema.
 
 class RequestMemory {
