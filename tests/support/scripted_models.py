@@ -1,12 +1,15 @@
-"""Checkpoints whose logits a test dictates. A token is one byte, and only the last token decides the next."""
+"""Checkpoints whose logits a test dictates. Text is read byte by byte, and only the last token decides the next."""
 
 import json
 import math
+import shutil
+from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
+from tests.support.paths import ROOT
 from tests.support.tensor_files import Tensor, write_shards
 from tests.support.tiny_cases import Case, decoder
 from tests.support.tiny_models import make_config
@@ -14,6 +17,15 @@ from tests.support.tiny_weights import make_weights
 
 END_OF_TEXT, END_OF_TURN, VOCABULARY = 256, 257, 258
 NEVER = -40.0
+CHAT_TOKENS = [
+    "<|im_start|>",
+    "<think>",
+    "</think>",
+    "<tool_call>",
+    "</tool_call>",
+    "<tool_response>",
+    "</tool_response>",
+]
 QWEN_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}"
     r"| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
@@ -36,13 +48,47 @@ def write_die(folder: Path, logits: dict[str, float]) -> Path:
     return write_table(folder, table)
 
 
-def write_table(folder: Path, table: np.ndarray) -> Path:
+def write_speaker(
+    folder: Path, fragments: Sequence[str | bytes], template: str = "Qwen3.6", end: int | None = END_OF_TURN
+) -> Path:
+    """Answers any prompt with these fragments, one token each. Without an `end` it starts over for ever."""
+    first = VOCABULARY + len(CHAT_TOKENS)
+    ids = range(first, first + len(fragments))
+    successors = np.full(ids.stop, first)
+    successors[ids] = [*ids[1:], first if end is None else end]
+    write_table(folder, np.where(np.eye(ids.stop)[successors], 0.0, NEVER), positions=1 << 18)
+
+    tokenizer = byte_tokenizer()
+    for token, text in enumerate(CHAT_TOKENS, VOCABULARY):
+        added = {"id": token, "content": text, "special": text.startswith("<|")}
+        tokenizer["added_tokens"].append(tokenizer["added_tokens"][0] | added)
+    letters = {byte: letter for letter, byte in tokenizer["model"]["vocab"].items()}
+    pieces = [fragment.encode() if isinstance(fragment, str) else fragment for fragment in fragments]
+    spelled = [RepeatableKey("".join(letters[byte] for byte in piece)) for piece in pieces]
+    # Of equal pieces the last is the one that text is encoded to, so no prompt ends in a fragment.
+    tokenizer["model"]["vocab"] = dict(zip(spelled, ids, strict=True)) | tokenizer["model"]["vocab"]
+    (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
+    shutil.copy(ROOT / f"tests/data/templates/{template}.jinja", folder / "chat_template.jinja")
+    return folder
+
+
+class RepeatableKey(str):
+    """Equal only to itself, so that a JSON object can hold the same key twice."""
+
+    __hash__ = object.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+
+def write_table(folder: Path, table: np.ndarray, positions: int = 4096) -> Path:
     """With one-hot embeddings and a layer that adds nothing, the output head is `table` [token, next token]."""
-    config = decoder(1, VOCABULARY, VOCABULARY, 2, 1, head_dim=16, intermediate_size=16, rope_theta=10000)
-    case = Case("qwen3", config | {"eos_token_id": END_OF_TEXT, "max_position_embeddings": 4096})
+    size = len(table)
+    config = decoder(1, size, size, 2, 1, head_dim=16, intermediate_size=16, rope_theta=10000)
+    case = Case("qwen3", config | {"eos_token_id": END_OF_TEXT, "max_position_embeddings": positions})
     weights = {name: np.zeros_like(values) for name, values in make_weights(case).items()} | {
-        "model.embed_tokens.weight": np.eye(VOCABULARY) * math.sqrt(VOCABULARY),
-        "model.norm.weight": np.full(VOCABULARY, 1 / math.sqrt(VOCABULARY)),
+        "model.embed_tokens.weight": np.eye(size) * math.sqrt(size),
+        "model.norm.weight": np.full(size, 1 / math.sqrt(size)),
         "lm_head.weight": table.T,
     }
     folder.mkdir()
