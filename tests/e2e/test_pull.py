@@ -123,6 +123,16 @@ def test_large_model_takes_few_parallel_requests_and_little_memory(online, hub, 
     assert len(hub.weight_requests()) < source_bytes(bulky) / (2 * MIB)
 
 
+def test_weights_are_fetched_layer_after_layer(online, hub, checkpoint_copy):
+    """Then little waits for a hash: here less than 50 MiB of a file of 200, whose head lies last."""
+    file = checkpoint_copy("bulky") / "model.safetensors"
+    tensors = read_file(file)
+    head = tensors.pop("lm_head.weight")
+    write_file(file, tensors | {"lm_head.weight": head})
+    hub.publish(NAME, file.parent)
+    assert "2 of 2 files match" in pull_in_little_memory(online).stderr
+
+
 def test_skipped_tensors_are_not_fetched(online, hub, checkpoint_copy):
     source = checkpoint_copy("qwen3_5_moe")
     shard = min(source.glob("*.safetensors"))

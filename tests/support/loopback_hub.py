@@ -57,7 +57,7 @@ class LoopbackHub:
         self.signature = 0  # Raising it makes the CDN's earlier addresses expire.
         self.closing = threading.Event()
         self.servers = [self._start("hub", "127.0.0.1"), self._start("cdn", "127.0.0.2")]
-        self.url, self.cdn_url = (f"http://{s.server_address[0]}:{s.server_address[1]}" for s in self.servers)
+        self.url, self.cdn_url = (f"http://{s.server_address[0]!s}:{s.server_address[1]}" for s in self.servers)
 
     def _start(self, role: str, address: str) -> ThreadingHTTPServer:
         server = QuietServer((address, 0), type("Bound", (Handler,), {"hub": self, "role": role}))
@@ -95,7 +95,7 @@ class LoopbackHub:
 class QuietServer(ThreadingHTTPServer):
     request_queue_size = 64
 
-    def handle_error(self, request, client_address) -> None:
+    def handle_error(self, request: object, client_address: object) -> None:
         """Clients that are killed or give up are part of the tests."""
 
 
@@ -105,10 +105,10 @@ class Handler(BaseHTTPRequestHandler):
     hub: LoopbackHub
     role: str
 
-    def log_message(self, *arguments) -> None:
+    def log_message(self, *arguments: object) -> None:
         pass
 
-    def answer(self, status: int, body: bytes = b"", **headers: str) -> None:
+    def answer(self, status: int, body: bytes | memoryview = b"", **headers: str) -> None:
         self.send_response(status)
         for name, value in ({"Content_Length": str(len(body))} | headers).items():
             self.send_header(name.replace("_", "-"), value)
