@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <future>
 
@@ -70,6 +71,13 @@ uint64_t chosen_bytes(const Parts& parts, std::span<const size_t> chosen) {
   uint64_t bytes = 0;
   for (const size_t index : chosen) bytes += parts[index].padded_bytes();
   return bytes;
+}
+
+// Negative for the embeddings, the last norm and the head.
+long layer_of(const PackedPart& part) {
+  constexpr std::string_view kPrefix = "layers.";
+  if (part.is_expert()) return part.layer;
+  return part.tensor.starts_with(kPrefix) ? std::strtol(part.tensor.c_str() + kPrefix.size(), nullptr, 10) : -1;
 }
 
 std::shared_ptr<const ByteSource> open_if_present(const FileSet& files, const char* name) {
@@ -192,9 +200,17 @@ void write_parts(const ModelSource& source, const std::filesystem::path& folder,
   };
   const uint64_t total = total_bytes(parts);
   const uint64_t done_before = total - chosen_bytes(parts, chosen);
-  crew.run(chosen, write, [&](uint64_t done) {
+  const auto report = [&](uint64_t done) {
     if (options.progress) options.progress(done_before + done, total);
-  });
+  };
+  // Layer after layer, as checkpoints are laid out, so that few bytes of a download wait for their file's hash.
+  // For the same reason, no thread then runs ahead while others are on the long embeddings and head.
+  std::vector<size_t> order(chosen.begin(), chosen.end());
+  const auto layer = [&](size_t index) { return layer_of(parts[index]); };
+  std::ranges::stable_sort(order, {}, layer);
+  const size_t apart = options.lend_space ? std::ranges::lower_bound(order, 0, {}, layer) - order.begin() : 0;
+  if (apart > 0) crew.run(std::span(order).first(apart), write, report);
+  crew.run(std::span(order).subspan(apart), write, report);
   dense.finish();
   experts.finish();
 }

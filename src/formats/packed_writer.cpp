@@ -1,7 +1,6 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/json.h"
 #include "formats/packed_parts.h"
@@ -124,17 +123,6 @@ class Loan {
   const PackOptions& options_;
 };
 
-// Layer after layer, as checkpoints are laid out, so that one of their files is finished before the next begins.
-// The embeddings and the head take longest, and go first.
-void sort_by_layer(const Parts& parts, std::vector<size_t>& indices) {
-  constexpr std::string_view kPrefix = "layers.";
-  std::ranges::stable_sort(indices, {}, [&](size_t index) -> long {
-    const PackedPart& part = parts[index];
-    if (part.is_expert()) return part.layer;
-    return part.tensor.starts_with(kPrefix) ? std::strtol(part.tensor.c_str() + kPrefix.size(), nullptr, 10) : -1;
-  });
-}
-
 // Takes over the checksums of what an earlier run finished, and returns the other parts.
 std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& parts, const PackProgress& progress) {
   std::vector<bool> finished(parts.size());
@@ -150,7 +138,6 @@ std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& part
   for (size_t index = 0; index < parts.size(); ++index) {
     if (!finished[index]) remaining.push_back(index);
   }
-  sort_by_layer(parts, remaining);
   return remaining;
 }
 
