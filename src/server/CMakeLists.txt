@@ -11,3 +11,5 @@ target_compile_definitions(sluice_server PRIVATE SLUICE_VERSION="${PROJECT_VERSI
 target_compile_options(sluice_server PRIVATE -O1)
 
 # The other APIs.
+target_sources(sluice_server PRIVATE anthropic.cpp anthropic_request.cpp)
+target_sources(sluice_server PRIVATE response_store.cpp response_writer.cpp responses.cpp responses_request.cpp responses_tools.cpp)

@@ -6,6 +6,8 @@ std::vector<Route> all_routes() {
   std::vector<Route> routes;
   const auto add = [&routes](const std::vector<Route>& more) { routes.insert(routes.end(), more.begin(), more.end()); };
   add(openai_routes());
+  add(responses_routes());
+  add(anthropic_routes());
   add(status_routes());
   return routes;
 }

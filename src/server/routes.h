@@ -34,7 +34,11 @@ void write_openai_error(Exchange& http, const HttpError& error);
 
 // Each API's part of the table.
 
+std::vector<Route> anthropic_routes();
+
 std::vector<Route> openai_routes();
+
+std::vector<Route> responses_routes();
 
 std::vector<Route> status_routes();
 

@@ -5,6 +5,7 @@
 #include "base/stopwatch.h"
 #include "server/options.h"
 #include "server/request_memory.h"
+#include "server/response_store.h"
 #include "server/session_store.h"
 #include "server/stamps.h"
 
@@ -15,6 +16,7 @@ struct ServerState {
   const ServerOptions options;  // With the port that was bound.
   RequestMemory memory;
   SessionStore sessions;
+  ResponseStore responses;
   std::atomic<int> requests_in_progress = 0;
   const std::string id = new_id("");
   const int64_t started_at = unix_seconds();

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string_view>
+
+#include "server/field.h"
+#include "server/responses_tools.h"
+#include "service/request.h"
+
+namespace sluice::server {
+
+// Some clients return thoughts only as `encrypted_content`. Ours is this mark and then the plain text.
+constexpr std::string_view kThoughtsMark = "sluice-1:";
+
+struct ResponsesRequest {
+  ChatRequest chat;
+  ResponsesTools tools;
+};
+
+// `items` is the whole conversation, in place of the body's `input`. Settings may be refused; items never are.
+ResponsesRequest read_responses_request(const Field& body, const Field& items);
+
+}  // namespace sluice::server
