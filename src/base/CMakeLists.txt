@@ -7,3 +7,4 @@ add_library(sluice_base STATIC checksum.cpp file.cpp file_set.cpp json.cpp ranki
 target_link_libraries(sluice_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
                                   PRIVATE PkgConfig::uring PkgConfig::utf8proc PkgConfig::xxhash)
 target_sources(sluice_base PRIVATE socket.cpp termination.cpp)
+target_sources(sluice_base PRIVATE file_versions.cpp)

@@ -1,5 +1,3 @@
-#include <random>
-
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text_file.h"
@@ -27,17 +25,6 @@ std::vector<int32_t> encode_prompt(const Arguments& arguments, const FileSet& fi
   variables["messages"].push_back({{"role", "user"}, {"content", text}});
   if (arguments.no_think) variables["enable_thinking"] = false;
   return ChatTemplate::load(files).encode(variables, tokenizer);
-}
-
-SamplingSettings choose_sampling(const SamplingChoices& given, const GenerationDefaults& model) {
-  return {.temperature = given.temperature.value_or(model.temperature),
-          .top_k = given.top_k.value_or(model.top_k.value_or(0)),
-          .top_p = given.top_p.value_or(model.top_p.value_or(1)),
-          .min_p = given.min_p.value_or(model.min_p.value_or(0)),
-          .presence_penalty = given.presence_penalty.value_or(model.presence_penalty.value_or(0)),
-          .frequency_penalty = given.frequency_penalty.value_or(0),
-          .repetition_penalty = given.repetition_penalty.value_or(model.repetition_penalty.value_or(1)),
-          .seed = given.seed ? *given.seed : std::random_device()()};
 }
 
 // A template that opens the reasoning itself leaves the model to write only the closing tag.

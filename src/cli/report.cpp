@@ -88,6 +88,7 @@ std::string describe_placement(const Placement& placement) {
   };
   std::string host = describe_budget(plan.host);
   if (plan.embedding_bytes > 0) host += ", embeddings " + describe_size(plan.embedding_bytes);
+  if (plan.prefix_cache_bytes > 0) host += ", prefix cache " + describe_size(plan.prefix_cache_bytes);
   std::string text = line("device", placement.backend->device().name);
   if (!placement.note.empty()) text += line("", "not using the GPU: " + placement.note);
   if (plan.gpu) text += line("gpu", describe_budget(*plan.gpu) + core);

@@ -1,2 +1,5 @@
-add_library(sluice_engine STATIC calibration.cpp engine.cpp generation.cpp memory_plan.cpp placement.cpp sampler.cpp)
-target_link_libraries(sluice_engine PUBLIC sluice_model sluice_text PRIVATE sluice_cpu sluice_cuda)
+pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
+
+add_library(sluice_engine STATIC calibration.cpp engine.cpp generation.cpp memory_plan.cpp placement.cpp prefix_cache.cpp
+                                 sampler.cpp scheduler.cpp state_files.cpp state_key.cpp state_tree.cpp task.cpp)
+target_link_libraries(sluice_engine PUBLIC sluice_model sluice_text PRIVATE sluice_cpu sluice_cuda PkgConfig::crypto)

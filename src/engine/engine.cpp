@@ -10,7 +10,7 @@
 namespace sluice {
 namespace {
 
-constexpr size_t kShortestResidentChunk = 128;
+constexpr int kShortestResidentChunk = 128;
 
 }  // namespace
 
@@ -55,7 +55,13 @@ bool Engine::step(const Batch& batch) {
   check(batch);
   if (batch.rows() > max_rows_) throw std::logic_error("a batch has more rows than the memory plan allows");
   if (batch.rows() == 0) return true;
-  make_room(batch);
+  size_t bytes = sequence_bytes();
+  for (const BatchEntry& entry : batch.entries) {
+    const Sequence& sequence = *entry.sequence;
+    bytes += subtract_or_zero(sequence.bytes_at(sequence.length() + static_cast<int>(entry.tokens.size())),
+                              sequence.held_bytes());
+  }
+  make_room(bytes, batch.rows());
   return decoder_->forward(batch, workspace_->data());
 }
 
@@ -67,20 +73,38 @@ bool Engine::run(const Batch& batch) {
   Batch pass = batch;
   pass.entries = {&chunk, 1};
   for (std::span<const int32_t> rest = whole.tokens; !rest.empty();) {
-    // Equal chunks: a short last one would read nearly as many experts as a full one, behind far less compute.
-    size_t rows = divide_up(rest.size(), divide_up(rest.size(), plan_.chunk_rows));
-    // As the KV cache grows it leaves less room. Shorter chunks cost less than evicting from a resident model.
-    const bool is_resident = store_ && store_->resident(0).all;
-    const auto slots_to_keep = [&] {
-      return is_resident && rows >= 2 * kShortestResidentChunk ? plan_.total_experts : plan_.min_slots;
-    };
-    for (chunk.tokens = rest.first(rows); rows > 1 && !fits(pass, slots_to_keep()); chunk.tokens = rest.first(rows))
-      rows /= 2;
+    const int rows = std::max(1, next_chunk(*whole.sequence, rest.size(), plan_.chunk_rows));
+    chunk.tokens = rest.first(rows);
     rest = rest.subspan(rows);
     chunk.logit_rows = std::max(0, whole.logit_rows - static_cast<int>(rest.size()));
     if (!step(pass)) return false;
   }
   return true;
+}
+
+int Engine::next_chunk(const Sequence& sequence, size_t remaining, int most) const {
+  // Equal chunks: a short last one would read nearly as many experts as a full one, behind far less compute.
+  int rows = static_cast<int>(divide_up(remaining, divide_up(remaining, std::min(most, plan_.chunk_rows))));
+  // As the KV cache grows it leaves less room. Shorter chunks cost less than evicting from a resident model.
+  const bool is_resident = store_ && store_->resident(0).all;
+  const auto slots_to_keep = [&] {
+    return is_resident && rows >= 2 * kShortestResidentChunk ? plan_.total_experts : plan_.min_slots;
+  };
+  while (rows > 0 && !fits(bytes_with(sequence, sequence.length() + rows), rows, slots_to_keep())) rows /= 2;
+  return rows;
+}
+
+bool Engine::holds(std::span<const int> lengths, int rows) const {
+  size_t bytes = 0;
+  for (const int length : lengths) bytes += sequences_[0].bytes_at(length);
+  return fits(bytes, rows, plan_.min_slots);
+}
+
+void Engine::resize(Sequence& sequence, int length) {
+  sequence.intact_ = false;
+  if (length < sequence.held_positions_) sequence.hold_positions(length);
+  make_room(bytes_with(sequence, length), 1);
+  sequence.hold_positions(sequence.length_ = length);
 }
 
 void Engine::check(const Batch& batch) const {
@@ -97,28 +121,28 @@ void Engine::check(const Batch& batch) const {
   }
 }
 
-size_t Engine::kv_bytes_after(const Batch& batch) const {
+size_t Engine::sequence_bytes() const {
   size_t total = 0;
-  for (const Sequence& sequence : sequences_) {
-    const auto entry = std::ranges::find(batch.entries, &sequence, &BatchEntry::sequence);
-    const int added = entry == batch.entries.end() ? 0 : static_cast<int>(entry->tokens.size());
-    total += round_up(std::max(sequence.kv_bytes(), state_layout_.kv_bytes(sequence.length() + added)), plan_.granule);
-  }
+  for (const Sequence& sequence : sequences_) total += sequence.held_bytes();
   return total;
 }
 
-bool Engine::fits(const Batch& batch, int slots) const {
-  return kv_bytes_after(batch) + workspace_bytes(source_.config(), backend_, batch.rows()) +
+size_t Engine::bytes_with(const Sequence& sequence, int length) const {
+  return sequence_bytes() + subtract_or_zero(sequence.bytes_at(length), sequence.held_bytes());
+}
+
+bool Engine::fits(size_t sequence_bytes, int rows, int slots) const {
+  return sequence_bytes + workspace_bytes(source_.config(), backend_, rows) +
              round_up(slots * plan_.slot_bytes, plan_.granule) <=
-         plan_.pool_bytes;
+         plan_.pool_bytes + plan_.recurrent_bytes;
 }
 
 // Memory is given up before it is taken elsewhere, so the total never passes the pool.
-void Engine::make_room(const Batch& batch) {
-  if (!fits(batch, plan_.min_slots))
-    fail("a pass of {} rows does not fit the memory that the KV cache leaves", batch.rows());
-  const size_t kv = kv_bytes_after(batch);
-  size_t workspace = workspace_bytes(source_.config(), backend_, batch.rows());
+void Engine::make_room(size_t sequence_bytes, int rows) {
+  if (!fits(sequence_bytes, rows, plan_.min_slots))
+    fail("a pass of {} rows does not fit the memory that the KV cache leaves", rows);
+  const size_t kv = subtract_or_zero(sequence_bytes, plan_.recurrent_bytes);
+  size_t workspace = workspace_bytes(source_.config(), backend_, rows);
   const int slots = plan_.slots_beside(kv + workspace);
   // A larger workspace from an earlier pass stays while nothing else wants its memory.
   if (kv + workspace_bytes_ + round_up(slots * plan_.slot_bytes, plan_.granule) <= plan_.pool_bytes) {

@@ -28,12 +28,25 @@ class Engine {
   // have still filled their save points.
   bool run(const Batch& batch);
 
+  // How many of `remaining` tokens the next pass should take, at most `most`. 0 if the other sequences leave no room.
+  int next_chunk(const Sequence& sequence, size_t remaining, int most) const;
+  // Whether sequences of these lengths, and no others, leave room for a pass of `rows`.
+  bool holds(std::span<const int> lengths, int rows) const;
+  // Gives a sequence the memory for `length` tokens, and keeps the pages that it has. It then awaits a restore().
+  void resize(Sequence& sequence, int length);
+
+  const StateLayout& state_layout() const { return state_layout_; }
+  int sequence_count() const { return static_cast<int>(sequences_.size()); }
+  int expert_slots() const { return store_ ? store_->slots() : 0; }
+  size_t sequence_bytes() const;
+  size_t held_workspace_bytes() const { return workspace_bytes_; }
+
  private:
   void make_store(const EngineOptions& options);
   void check(const Batch& batch) const;
-  size_t kv_bytes_after(const Batch& batch) const;
-  bool fits(const Batch& batch, int slots) const;
-  void make_room(const Batch& batch);
+  size_t bytes_with(const Sequence& sequence, int length) const;
+  bool fits(size_t sequence_bytes, int rows, int slots) const;
+  void make_room(size_t sequence_bytes, int rows);
 
   const ModelSource& source_;
   Placement placement_;

@@ -48,6 +48,17 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
   return result;
 }
 
+SamplingSettings choose_sampling(const SamplingChoices& given, const GenerationDefaults& model) {
+  return {.temperature = given.temperature.value_or(model.temperature),
+          .top_k = given.top_k.value_or(model.top_k.value_or(0)),
+          .top_p = given.top_p.value_or(model.top_p.value_or(1)),
+          .min_p = given.min_p.value_or(model.min_p.value_or(0)),
+          .presence_penalty = given.presence_penalty.value_or(model.presence_penalty.value_or(0)),
+          .frequency_penalty = given.frequency_penalty.value_or(0),
+          .repetition_penalty = given.repetition_penalty.value_or(model.repetition_penalty.value_or(1)),
+          .seed = given.seed ? *given.seed : std::random_device()()};
+}
+
 std::vector<int32_t> encode_document(const Tokenizer& tokenizer, std::string_view text) {
   std::vector<int32_t> ids = tokenizer.encode(text);
   const std::vector<int32_t> prefix = tokenizer.prefix();

@@ -6,6 +6,7 @@
 
 #include "engine/run_meter.h"
 #include "engine/sampler.h"
+#include "engine/sampling_choices.h"
 #include "text/tokenizer.h"
 
 namespace sluice {
@@ -30,6 +31,8 @@ struct Generation {
 };
 
 Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokenizer, const GenerationRequest& request);
+
+SamplingSettings choose_sampling(const SamplingChoices& given, const GenerationDefaults& model);
 
 // Raw text, after whatever the tokenizer puts at the start of a document.
 std::vector<int32_t> encode_document(const Tokenizer& tokenizer, std::string_view text);

@@ -25,6 +25,7 @@ constexpr size_t kBytesPerVocabularyEntry = 24;
 constexpr size_t kBytesPerExpert = 192;
 // The program's own size varies a little from run to run, and a suggested budget has to work the next time.
 constexpr size_t kSuggestionSlack = 4 * kMiB;
+constexpr size_t kAmplePrefixCacheBytes = 2 * kGiB;
 
 // Leaves room for the desktop and for other programs to grow.
 size_t share_of(size_t available) {
@@ -59,7 +60,7 @@ class Planner {
   MemoryPlan plan() {
     plan_.granule = device_.granule;
     plan_.dense_bytes = whole(Weights::bytes(source_));
-    plan_.recurrent_bytes = options_.sequences * whole(state_.recurrent_bytes);
+    plan_.recurrent_bytes = whole(state_.recurrent_bytes);
     plan_.slot_bytes = source_.largest_expert_bytes();
     plan_.total_experts = config_.count_layers(&LayerKind::routed) * config_.moe.experts;
     plan_.max_slots = slot_limit();
@@ -74,7 +75,7 @@ class Planner {
  private:
   size_t whole(size_t bytes) const { return round_up(bytes, device_.granule); }
   size_t workspace(int rows) const { return workspace_bytes(config_, backend_, rows); }
-  size_t kv_bytes(int positions) const { return options_.sequences * whole(state_.kv_bytes(positions)); }
+  size_t kv_bytes(int positions) const { return whole(state_.kv_bytes(positions)); }
   size_t cache_bytes(int slots) const { return whole(slots * plan_.slot_bytes); }
   size_t core_bytes() const { return plan_.dense_bytes + plan_.recurrent_bytes; }
   int required_context() const {
@@ -95,17 +96,40 @@ class Planner {
     return static_cast<int>(std::min<size_t>(plan_.total_experts, *options_.expert_cache_bytes / plan_.slot_bytes));
   }
 
-  // Returns what is left of the host's budget after the overhead and `needed`.
+  // Room to take `count` snapshots in one pass, and to move the KV cache a page at a time.
+  size_t snapshot_bytes(int count) const { return count * (state_.recurrent_bytes + 2 * state_.page_bytes); }
+
+  size_t prefix_cache_floor() const {
+    if (!options_.has_prefix_cache) return 0;
+    if (options_.prefix_cache_bytes && *options_.prefix_cache_bytes < snapshot_bytes(1)) {
+      fail("--cache-memory {} cannot hold one saved state; the smallest that works is --cache-memory {}",
+           size_argument(*options_.prefix_cache_bytes), size_argument(snapshot_bytes(1)));
+    }
+    return options_.prefix_cache_bytes.value_or(snapshot_bytes(1));
+  }
+
+  // A state comes back from disk in the time of a token or two, while experts speed up every token.
+  size_t prefix_cache_extra(size_t spare) const {
+    if (!options_.has_prefix_cache || options_.prefix_cache_bytes) return 0;
+    const size_t for_a_turn = snapshot_bytes(1) <= spare / 8 ? snapshot_bytes(1) : 0;
+    const size_t beside_experts = subtract_or_zero(spare, cache_bytes(plan_.max_slots));
+    return std::max(for_a_turn, std::min(beside_experts / 4, kAmplePrefixCacheBytes));
+  }
+
+  // Returns what is left of the host's budget after the overhead, the prefix cache and `needed`.
   size_t settle_host_budget(size_t needed) {
+    needed += prefix_cache_floor();
     // Reader threads convert what they read only when the model is not packed.
     const int converting_threads = plan_.total_experts == 0 || source_.is_packed() ? 1 : 1 + ExpertLoader::kPoolThreads;
-    const size_t overhead = host_.resident_bytes + kProgramBytes + device_.host_bytes +
+    const size_t overhead = host_.resident_bytes + kProgramBytes + options_.reserved_bytes + device_.host_bytes +
                             converting_threads * ModelSource::kBufferBytes +
                             config_.vocabulary * kBytesPerVocabularyEntry + plan_.total_experts * kBytesPerExpert;
     plan_.host =
         settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
                       std::max(overhead + needed, host_.peak_resident_bytes), overhead, kSuggestionSlack);
-    return plan_.host.bytes - overhead - needed;
+    const size_t spare = plan_.host.bytes - overhead - needed;
+    plan_.prefix_cache_bytes = prefix_cache_floor() + prefix_cache_extra(spare);
+    return spare - prefix_cache_extra(spare);
   }
 
   // Reading a row from disk costs a token about as much as a tenth of a miss, so the table gets memory last.

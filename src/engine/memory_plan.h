@@ -26,9 +26,10 @@ struct MemoryPlan {
   Budget host;
   std::optional<Budget> gpu;
   size_t dense_bytes = 0;
-  size_t recurrent_bytes = 0;
+  size_t recurrent_bytes = 0;  // Of one sequence. Further ones take theirs from the pool while they run.
   EmbeddingPlace embedding_place = EmbeddingPlace::kDisk;
-  size_t embedding_bytes = 0;  // Of a copy of its own.
+  size_t embedding_bytes = 0;     // Of a copy of its own.
+  size_t prefix_cache_bytes = 0;  // In the host's memory.
 
   // The KV cache and a pass's workspace take what they need of this, and the expert cache has the rest.
   size_t pool_bytes = 0;

@@ -25,6 +25,9 @@ struct EngineOptions {
   bool preload = false;
   // For calibration, on the CPU only.
   InputRecorder* recorder = nullptr;
+  size_t reserved_bytes = 0;  // Of the host's budget, for what the caller will allocate later.
+  bool has_prefix_cache = false;
+  std::optional<size_t> prefix_cache_bytes;
 };
 
 }  // namespace sluice

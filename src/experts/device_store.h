@@ -26,7 +26,10 @@ class DeviceStore final : public ExpertStore {
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
   void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) override;
   bool gains_from_prefetch() const override { return !table_.holds_everything() && host_->gains_from_prefetch(); }
-  StoreCounts counts() const override { return {counts_.hits, counts_.misses, host_->counts().disk_bytes}; }
+  StoreCounts counts() const override {
+    const StoreCounts host = host_->counts();
+    return {counts_.hits, counts_.misses, host.disk_bytes, host.disk_wait_seconds};
+  }
 
  private:
   void open(int layer, std::span<const ExpertUse> uses) override;

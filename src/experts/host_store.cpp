@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "base/stopwatch.h"
+
 namespace sluice {
 namespace {
 
@@ -115,7 +117,9 @@ void HostStore::start_waiting_reads() {
 }
 
 bool HostStore::collect_read(bool wait) {
+  const Stopwatch stopwatch;
   const std::optional<ExpertLoader::Outcome> outcome = loader_->collect(wait);
+  if (wait) counts_.disk_wait_seconds += stopwatch.seconds();
   if (!outcome) return false;
   const std::optional<int> wanted_as = reading_.extract(outcome->slot).mapped();
   if (wanted_as && !outcome->error) {

@@ -17,6 +17,7 @@ struct StoreCounts {
   uint64_t hits = 0;
   uint64_t misses = 0;  // Experts that a prefetch brought in count here too.
   uint64_t disk_bytes = 0;
+  double disk_wait_seconds = 0;  // With nothing else to compute.
 };
 
 // A bounded cache that brings experts into the back end's memory. One request is open at a time.

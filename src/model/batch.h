@@ -30,6 +30,8 @@ struct Batch {
   std::function<void(const BatchEntry&, int position, std::span<const float> logits)> on_logits;
   // Polled many times in each layer, if set.
   std::function<bool()> is_cancelled;
+  // Gets the share of the pass that has been queued, after each layer of a prompt, if set.
+  std::function<void(double)> on_progress;
 
   int rows() const {
     size_t total = 0;

@@ -67,6 +67,7 @@ bool Decoder::forward(const Batch& batch, std::byte* workspace) {
   } else {
     for (const Layer& layer : weights_.layers) {
       if (!run_layer(pass, layer)) return false;
+      if (batch.on_progress) batch.on_progress((layer.index + 1.0) / static_cast<double>(weights_.layers.size()));
     }
   }
   for (const BatchEntry& entry : batch.entries) {

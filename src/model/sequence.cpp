@@ -18,13 +18,14 @@ Sequence::Sequence(Backend& backend, const StateLayout& layout, int max_length)
     : backend_(backend),
       layout_(layout),
       recurrent_(backend.reserve(layout.recurrent_bytes)),
-      kv_(backend.reserve(layout.kv_bytes(max_length))) {
-  recurrent_->resize(layout.recurrent_bytes);
-  reset();
+      kv_(backend.reserve(layout.kv_bytes(max_length))) {}
+
+size_t Sequence::bytes_at(int length) const {
+  const size_t granule = backend_.device().granule;
+  return length == 0 ? 0 : round_up(layout_.recurrent_bytes, granule) + round_up(layout_.kv_bytes(length), granule);
 }
 
 void Sequence::reset() {
-  backend_.clear(recurrent_->data(), layout_.recurrent_bytes);
   hold_positions(length_ = 0);
   intact_ = true;
 }
@@ -32,24 +33,37 @@ void Sequence::reset() {
 Snapshot Sequence::save() const {
   if (!intact_) throw std::logic_error("a sequence was saved after an unfinished pass");
   Snapshot snapshot{length_, std::vector<std::byte>(layout_.recurrent_bytes)};
-  backend_.read(snapshot.recurrent, recurrent_->data());
+  if (length_ > 0) backend_.read(snapshot.recurrent, recurrent_->data());
   return snapshot;
 }
 
-void Sequence::restore(const Snapshot& snapshot) {
-  if (snapshot.length > length_ || snapshot.recurrent.size() != layout_.recurrent_bytes) {
+void Sequence::restore(int length, std::span<const std::byte> recurrent) {
+  if (length > length_ || recurrent.size() != layout_.recurrent_bytes) {
     throw std::logic_error("a snapshot was restored into a sequence that it is not a prefix of");
   }
-  backend_.write(recurrent_->data(), snapshot.recurrent);
-  hold_positions(length_ = snapshot.length);
+  hold_positions(length_ = length);
+  if (length_ > 0) backend_.write(recurrent_->data(), recurrent);
   intact_ = true;
 }
 
+void Sequence::read_page(int page, std::span<std::byte> out) const {
+  backend_.read(out, kv_->data() + page * layout_.page_bytes);
+}
+
+void Sequence::write_page(int page, std::span<const std::byte> bytes) {
+  backend_.write(kv_->data() + page * layout_.page_bytes, bytes);
+}
+
 void Sequence::hold_positions(int positions) {
+  if ((positions == 0) != (held_positions_ == 0)) {
+    recurrent_->resize(positions == 0 ? 0 : layout_.recurrent_bytes);
+    if (positions > 0) backend_.clear(recurrent_->data(), layout_.recurrent_bytes);
+  }
+  const size_t held = layout_.kv_bytes(held_positions_);
   const size_t bytes = layout_.kv_bytes(positions);
   kv_->resize(bytes);
-  if (bytes > kv_bytes_) backend_.clear(kv_->data() + kv_bytes_, bytes - kv_bytes_);
-  kv_bytes_ = bytes;
+  if (bytes > held) backend_.clear(kv_->data() + held, bytes - held);
+  held_positions_ = positions;
 }
 
 }  // namespace sluice

@@ -7,6 +7,9 @@
 
 namespace sluice {
 
+// Saved states are used only by builds of the same revision. Raise it when their layout or their values change.
+constexpr int kStateRevision = 1;
+
 // Where each layer's part lies in a sequence's recurrent state and KV pages.
 struct StateLayout {
   explicit StateLayout(const ModelConfig& config);
@@ -29,7 +32,7 @@ struct Snapshot {
   std::vector<std::byte> recurrent;
 };
 
-// Everything that the model remembers of one stream of tokens.
+// Everything that the model remembers of one stream of tokens. An empty one holds no memory.
 class Sequence {
  public:
   Sequence(Backend& backend, const StateLayout& layout, int max_length);
@@ -37,15 +40,24 @@ class Sequence {
   int length() const { return length_; }
   // False after a pass that failed or was cancelled, until restore() or reset().
   bool is_intact() const { return intact_; }
-  size_t kv_bytes() const { return kv_bytes_; }
+  // Of the back end's memory, now and at another length.
+  size_t held_bytes() const { return bytes_at(held_positions_); }
+  size_t bytes_at(int length) const;
 
   void reset();
   Snapshot save() const;
   // The tokens up to the snapshot's length must be the ones that it was taken after.
-  void restore(const Snapshot& snapshot);
+  void restore(const Snapshot& snapshot) { restore(snapshot.length, snapshot.recurrent); }
+  void restore(int length, std::span<const std::byte> recurrent);
+
+  // The keys and values of kPagePositions positions, in all layers.
+  void read_page(int page, std::span<std::byte> out) const;
+  // For taking on a saved state: after Engine::resize(), write the pages that differ, then restore().
+  void write_page(int page, std::span<const std::byte> bytes);
 
  private:
   friend class Decoder;
+  friend class Engine;
 
   void hold_positions(int positions);
 
@@ -53,7 +65,7 @@ class Sequence {
   StateLayout layout_;
   std::unique_ptr<Region> recurrent_;
   std::unique_ptr<Region> kv_;
-  size_t kv_bytes_ = 0;
+  int held_positions_ = 0;
   int length_ = 0;
   bool intact_ = true;
 };

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+namespace sluice {
+
+// Sizes a prompt's passes by time. A cancelled pass is lost and other requests wait for it, so short is good; but
+// each pass reads the experts anew, so one that is shorter than those reads saves no time.
+class ChunkSizer {
+ public:
+  int rows(bool others_are_waiting) const {
+    const double seconds = std::max(others_are_waiting ? kSharedSeconds : kAloneSeconds, reading_seconds_);
+    const int least = others_are_waiting ? kLeastSharedRows : kLeastAloneRows;
+    if (seconds_per_row_ <= 0) return kFirstRows;
+    return static_cast<int>(std::clamp<double>(seconds / seconds_per_row_, least, kMostRows));
+  }
+
+  void record(int rows, double seconds, double disk_wait_seconds) {
+    if (rows < kLeastSharedRows) return;
+    seconds_per_row_ = (seconds - disk_wait_seconds) / rows;
+    if (disk_wait_seconds > kTolerableWait * seconds) {
+      reading_seconds_ = seconds;
+    } else {
+      // The cache may have warmed up, so shorter passes get another try.
+      reading_seconds_ = kRetreat * std::min(reading_seconds_, seconds);
+    }
+  }
+
+ private:
+  static constexpr double kAloneSeconds = 15, kSharedSeconds = 1;
+  static constexpr double kTolerableWait = 0.15, kRetreat = 0.9;
+  static constexpr int kLeastAloneRows = 256, kLeastSharedRows = 32, kFirstRows = 512, kMostRows = 1 << 20;
+
+  double seconds_per_row_ = 0;  // Of computing.
+  double reading_seconds_ = 0;  // About what a pass takes however few rows it has.
+};
+
+}  // namespace sluice

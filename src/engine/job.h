@@ -1,0 +1,32 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <span>
+#include <vector>
+
+namespace sluice {
+
+// A request as the scheduler sees it. The callbacks run on the scheduler's thread, and must not block.
+class Job {
+ public:
+  enum class Outcome : uint8_t { kCompleted, kCancelled, kFailed, kClosed };
+
+  virtual ~Job() = default;
+
+  // Of the prompt. The first call comes when the work starts; inside a pass, `processed` is an estimate.
+  virtual void on_progress(int cached, int processed) = 0;
+  // Returns the next token, or nothing to end the job. It must end before the context does.
+  virtual std::optional<int32_t> on_logits(std::span<const float> logits) = 0;
+  // The last call. `error` is set for kFailed.
+  virtual void on_end(Outcome outcome, std::exception_ptr error) = 0;
+
+  std::vector<int32_t> prompt;     // Not empty.
+  std::vector<int> branch_points;  // Lengths of the prompt that later ones are likely to share.
+  bool generates = true;           // Else it only reads the prompt's last logits.
+  std::atomic<bool> cancelled = false;
+};
+
+}  // namespace sluice

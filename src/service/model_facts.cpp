@@ -1,0 +1,50 @@
+#include "service/model_facts.h"
+
+#include <algorithm>
+#include <map>
+
+#include "base/file_versions.h"
+
+namespace sluice {
+
+ModelDescription describe_model(std::string name, const ModelSource& source, const Engine& engine) {
+  const ModelConfig& config = source.config();
+  const Placement& placement = engine.placement();
+  ModelDescription model{.name = std::move(name),
+                         .architecture = config.model_type,
+                         .device = placement.backend->device().name,
+                         .on_gpu = placement.plan.gpu.has_value(),
+                         .layers = static_cast<int>(config.layers.size()),
+                         .hidden_size = config.hidden_size,
+                         .experts = config.moe.experts,
+                         .experts_per_token = config.moe.per_token,
+                         .context = placement.plan.context,
+                         .parallel = engine.sequence_count()};
+  std::map<std::string, uint64_t> weights_by_width;
+  const auto count = [&](const Matrix& matrix, size_t bytes, uint64_t copies) {
+    const uint64_t weights = copies * matrix.rows * matrix.columns;
+    model.parameters += weights;
+    model.weight_bytes += copies * bytes;
+    std::string width = matrix.format.bits > 0 ? fmt::format("q{}", matrix.format.bits) : matrix.format.name();
+    std::ranges::transform(width, width.begin(), [](unsigned char letter) { return std::toupper(letter); });
+    weights_by_width[width] += weights;
+  };
+  for (const Tensor& tensor : source.tensors()) count(tensor.matrix, tensor.bytes(), 1);
+  for (int layer = 0; layer < model.layers; ++layer) {
+    const Mlp& mlp = source.expert_layout(layer).matrices;
+    for (const Matrix& matrix : {mlp.gate, mlp.up, mlp.down}) count(matrix, matrix.bytes, config.moe.experts);
+  }
+  model.quantization =
+      std::ranges::max_element(weights_by_width, {}, [](const auto& width) { return width.second; })->first;
+  return model;
+}
+
+std::string state_identity(const ModelLocation& location, const ModelSource& source, const MemoryPlan& plan) {
+  // The parts of a split GGUF file are numbered after a common start.
+  const std::string siblings = location.entry.substr(0, location.entry.rfind("-0000"));
+  const std::filesystem::path folder = dynamic_cast<const Folder&>(*location.files).path();
+  return fmt::format("{} {} {}\n{}\n{}\n{}", SLUICE_VERSION, kStateRevision, plan.gpu ? "cuda" : "cpu", source.recipe(),
+                     location.entry, describe_file_versions(folder, siblings));
+}
+
+}  // namespace sluice

@@ -1,0 +1,258 @@
+#include "service/model_service.h"
+
+#include <algorithm>
+
+#include "engine/generation.h"
+#include "engine/scheduler.h"
+#include "service/chat_job.h"
+#include "service/model_facts.h"
+
+namespace sluice {
+namespace {
+
+// The prefix cache's index, remembered turns, and the tokens and events of waiting requests.
+constexpr size_t kServiceBytes = 16 * kMiB;
+// A running request's constraint and penalised logits.
+constexpr size_t kBytesPerSequence = 4 * kMiB;
+// Over all of an answer's tokens, since the whole answer is kept until it ends.
+constexpr int kMaxLogprobs = 1 << 15;
+
+class JobReply final : public Reply {
+ public:
+  explicit JobReply(std::shared_ptr<ReplyJob> job) : job_(std::move(job)) {}
+  ~JobReply() override { job_->cancelled = true; }
+
+  int prompt_tokens() const override { return static_cast<int>(job_->prompt.size()); }
+  std::optional<ReplyEvent> next(std::chrono::milliseconds patience) override {
+    return job_->channel().receive(patience);
+  }
+
+ private:
+  std::shared_ptr<ReplyJob> job_;
+};
+
+// Whatever goes wrong before a request is queued is the request's fault.
+template <class Work>
+auto or_refuse(const Work& work) {
+  try {
+    return work();
+  } catch (const Refusal&) {
+    throw;
+  } catch (const Error& error) {
+    throw Refusal(Refusal::Kind::kInvalid, error.what());
+  }
+}
+
+SamplingChoices merged(SamplingChoices first, const SamplingChoices& second) {
+  for (const auto field : {&SamplingChoices::temperature, &SamplingChoices::top_p, &SamplingChoices::min_p,
+                           &SamplingChoices::presence_penalty, &SamplingChoices::frequency_penalty,
+                           &SamplingChoices::repetition_penalty}) {
+    if (!(first.*field)) first.*field = second.*field;
+  }
+  if (!first.top_k) first.top_k = second.top_k;
+  if (!first.seed) first.seed = second.seed;
+  return first;
+}
+
+void check_range(const char* name, double value, double low, double high) {
+  if (!(value >= low && value <= high)) fail("{} must be from {} to {}, found {}", name, low, high, value);
+}
+
+void check_options(const GenerationOptions& options, const SamplingSettings& sampling) {
+  check_range("temperature", sampling.temperature, 0, 100);
+  check_range("top_k", sampling.top_k, 0, INT32_MAX);
+  check_range("top_p", sampling.top_p, 0, 1);
+  check_range("min_p", sampling.min_p, 0, 1);
+  check_range("presence_penalty", sampling.presence_penalty, -100, 100);
+  check_range("frequency_penalty", sampling.frequency_penalty, -100, 100);
+  check_range("repetition_penalty", sampling.repetition_penalty, 0.01F, 100);
+  check_range("max_tokens", options.max_tokens.value_or(0), 0, INT32_MAX);
+  check_range("top_logprobs", options.top_logprobs.value_or(0), 0, kMaxTopLogprobs);
+  if (options.stop_strings.size() > kMaxStopStrings) fail("there are more than {} stop strings", kMaxStopStrings);
+  for (const std::string& stop : options.stop_strings) {
+    if (stop.size() > kMaxStopStringBytes) fail("a stop string is longer than {} bytes", kMaxStopStringBytes);
+  }
+}
+
+std::vector<Tool> callable_tools(const ChatRequest& request) {
+  const ToolChoice& choice = request.tool_choice;
+  const std::vector<Tool>& declared = request.conversation.tools;
+  if (choice.mode == ToolChoice::Mode::kNone) return {};
+  if (choice.mode == ToolChoice::Mode::kRequired && declared.empty())
+    fail("tool_choice asks for a call, but the request has no tools");
+  if (choice.names.empty()) return declared;
+  std::vector<Tool> tools;
+  for (const std::string& name : choice.names) {
+    const auto tool = std::ranges::find(declared, name, &Tool::name);
+    if (tool == declared.end()) fail("tool_choice names '{:.100}', which is not among the request's tools", name);
+    if (std::ranges::count(tools, name, &Tool::name) == 0) tools.push_back(*tool);
+  }
+  return tools;
+}
+
+class ModelService final : public Service {
+ public:
+  ModelService(const ModelLocation& location, ServiceSettings settings)
+      : settings_(std::move(settings)),
+        source_(open_model(location)),
+        tokenizer_(Tokenizer::load(source_->files())),
+        defaults_(read_generation_defaults(source_->files())),
+        end_tokens_(find_end_tokens(defaults_, tokenizer_)),
+        constraints_(tokenizer_, end_tokens_) {
+    load_template();
+    EngineOptions options = settings_.engine;
+    options.has_prefix_cache = true;
+    options.reserved_bytes += kServiceBytes + options.sequences * kBytesPerSequence;
+    engine_ = settings_.start_engine(*source_, options);
+    const MemoryPlan& plan = engine_->placement().plan;
+    cache_ = std::make_unique<PrefixCache>(
+        *engine_, state_identity(location, *source_, plan),
+        StateLimits{plan.prefix_cache_bytes, settings_.cache_disk_bytes, settings_.cache_folder,
+                    [this](const std::string& cause) { settings_.warn("prefix cache: " + cause); }});
+    description_ = describe_model(settings_.name, *source_, *engine_);
+    description_.can_think = builder_ && builder_->can_think();
+    scheduler_ = std::make_unique<Scheduler>(*engine_, *cache_, settings_.queue_length);
+  }
+
+  std::unique_ptr<Reply> start(const ChatRequest& request) override {
+    return submit(or_refuse([&] { return make_job(request); }));
+  }
+
+  std::unique_ptr<Reply> start(const TextRequest& request) override {
+    return submit(or_refuse([&] {
+      const auto* text = std::get_if<std::string>(&request.prompt);
+      std::vector<int32_t> tokens =
+          text ? encode_document(tokenizer_, *text) : std::get<std::vector<int32_t>>(request.prompt);
+      const GenerationPlan plan = plan_for(tokens, request.options);
+      return std::make_shared<TextJob>(std::move(tokens), plan, request.options.stop_strings,
+                                       constrain({.schema = request.options.schema}));
+    }));
+  }
+
+  std::unique_ptr<Reply> start(const ChoiceRequest& request) override {
+    or_refuse([&] {
+      check_prompt(request.prompt);
+      check_tokens(request.candidates);
+    });
+    auto job = std::make_shared<ChoiceJob>(request.candidates);
+    job->prompt = request.prompt;
+    job->branch_points = request.branch_points;
+    return submit(std::move(job));
+  }
+
+  Prompt build_prompt(const Conversation& conversation) const override {
+    return or_refuse([&] { return builder().build(conversation); });
+  }
+
+  std::string render_prompt(const Conversation& conversation) const override {
+    return or_refuse([&] { return builder().render(conversation); });
+  }
+
+  const Tokenizer& tokenizer() const override { return tokenizer_; }
+  const ModelDescription& model() const override { return description_; }
+  ServiceStatus status() const override { return scheduler_->status(); }
+  void close() override { scheduler_->close(); }
+
+ private:
+  // A base model has no template, and can still continue text.
+  void load_template() {
+    try {
+      template_ = std::make_unique<ChatTemplate>(ChatTemplate::load(source_->files()));
+      builder_ = std::make_unique<PromptBuilder>(*template_, tokenizer_);
+    } catch (const Error& error) {
+      template_error_ = error.what();
+      settings_.warn(template_error_ + "; only raw completions will work");
+    }
+  }
+
+  PromptBuilder& builder() const {
+    if (!builder_) fail("{}", template_error_);
+    return *builder_;
+  }
+
+  void check_tokens(std::span<const int32_t> tokens) const {
+    const int vocabulary = source_->config().vocabulary;
+    for (const int32_t token : tokens) {
+      if (token < 0 || token >= vocabulary)
+        fail("the token id {} is outside the model's vocabulary of {}", token, vocabulary);
+    }
+  }
+
+  void check_prompt(std::span<const int32_t> tokens) const {
+    if (tokens.empty()) fail("the prompt is empty");
+    if (std::ssize(tokens) > description_.context) {
+      throw Refusal(Refusal::Kind::kTooLong,
+                    fmt::format("prompt is too long: {} tokens > {} maximum", tokens.size(), description_.context));
+    }
+    check_tokens(tokens);
+  }
+
+  GenerationPlan plan_for(std::span<const int32_t> prompt, const GenerationOptions& options) const {
+    const SamplingSettings sampling = choose_sampling(merged(options.sampling, settings_.sampling), defaults_);
+    check_options(options, sampling);
+    check_prompt(prompt);
+    const int room = std::max(1, description_.context - static_cast<int>(prompt.size()));
+    int max_tokens = std::min(options.max_tokens.value_or(room), room);
+    if (options.top_logprobs) max_tokens = std::min(max_tokens, kMaxLogprobs / (1 + *options.top_logprobs));
+    return {tokenizer_, end_tokens_, sampling, max_tokens, options.top_logprobs};
+  }
+
+  std::unique_ptr<Constraint> constrain(const AnswerShape& shape) const {
+    return shape.schema || !shape.calls.empty() ? constraints_.compile(shape) : nullptr;
+  }
+
+  std::shared_ptr<ChatJob> make_job(const ChatRequest& request) const {
+    const ToolChoice& choice = request.tool_choice;
+    Prompt prompt = builder().build(request.conversation);
+    const GenerationPlan plan = plan_for(prompt.tokens, request.options);
+    check_range("thinking_budget", request.thinking_budget.value_or(0), 0, INT32_MAX);
+    std::vector<Tool> tools = callable_tools(request);
+
+    AnswerShape shape{.single_call = !choice.parallel, .syntax = builder().call_syntax()};
+    if (choice.mode != ToolChoice::Mode::kRequired) shape.schema = request.options.schema;
+    if (choice.mode == ToolChoice::Mode::kRequired || shape.schema) shape.calls = tools;
+    ChatJob::Rules rules{
+        .parsing = {.starts_in_reasoning = prompt.opens_reasoning,
+                    .continues_text = request.conversation.continues_last_message,
+                    .syntax = shape.syntax,
+                    .tools = std::move(tools),
+                    .stop_strings = request.options.stop_strings,
+                    .single_call = shape.single_call},
+        .constraint = constrain(shape),
+        .thinking_budget = request.thinking_budget ? request.thinking_budget : settings_.thinking_budget,
+        .forbids_calls = choice.mode == ToolChoice::Mode::kNone && !request.conversation.tools.empty()};
+    return std::make_shared<ChatJob>(std::move(prompt), plan, std::move(rules), builder());
+  }
+
+  std::unique_ptr<Reply> submit(std::shared_ptr<ReplyJob> job) {
+    switch (scheduler_->submit(job)) {
+      case Scheduler::Admission::kFull:
+        throw Refusal(Refusal::Kind::kBusy, fmt::format("the server is overloaded: its queue of {} requests is full",
+                                                        settings_.queue_length));
+      case Scheduler::Admission::kClosed: throw Refusal(Refusal::Kind::kClosing, "the server is shutting down");
+      default: return std::make_unique<JobReply>(std::move(job));
+    }
+  }
+
+  ServiceSettings settings_;
+  std::unique_ptr<ModelSource> source_;
+  Tokenizer tokenizer_;
+  GenerationDefaults defaults_;
+  std::vector<int32_t> end_tokens_;
+  ConstraintCompiler constraints_;
+  std::unique_ptr<ChatTemplate> template_;
+  std::unique_ptr<PromptBuilder> builder_;
+  std::string template_error_;
+  std::unique_ptr<Engine> engine_;
+  std::unique_ptr<PrefixCache> cache_;
+  ModelDescription description_;
+  std::unique_ptr<Scheduler> scheduler_;  // Last, as its thread uses the rest.
+};
+
+}  // namespace
+
+std::unique_ptr<Service> open_service(const ModelLocation& location, ServiceSettings settings) {
+  return std::make_unique<ModelService>(location, std::move(settings));
+}
+
+}  // namespace sluice

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <functional>
+
+#include "engine/engine.h"
+#include "formats/open_model.h"
+#include "service/service.h"
+
+namespace sluice {
+
+struct ServiceSettings {
+  std::string name;
+  EngineOptions engine;  // `sequences` requests run at once.
+  int queue_length = 0;
+  SamplingChoices sampling;  // Between a request's own and the model's.
+  std::optional<int> thinking_budget;
+  std::filesystem::path cache_folder;
+  uint64_t cache_disk_bytes = 0;
+  std::function<void(const std::string&)> warn;
+  // Gets to load the engine, so that it can report on that.
+  std::function<std::unique_ptr<Engine>(const ModelSource&, const EngineOptions&)> start_engine;
+};
+
+// `location` is on this machine's disk.
+std::unique_ptr<Service> open_service(const ModelLocation& location, ServiceSettings settings);
+
+}  // namespace sluice
