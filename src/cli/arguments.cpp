@@ -28,10 +28,11 @@ void add_number(CLI::App& app, const std::string& name, Target& target, Number l
   app.add_option_function<std::string>(name, parse, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
 }
 
-void add_size(CLI::App& app, const std::string& name, std::optional<size_t>& target, const std::string& help) {
-  const auto parse = [name, &target](const std::string& text) {
+void add_size(CLI::App& app, const std::string& name, std::optional<size_t>& target, const std::string& help,
+              bool may_be_zero = false) {
+  const auto parse = [name, may_be_zero, &target](const std::string& text) {
     try {
-      target = parse_size(text);
+      target = may_be_zero && text == "0" ? 0 : parse_size(text);
     } catch (const Error& error) {
       throw CLI::ValidationError(name, error.what());
     }
@@ -81,7 +82,7 @@ void add_sampling_options(CLI::App& app, SamplingChoices& sampling) {
              "Most tokens of reasoning in an answer, unless the request says");
   add_size(app, "--cache-memory", arguments.cache_memory_bytes, "The prefix cache's share of --memory");
   add_size(app, "--cache-disk", arguments.cache_disk_bytes,
-           "Most disk space for the prefix cache; the default is 10G, and 0 stores nothing");
+           "Most disk space for the prefix cache; the default is 10G, and 0 stores nothing", true);
 }
 
 void add_quantize_options(CLI::App& app, Arguments& arguments) {

@@ -162,7 +162,7 @@ bool Scheduler::must_let_prompt_finish(const Task& waiting) {
     const int shared = common_length(task.reusable(), waiting.reusable());
     task.add_branch_point(shared);
     const bool both_are_long = std::min(task.length() - task.cached(), waiting.length() - *cached) > kShortPromptTokens;
-    must_wait |= both_are_long || shared - std::max(*cached, task.sequence().length()) >= kPagePositions;
+    must_wait |= both_are_long || shared - std::max(*cached, task.sequence().length()) >= Task::kWorthwhileTokens;
   }
   return must_wait;
 }
@@ -237,6 +237,7 @@ void Scheduler::run_prompt_pass(Task& task) {
   const Stopwatch stopwatch;
   const double waited_before = engine_.counts().disk_wait_seconds;
   const int length = task.length();
+  const bool holds_up_streams = std::ranges::any_of(running_, &Task::is_decoding);
   const bool had_answer = task.has_answer();
   const int most = chunk_sizer_.rows(running_.size() > 1);
   Stopwatch since_publishing;
@@ -254,8 +255,8 @@ void Scheduler::run_prompt_pass(Task& task) {
   counts_.work.prompt_tokens += rows;
   counts_.work.prompt_seconds += seconds;
   if (task.length() > length || task.outcome == Job::Outcome::kCompleted) note_token(task, !had_answer);
-  // The running streams now get as long as the prompt had.
-  decode_credit_seconds_ = seconds;
+  // The streams that were held up now get as long as the prompt had.
+  decode_credit_seconds_ = holds_up_streams ? seconds : 0;
   may_admit_ = true;
 }
 

@@ -5,8 +5,6 @@
 namespace sluice {
 namespace {
 
-// Computing this many tokens again costs about as much as saving and loading a state.
-constexpr int kWorthwhileTokens = 16;
 // Chunk ends this far apart stay, for prompts that change in the middle.
 constexpr int kTokensBetweenKept = 2048;
 

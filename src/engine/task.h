@@ -11,6 +11,9 @@ namespace sluice {
 // A job and how far it has come. It can leave its sequence at any pass's end and go on in another.
 class Task {
  public:
+  // Computing this many tokens again costs about as much as saving and loading a state.
+  static constexpr int kWorthwhileTokens = 16;
+
   explicit Task(std::shared_ptr<Job> job) : job_(std::move(job)), tokens_(job_->prompt) {}
 
   Job& job() const { return *job_; }
