@@ -224,7 +224,8 @@ void Scheduler::run_next_pass() {
     } else if (!in_pass.empty() && (prompts.empty() || decode_credit_seconds_ > 0)) {
       run_decode_pass(in_pass);
     } else {
-      in_pass = {prompts[prompt_turn_++ % prompts.size()]};
+      in_pass = {*std::ranges::min_element(prompts, {}, &Task::last_turn)};
+      in_pass[0]->last_turn = ++prompt_turns_;
       run_prompt_pass(*in_pass[0]);
     }
   } catch (...) {

@@ -69,7 +69,7 @@ class Scheduler {
   std::vector<int32_t> idle_tokens_;
   ChunkSizer chunk_sizer_;
   double decode_credit_seconds_ = 0;
-  size_t prompt_turn_ = 0;
+  uint64_t prompt_turns_ = 0;
   SchedulerStatus counts_;
 
   std::thread thread_;

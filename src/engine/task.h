@@ -40,6 +40,7 @@ class Task {
 
   std::optional<Job::Outcome> outcome;
   std::exception_ptr error;
+  uint64_t last_turn = 0;      // When its prompt last had a pass.
   Stopwatch since_last_token;  // Or since it was submitted.
 
  private:
