@@ -19,6 +19,7 @@ struct Prompt {
   // message, and after the last assistant header.
   std::vector<int> branch_points;
   bool opens_reasoning = false;
+  bool continues_text = false;  // It ends inside text that the client began: the reasoning if that is open.
 };
 
 // Renders any conversation with the model's own template, mending what the template would refuse. Threads may
@@ -30,6 +31,7 @@ class PromptBuilder {
   ~PromptBuilder();
 
   Prompt build(const Conversation& conversation) const;
+  // The template's own spelling, whatever has been remembered.
   std::string render(const Conversation& conversation) const;
   CallSyntax call_syntax() const;
   bool can_think() const;

@@ -115,11 +115,6 @@ struct ChatTemplate::Compiled {
     return variables;
   }
 
-  struct Rendering {
-    std::string text;
-    std::vector<ByteRange> quoted;
-  };
-
   Rendering render(const Json& given) const {
     Items variables = variables_from(given);
     const bool has_tools = !variables.find(Value::string("tools"))->is_nothing();
@@ -173,8 +168,10 @@ ChatTemplate::~ChatTemplate() = default;
 
 std::string ChatTemplate::render(const Json& variables) const { return compiled_->render(variables).text; }
 
+Rendering ChatTemplate::render_quoted(const Json& variables) const { return compiled_->render(variables); }
+
 std::vector<int32_t> ChatTemplate::encode(const Json& variables, const Tokenizer& tokenizer) const {
-  const Compiled::Rendering rendering = compiled_->render(variables);
+  const Rendering rendering = compiled_->render(variables);
   return tokenizer.encode_quoted(rendering.text, rendering.quoted);
 }
 

@@ -11,6 +11,11 @@
 
 namespace sluice {
 
+struct Rendering {
+  std::string text;
+  std::vector<ByteRange> quoted;  // Sorted.
+};
+
 // A model's Jinja chat template, rendered as transformers renders it. Immutable, so threads may share one.
 class ChatTemplate {
  public:
@@ -26,7 +31,9 @@ class ChatTemplate {
   // `variables` is an object: messages, tools, add_generation_prompt, enable_thinking and whatever else the template
   // reads. Left out, tools and documents are null and add_generation_prompt is false.
   std::string render(const Json& variables) const;
-  // Renders and tokenizes. Text from messages, tools and documents that spells a special token stays text.
+  // As render, and says which bytes came from messages, tools and documents.
+  Rendering render_quoted(const Json& variables) const;
+  // Renders and tokenizes. Text from messages, tools and documents that spells an added token stays text.
   std::vector<int32_t> encode(const Json& variables, const Tokenizer& tokenizer) const;
 
  private:

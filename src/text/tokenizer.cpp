@@ -124,8 +124,8 @@ std::vector<int32_t> Tokenizer::encode_plain(std::string_view text) const {
 
 std::vector<int32_t> Tokenizer::encode_quoted(std::string_view text, std::span<const ByteRange> quoted) const {
   // Only the ends count, because some templates build their markers as '<|' + message.role + '|>'.
-  return pipeline_->encode(text, [&](const AddedToken& token, size_t first, size_t last) {
-    return !token.special || !(covers(quoted, first) || covers(quoted, last));
+  return pipeline_->encode(text, [&](const AddedToken&, size_t first, size_t last) {
+    return !covers(quoted, first) && !covers(quoted, last);
   });
 }
 

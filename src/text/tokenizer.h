@@ -27,7 +27,7 @@ class Tokenizer {
   std::vector<int32_t> encode(std::string_view text) const;
   // Text that spells an added token stays text.
   std::vector<int32_t> encode_plain(std::string_view text) const;
-  // As encode, but a special token whose first or last byte lies in one of the sorted `quoted` ranges stays text.
+  // As encode, but an added token whose first or last byte lies in one of the sorted `quoted` ranges stays text.
   std::vector<int32_t> encode_quoted(std::string_view text, std::span<const ByteRange> quoted) const;
   // What the post-processor puts before a raw prompt, such as a BOS token. No encode function adds it.
   std::vector<int32_t> prefix() const;

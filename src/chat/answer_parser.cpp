@@ -1,0 +1,329 @@
+#include "chat/answer_parser.h"
+
+#include <algorithm>
+#include <random>
+
+#include "base/error.h"
+#include "chat/call_reader.h"
+#include "chat/loose_json.h"
+#include "chat/markup.h"
+#include "text/text_stream.h"
+
+namespace sluice {
+namespace {
+
+std::string fresh_call_id() {
+  std::random_device source;
+  return fmt::format("call_{:08x}{:08x}{:08x}", source(), source(), source());
+}
+
+// Drops white space at the start of a text, and holds it back wherever the text could end.
+class Trimmer {
+ public:
+  explicit Trimmer(bool has_begun = false) : has_begun_(has_begun) {}
+
+  std::string_view skip_start(std::string_view text) {
+    if (!has_begun_) text = trim_start(text);
+    has_begun_ |= !text.empty();
+    return text;
+  }
+
+  std::string hold_end(std::string_view text) {
+    const std::string_view body = trim_end(text);
+    std::string shown = body.empty() ? std::string() : std::exchange(held_, {}).append(body);
+    held_ += text.substr(body.size());
+    return shown;
+  }
+
+  // After a call the text begins anew, set apart from any before it.
+  void interrupt(bool follows_text) {
+    has_begun_ = false;
+    if (!follows_text) held_.clear();
+    if (follows_text && held_.empty()) held_ = "\n";
+  }
+
+ private:
+  bool has_begun_;
+  std::string held_;
+};
+
+struct CallOpening {
+  CallSyntax syntax;
+  std::string name;  // Empty if the arguments come first.
+};
+
+}  // namespace
+
+struct AnswerParser::State {
+  enum class Place : uint8_t { kStart, kReasoning, kText, kUnnamedCall, kCall, kAfterCall, kDone };
+
+  explicit State(Settings given)
+      : settings(std::move(given)),
+        place(settings.continues_text ? (settings.starts_in_reasoning ? Place::kReasoning : Place::kText)
+                                      : Place::kStart),
+        stops(settings.stop_strings),
+        reasoning_trimmer(place == Place::kReasoning),
+        text_trimmer(place == Place::kText) {
+    message.role = Role::kAssistant;
+  }
+
+  void read(std::string_view characters, bool is_last) {
+    if (place == Place::kDone) return;
+    pending += characters;
+    std::string_view text = pending;
+    while (!text.empty() && step(text, is_last)) {
+    }
+    pending.erase(0, pending.size() - text.size());
+  }
+
+  // Returns false if more text is needed first.
+  bool step(std::string_view& text, bool is_last) {
+    Lookahead ahead(text, is_last);
+    switch (place) {
+      case Place::kStart: return read_start(text, ahead);
+      case Place::kReasoning:
+      case Place::kText: return read_prose(text, ahead);
+      case Place::kUnnamedCall: return read_unnamed_call(text);
+      case Place::kCall: return read_call(text, is_last);
+      case Place::kAfterCall: return read_after_call(text, ahead);
+      case Place::kDone: break;
+    }
+    return false;
+  }
+
+  bool read_start(std::string_view& text, Lookahead& ahead) {
+    if (const std::string_view rest = trim_start(text); rest.size() < text.size()) {
+      text = rest;
+      return true;
+    }
+    const bool opens = ahead.take(kThinkOpen);
+    if (ahead.must_wait()) return false;
+    text.remove_prefix(ahead.taken());
+    place = opens || settings.starts_in_reasoning ? Place::kReasoning : Place::kText;
+    return true;
+  }
+
+  bool read_prose(std::string_view& text, Lookahead& ahead) {
+    const bool closes_reasoning = (place == Place::kReasoning || reasoning_left_open) && ahead.take(kThinkClose);
+    const std::optional<CallOpening> opening = closes_reasoning ? std::nullopt : take_opening(text[0], ahead);
+    if (ahead.must_wait()) return false;
+    if (!closes_reasoning && !opening) {
+      const std::string_view run = text.substr(0, text.find_first_of("<{", 1));
+      text.remove_prefix(run.size());
+      place == Place::kReasoning ? add_reasoning(run) : add_text(run);
+      return true;
+    }
+    if (closes_reasoning) {
+      place = Place::kText;
+      reasoning_left_open = false;
+    } else if (opening->name.empty()) {
+      unnamed_call = text.substr(0, ahead.taken());
+      unnamed_scanner = {};
+      place = Place::kUnnamedCall;
+    } else {
+      begin_call(*opening);
+    }
+    text.remove_prefix(ahead.taken());
+    return true;
+  }
+
+  // Markup may be only mentioned, so the less usual a call's start is, the more of it must be there.
+  std::optional<CallOpening> take_opening(char first, Lookahead& ahead) const {
+    if (settings.tools.empty() || (first != '<' && first != '{')) return std::nullopt;
+    const bool is_wrapped = ahead.take(kCallOpen);
+    const bool in_answer = place == Place::kText;
+    if (!is_wrapped && in_fence) return std::nullopt;
+    const auto admits = [&](const std::string& name, auto goes_on_as_call) {
+      const bool is_declared = find_tool(name) != nullptr;
+      if (is_wrapped && is_declared) return true;
+      return (is_declared || (is_wrapped && in_answer && !in_fence)) && goes_on_as_call();
+    };
+    if (std::optional<std::string> name = ahead.take_tag(kFunctionOpen)) {
+      if (!admits(*name, [&] { return ahead.sees(kParameterOpen) || ahead.sees(kFunctionClose); })) return std::nullopt;
+      return CallOpening{CallSyntax::kXml, std::move(*name)};
+    }
+    if (!is_wrapped && !(settings.syntax == CallSyntax::kJson && in_answer && at_line_start)) return std::nullopt;
+    const size_t before_object = ahead.taken();
+    const std::optional<std::string> key = ahead.take_spaced("{") ? ahead.take_key() : std::nullopt;
+    if (key == "arguments" && is_wrapped && in_answer) {
+      ahead.rewind(before_object);
+      return CallOpening{CallSyntax::kJson, {}};
+    }
+    std::optional<std::string> name = key == "name" ? ahead.take_string() : std::nullopt;
+    const size_t after_name = ahead.taken();
+    const auto has_arguments = [&] {
+      return (is_wrapped && ahead.sees("}")) || (ahead.take_spaced(",") && ahead.take_key() == "arguments");
+    };
+    if (!name || name->empty() || !admits(*name, has_arguments)) return std::nullopt;
+    ahead.rewind(after_name);
+    return CallOpening{CallSyntax::kJson, std::move(*name)};
+  }
+
+  const Tool* find_tool(const std::string& name) const {
+    const auto found =
+        std::find_if(settings.tools.begin(), settings.tools.end(), [&](const Tool& tool) { return tool.name == name; });
+    return found == settings.tools.end() ? nullptr : &*found;
+  }
+
+  // Nothing can be sent before the name, so the whole object is held.
+  bool read_unnamed_call(std::string_view& text) {
+    const size_t bytes = unnamed_scanner.scan(text);
+    unnamed_call += text.substr(0, bytes);
+    text.remove_prefix(bytes);
+    if (!unnamed_scanner.ended()) return true;
+    const std::optional<std::string> object = mend_json(std::string_view(unnamed_call).substr(kCallOpen.size()));
+    const SortedJson name = object ? SortedJson::parse(*object)["name"] : SortedJson();
+    place = Place::kText;
+    if (!object || !name.is_string() || name.get_ref<const std::string&>().empty()) {
+      add_text(unnamed_call);
+      return true;
+    }
+    begin_call({CallSyntax::kJson, name.get<std::string>()});
+    std::string_view members = *object;
+    read_call(members, true);
+    return true;
+  }
+
+  void begin_call(const CallOpening& opening) {
+    static const Json kNoSchema;
+    reasoning_left_open |= place == Place::kReasoning;
+    show_text(stops.finish());
+    text_trimmer.interrupt(!message.content.empty() || settings.continues_text);
+    at_line_start = true;
+    const Tool* tool = find_tool(opening.name);
+    writer = std::make_unique<ArgumentWriter>(tool != nullptr ? tool->parameters : kNoSchema);
+    reader = CallReader::create(opening.syntax, *writer);
+    message.calls.push_back({.id = fresh_call_id(), .name = opening.name});
+    events.emplace_back(CallStart{call_index(), message.calls.back().id, opening.name});
+    place = Place::kCall;
+    has_open_call = true;
+  }
+
+  bool read_call(std::string_view& text, bool is_last) {
+    text.remove_prefix(reader->read(text, is_last));
+    reader->ended() ? end_call() : show_arguments();
+    return reader->ended();
+  }
+
+  void end_call() {
+    writer->close();
+    show_arguments();
+    events.emplace_back(CallEnd{call_index()});
+    place = Place::kAfterCall;
+    has_open_call = false;
+  }
+
+  // Takes the closing tag, and any closers that the model wrote once too often.
+  bool read_after_call(std::string_view& text, Lookahead& ahead) {
+    const bool is_spare = ahead.take_spaced(kFunctionClose) || ahead.take_spaced("}");
+    if (!is_spare) ahead.take_spaced(kCallClose);
+    if (ahead.must_wait()) return false;
+    text.remove_prefix(ahead.taken());
+    if (!is_spare) place = settings.single_call ? Place::kDone : Place::kText;
+    return true;
+  }
+
+  void finish(bool cut_off) {
+    read(decoder.finish(), false);
+    // The start of a closing tag says nothing that the call does not.
+    if (place == Place::kAfterCall && kCallClose.starts_with(trim(pending))) pending.clear();
+    read({}, true);
+    if (place == Place::kUnnamedCall) {
+      place = Place::kText;
+      add_text(unnamed_call);
+    }
+    if (place == Place::kCall && cut_off) {
+      writer->abandon();
+      show_arguments();
+    } else if (place == Place::kCall) {
+      end_call();
+    }
+    show_text(stops.finish());
+  }
+
+  void add_reasoning(std::string_view run) {
+    add_delta<ReasoningDelta>(reasoning_trimmer.hold_end(reasoning_trimmer.skip_start(run)), message.reasoning);
+  }
+
+  // Stop strings see white space before it is held back, since they may consist of it.
+  void add_text(std::string_view run) {
+    follow_lines(run);
+    show_text(stops.push(text_trimmer.skip_start(run)));
+    if (stops.stopped()) place = Place::kDone;
+  }
+
+  void show_text(std::string_view text) { add_delta<TextDelta>(text_trimmer.hold_end(text), message.content); }
+
+  // Keeps track of Markdown's code fences, in which calls are examples.
+  void follow_lines(std::string_view run) {
+    for (const char byte : run) {
+      backticks = byte == '`' && (at_line_start || backticks > 0) ? backticks + 1 : 0;
+      if (backticks == 3) in_fence = !in_fence;
+      at_line_start = byte == '\n' || (at_line_start && byte == ' ');
+    }
+  }
+
+  template <class Delta>
+  void add_delta(const std::string& text, std::string& whole) {
+    if (text.empty()) return;
+    whole += text;
+    if (events.empty() || !std::holds_alternative<Delta>(events.back())) events.emplace_back(Delta{});
+    std::get<Delta>(events.back()).text += text;
+  }
+
+  void show_arguments() {
+    std::string piece = writer->take_output();
+    if (piece.empty()) return;
+    message.calls.back().arguments += piece;
+    events.emplace_back(CallDelta{call_index(), std::move(piece)});
+  }
+
+  int call_index() const { return static_cast<int>(message.calls.size()) - 1; }
+
+  const Settings settings;
+  Place place;
+  TextStream decoder{std::vector<std::string>()};
+  std::string pending;  // Whole characters that may begin markup.
+
+  TextStream stops;
+  Trimmer reasoning_trimmer;
+  Trimmer text_trimmer;
+  bool reasoning_left_open = false;  // A call ended the reasoning, so </think> may still come.
+  bool at_line_start = true;
+  bool in_fence = false;
+  size_t backticks = 0;
+
+  std::unique_ptr<ArgumentWriter> writer;
+  std::unique_ptr<CallReader> reader;
+  bool has_open_call = false;
+  std::string unnamed_call;
+  ValueScanner unnamed_scanner;
+
+  Message message;
+  std::vector<AnswerEvent> events;
+};
+
+AnswerParser::AnswerParser(Settings settings) : state_(std::make_unique<State>(std::move(settings))) {}
+AnswerParser::~AnswerParser() = default;
+
+std::vector<AnswerEvent> AnswerParser::push(std::string_view bytes) {
+  state_->read(state_->decoder.push(bytes), false);
+  return std::exchange(state_->events, {});
+}
+
+std::vector<AnswerEvent> AnswerParser::finish(bool cut_off) {
+  state_->finish(cut_off);
+  return std::exchange(state_->events, {});
+}
+
+bool AnswerParser::in_reasoning() const {
+  return state_->place == State::Place::kReasoning ||
+         (state_->place == State::Place::kStart && state_->settings.starts_in_reasoning);
+}
+
+bool AnswerParser::is_done() const { return state_->place == State::Place::kDone || state_->stops.stopped(); }
+std::string_view AnswerParser::stop_string() const { return state_->stops.stop_string(); }
+const Message& AnswerParser::message() const { return state_->message; }
+bool AnswerParser::has_open_call() const { return state_->has_open_call; }
+
+}  // namespace sluice

@@ -1,0 +1,176 @@
+#include "chat/template_input.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "chat/history.h"
+#include "chat/markup.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::array<std::string_view, 4> kRoleNames = {"system", "user", "assistant", "tool"};
+constexpr std::array<std::string_view, 6> kReservedArguments = {
+    "messages", "tools", "documents", "add_generation_prompt", "enable_thinking", "reasoning_effort"};
+
+// A template searches its variables one by one.
+constexpr size_t kMaxTemplateArguments = 64;
+
+constexpr std::string_view kToolsIntroduction = "You can call these tools, each described by one line of JSON:\n";
+constexpr std::string_view kCallInstruction =
+    "\nTo call one, write\n<tool_call>\n{\"name\": \"NAME\", \"arguments\": {\"KEY\": \"VALUE\"}}\n</tool_call>\n"
+    "and wait for its result.";
+
+// Without the search for an equal key, which takes time linear in the object's size.
+void append_member(Json& object, std::string key, Json value) {
+  object.get_ref<Json::object_t&>().emplace_back(std::move(key), std::move(value));
+}
+
+// A copy in valid UTF-8, with null for whatever lies too deep.
+Json mend_value(const Json& value, int depth = 0) {
+  if (value.is_string()) return valid_utf8(value.get_ref<const std::string&>());
+  if (!value.is_structured()) return value;
+  if (depth >= kMaxJsonDepth) return nullptr;
+  Json copy = value.type();
+  if (value.is_array()) {
+    for (const Json& element : value) copy.push_back(mend_value(element, depth + 1));
+    return copy;
+  }
+  copy.get_ref<Json::object_t&>().reserve(value.size());
+  for (const auto& [key, member] : value.get_ref<const Json::object_t&>()) {
+    append_member(copy, valid_utf8(key), mend_value(member, depth + 1));
+  }
+  return copy;
+}
+
+Json as_function(Json function) {
+  Json wrapper = Json::object();
+  wrapper["type"] = "function";
+  wrapper["function"] = std::move(function);
+  return wrapper;
+}
+
+Json describe(const Tool& tool) {
+  Json function = Json::object();
+  function["name"] = valid_utf8(tool.name);
+  if (!tool.description.empty()) function["description"] = valid_utf8(tool.description);
+  if (!tool.parameters.is_null()) function["parameters"] = mend_value(tool.parameters);
+  return function;
+}
+
+Json describe(const ToolCall& call) {
+  Json function = Json::object();
+  function["name"] = call.name;
+  function["arguments"] = arguments_object(call.arguments);
+  return function;
+}
+
+Json plain_message(Role role, const std::string& content) {
+  Json message = Json::object();
+  message["role"] = kRoleNames[static_cast<size_t>(role)];
+  message["content"] = content;
+  return message;
+}
+
+void add_paragraph(Json& message, std::string_view separator, std::string_view text) {
+  auto& content = message["content"].get_ref<std::string&>();
+  content.append(content.empty() ? "" : separator).append(text);
+}
+
+Json answer_message(const Message& answer, const TemplateTraits& traits) {
+  Json message = plain_message(Role::kAssistant, answer.content);
+  // Even when empty, or the template would cut the content at any </think> that it mentions.
+  message["reasoning_content"] = answer.reasoning;
+  for (const ToolCall& call : answer.calls) {
+    if (traits.shows_tools) {
+      message["tool_calls"].push_back(as_function(describe(call)));
+      message["tool_calls"].back()["id"] = call.id;
+    } else {
+      add_paragraph(message, "\n", fmt::format("{}\n{}\n{}", kCallOpen, describe(call).dump(), kCallClose));
+    }
+  }
+  return message;
+}
+
+void add_result(Json& messages, const Message& result, bool follows_result, const TemplateTraits& traits) {
+  if (traits.shows_tools) {
+    messages.push_back(plain_message(Role::kTool, result.content));
+    messages.back()["tool_call_id"] = result.call_id;
+    return;
+  }
+  if (!follows_result) messages.push_back(plain_message(Role::kUser, ""));
+  add_paragraph(messages.back(), "\n", fmt::format("{}\n{}\n{}", kResultOpen, result.content, kResultClose));
+}
+
+void add_tools_to_system(Json& messages, std::span<const Tool> tools) {
+  std::string text(kToolsIntroduction);
+  for (const Tool& tool : tools) text.append(describe(tool).dump()).append("\n");
+  if (messages[0]["role"] != "system") messages.insert(messages.begin(), plain_message(Role::kSystem, ""));
+  add_paragraph(messages[0], "\n\n", text.append(kCallInstruction));
+}
+
+}  // namespace
+
+TemplateMessages template_messages(std::span<const Message> history, std::span<const Tool> tools,
+                                   const TemplateTraits& traits) {
+  TemplateMessages out;
+  for (size_t i = 0; i < history.size(); ++i) {
+    const Message& message = history[i];
+    const bool continues_results = message.role == Role::kTool && i > 0 && history[i - 1].role == Role::kTool;
+    if (message.role == Role::kAssistant) {
+      out.messages.push_back(answer_message(message, traits));
+    } else if (message.role == Role::kTool) {
+      add_result(out.messages, message, continues_results, traits);
+    } else if (message.role == Role::kUser || i == 0 || traits.shows_later_system) {
+      out.messages.push_back(plain_message(message.role, message.content));
+    } else if (traits.is_chatml) {
+      out.left_out.push_back({out.turns, std::string(trim(message.content))});
+    } else {
+      out.messages.push_back(plain_message(Role::kUser, message.content));
+    }
+    out.turns += message.role != Role::kSystem && !continues_results;
+  }
+  if (!traits.shows_tools && !tools.empty()) add_tools_to_system(out.messages, tools);
+  return out;
+}
+
+Json template_tools(std::span<const Tool> tools, const TemplateTraits& traits) {
+  Json list;
+  if (!traits.shows_tools) return list;
+  for (const Tool& tool : tools) list.push_back(as_function(describe(tool)));
+  return list;
+}
+
+Json free_arguments(const Conversation& conversation) {
+  Json arguments = Json::object();
+  if (!conversation.template_arguments.is_object()) return arguments;
+  for (const auto& [name, value] : conversation.template_arguments.get_ref<const Json::object_t&>()) {
+    const bool is_reserved =
+        std::find(kReservedArguments.begin(), kReservedArguments.end(), name) != kReservedArguments.end();
+    if (is_reserved || name.ends_with("_token") || value.is_null()) continue;
+    if (arguments.size() == kMaxTemplateArguments) break;
+    append_member(arguments, valid_utf8(name), mend_value(value));
+  }
+  return arguments;
+}
+
+Json thinking_arguments(const Conversation& conversation, const TemplateTraits& traits) {
+  const Json& given = conversation.template_arguments;
+  std::string effort = conversation.reasoning_effort;
+  if (const auto level = given.find("reasoning_effort"); effort.empty() && level != given.end() && level->is_string()) {
+    effort = level->get<std::string>();
+  }
+  Json arguments = Json::object();
+  if (conversation.thinking) {
+    arguments["enable_thinking"] = *conversation.thinking;
+  } else if (const auto on = given.find("enable_thinking"); on != given.end() && on->is_boolean()) {
+    arguments["enable_thinking"] = *on;
+  } else if (effort == "none") {
+    arguments["enable_thinking"] = false;
+  }
+  if (std::string level = traits.nearest_effort(effort); !level.empty()) arguments["reasoning_effort"] = std::move(level);
+  return arguments;
+}
+
+}  // namespace sluice

@@ -1,0 +1,73 @@
+#include "chat/template_traits.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+#include "chat/markup.h"
+
+namespace sluice {
+namespace {
+
+constexpr std::array<std::string_view, 6> kEfforts = {"minimal", "low", "medium", "high", "xhigh", "max"};
+
+constexpr std::string_view kSystem = R"({"role": "system", "content": "probe_system"})";
+constexpr std::string_view kUser = R"({"role": "user", "content": "probe_user"})";
+constexpr std::string_view kAnswer = R"({"role": "assistant", "content": "probe_answer"})";
+constexpr std::string_view kToolRound = R"(
+  {"role": "assistant", "content": "", "tool_calls": [
+    {"id": "probe_id", "type": "function", "function": {"name": "probe_call", "arguments": {"key": "value"}}}]},
+  {"role": "tool", "content": "probe_result", "tool_call_id": "probe_id"})";
+constexpr std::string_view kTools = R"("tools": [{"type": "function", "function": {
+  "name": "probe_tool", "description": "Probes.", "parameters": {"type": "object", "properties": {}}}}],)";
+
+// Empty if the template refuses. `more` is JSON members, each followed by a comma.
+std::string probe(const ChatTemplate& chat_template, std::initializer_list<std::string_view> messages,
+                  std::string_view more = "") {
+  std::string list;
+  for (const std::string_view message : messages) list.append(list.empty() ? "" : ",").append(message);
+  const std::string variables = fmt::format(R"({{{} "messages": [{}], "add_generation_prompt": true}})", more, list);
+  try {
+    return chat_template.render(parse_json(variables, "a probe"));
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+bool contains(std::string_view text, std::string_view part) { return text.find(part) != text.npos; }
+
+}  // namespace
+
+TemplateTraits::TemplateTraits(const ChatTemplate& chat_template) {
+  is_chatml = contains(probe(chat_template, {kUser, kAnswer, kUser}),
+                       "<|im_start|>user\nprobe_user<|im_end|>\n<|im_start|>assistant\n");
+
+  const std::string round = probe(chat_template, {kSystem, kUser, kToolRound}, kTools);
+  shows_tools = contains(round, "probe_tool") && contains(round, "probe_call") && contains(round, "probe_result");
+  shows_tools_first = shows_tools && round.find("probe_tool") < round.find("probe_system");
+  if (shows_tools && contains(round, "<function=probe_call>")) call_syntax = CallSyntax::kXml;
+
+  const std::string later = probe(chat_template, {kUser, kAnswer, kSystem, kUser});
+  shows_later_system = contains(later, "probe_system") && later.find("probe_answer") < later.find("probe_system");
+
+  can_think = contains(probe(chat_template, {kUser}, R"("enable_thinking": true,)"), kThinkOpen) ||
+              contains(probe(chat_template, {kUser}, R"("enable_thinking": false,)"), kThinkOpen);
+
+  for (const std::string_view effort : kEfforts) {
+    const std::string more = fmt::format(R"("enable_thinking": true, "reasoning_effort": "{}",)", effort);
+    takes_effort.push_back(!probe(chat_template, {kUser}, more).empty());
+  }
+}
+
+std::string TemplateTraits::nearest_effort(std::string_view effort) const {
+  const size_t wanted = std::find(kEfforts.begin(), kEfforts.end(), lower_case(effort)) - kEfforts.begin();
+  for (size_t distance = 0; wanted < kEfforts.size() && distance < kEfforts.size(); ++distance) {
+    if (wanted + distance < kEfforts.size() && takes_effort[wanted + distance]) {
+      return std::string(kEfforts[wanted + distance]);
+    }
+    if (distance <= wanted && takes_effort[wanted - distance]) return std::string(kEfforts[wanted - distance]);
+  }
+  return {};
+}
+
+}  // namespace sluice
