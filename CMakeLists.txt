@@ -61,6 +61,9 @@ foreach(folder base formats backend experts model text chat engine service hub s
     add_subdirectory(tests/${folder})
   endif()
 endforeach()
+if(SLUICE_TESTS)
+  add_subdirectory(tests/grammar)
+endif()
 
 file(GLOB demo_checkpoint CONFIGURE_DEPENDS models/demo/*)
 set(packed_demo ${PROJECT_BINARY_DIR}/share/sluice/demo)

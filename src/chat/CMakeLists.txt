@@ -1,2 +1,6 @@
 add_library(sluice_chat INTERFACE)
 target_link_libraries(sluice_chat INTERFACE sluice_text)
+
+add_library(sluice_constraint STATIC constraint.cpp)
+target_link_libraries(sluice_constraint PUBLIC sluice_grammar)
+target_link_libraries(sluice_chat INTERFACE sluice_constraint)

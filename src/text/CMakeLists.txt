@@ -11,3 +11,4 @@ add_library(sluice_text STATIC
   added_tokens.cpp bpe.cpp chat_template.cpp nfc.cpp splitter.cpp text_stream.cpp tokenizer.cpp tokenizer_file.cpp
   unicode.cpp unicode_versions.cpp ${jinja_sources})
 target_link_libraries(sluice_text PUBLIC sluice_base PRIVATE PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+add_subdirectory(grammar)

@@ -1,0 +1,123 @@
+#include "chat/constraint.h"
+
+#include <array>
+
+#include "base/error.h"
+#include "text/grammar/schema_compiler.h"
+#include "text/grammar/token_filter.h"
+
+namespace sluice {
+namespace {
+
+using grammar::Grammar;
+using grammar::NodeId;
+
+constexpr size_t kMaxTools = 1000;
+// For all tools together. Those that come after it is spent take any arguments.
+constexpr size_t kMaxToolSteps = 4 * grammar::Budget::kStepsPerSchema;
+constexpr std::array<std::string_view, 2> kCallTags{"<tool_call>", "</tool_call>"};
+
+class GrammarConstraint final : public Constraint {
+ public:
+  GrammarConstraint(const grammar::Vocabulary& vocabulary, Grammar rules, grammar::Answer answer)
+      : filter_(vocabulary, std::move(rules), answer) {}
+
+  void mask(std::span<float> logits) override { filter_.mask(logits); }
+  void accept(int32_t token) override { filter_.accept(token); }
+
+ private:
+  grammar::TokenFilter filter_;
+};
+
+NodeId add_response(const Json& schema, Grammar& rules) {
+  try {
+    grammar::Budget budget;
+    return grammar::compile_schema(schema, grammar::SchemaUse::kResponse, rules, budget);
+  } catch (const Error& error) {
+    fail("the response's JSON Schema is refused: {}", error.what());
+  }
+}
+
+class CallCompiler {
+ public:
+  CallCompiler(CallSyntax syntax, Grammar& rules) : is_xml_(syntax == CallSyntax::kXml), rules_(rules) {}
+
+  NodeId add(const std::vector<Tool>& tools) {
+    if (tools.size() > kMaxTools) fail("a call can be forced among at most {} tools, not {}", kMaxTools, tools.size());
+    // What every tool needs is added first, so that large schemas cannot crowd it out.
+    const Grammar::Extent before = rules_.extent();
+    const NodeId call = rules_.add_node();
+    const NodeId end = markup(is_xml_ ? "\n</tool_call>" : "}\n</tool_call>");
+    std::vector<NodeId> starts;
+    starts.reserve(tools.size());
+    for (const Tool& tool : tools) starts.push_back(markup(start_of(tool)));
+    const NodeId any_arguments = arguments(Json::object()).value_or(grammar::kNothing);
+    if (any_arguments == grammar::kNothing) fail("the response's JSON Schema leaves no room for the tools' grammar");
+    max_bytes_ = Grammar::kMaxBytes - tools.size() * sizeof(grammar::Rule);
+
+    std::vector<grammar::Sequence> calls;
+    calls.reserve(tools.size());
+    for (size_t i = 0; i < tools.size(); ++i) {
+      static const Json kNoParameters = {{"additionalProperties", false}};
+      const Json& schema = tools[i].parameters.is_null() ? kNoParameters : tools[i].parameters;
+      calls.push_back({{starts[i], arguments(schema).value_or(any_arguments), end}});
+    }
+    for (grammar::Sequence& sequence : calls) rules_.add_rule(call, std::move(sequence));
+    rules_.settle(before);
+    return call;
+  }
+
+ private:
+  NodeId markup(std::string text) { return rules_.add_node(grammar::Literal{std::move(text), true}); }
+
+  std::string start_of(const Tool& tool) const {
+    if (is_xml_) return fmt::format("<tool_call>\n<function={}>\n", tool.name);
+    return fmt::format("<tool_call>\n{{\"name\": {}, \"arguments\": ",
+                       Json(tool.name).dump(-1, ' ', false, Json::error_handler_t::replace));
+  }
+
+  // An agent's tool is never refused, so a schema that is past the limits or admits nothing is given up.
+  std::optional<NodeId> arguments(const Json& schema) {
+    if (steps_ > kMaxToolSteps) return std::nullopt;
+    const Grammar::Extent before = rules_.extent();
+    grammar::Budget budget;
+    std::optional<NodeId> node;
+    try {
+      const auto use = is_xml_ ? grammar::SchemaUse::kTaggedArguments : grammar::SchemaUse::kJsonArguments;
+      node = grammar::compile_schema(schema, use, rules_, budget);
+      if (rules_.extent().bytes > max_bytes_) fail("the calls themselves would not fit");
+    } catch (const Error&) {
+      node.reset();
+      rules_.shrink_to(before);
+    }
+    steps_ += budget.spent();
+    return node;
+  }
+
+  bool is_xml_;
+  Grammar& rules_;
+  size_t steps_ = 0;
+  size_t max_bytes_ = Grammar::kMaxBytes;
+};
+
+}  // namespace
+
+struct ConstraintCompiler::State {
+  grammar::Vocabulary vocabulary;
+};
+
+ConstraintCompiler::ConstraintCompiler(const Tokenizer& tokenizer, std::vector<int32_t> end_tokens)
+    : state_(new State{{tokenizer, std::move(end_tokens), kCallTags}}) {}
+
+ConstraintCompiler::~ConstraintCompiler() = default;
+
+std::unique_ptr<Constraint> ConstraintCompiler::compile(const AnswerShape& shape) const {
+  if (!shape.schema && shape.calls.empty()) fail("a constraint needs a schema or a tool to call");
+  Grammar rules;
+  grammar::Answer answer{.single_call = shape.single_call};
+  if (shape.schema) answer.value = add_response(*shape.schema, rules);
+  if (!shape.calls.empty()) answer.call = CallCompiler(shape.syntax, rules).add(shape.calls);
+  return std::make_unique<GrammarConstraint>(state_->vocabulary, std::move(rules), answer);
+}
+
+}  // namespace sluice

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+#include "text/grammar/grammar.h"
+
+namespace sluice::grammar {
+
+enum class SchemaUse : uint8_t {
+  kResponse,  // Any JSON value. Properties keep the schema's order, and what cannot be enforced is refused.
+  // A call's arguments, in any order. What cannot be enforced is left out.
+  kJsonArguments,
+  kTaggedArguments,  // Up to and with kParametersEnd.
+};
+
+// Adds rules for the values that `schema` admits, and settles the grammar. Throws Error for a schema that is past the
+// limits or admits nothing, after which the caller may shrink the grammar back.
+NodeId compile_schema(const Json& schema, SchemaUse use, Grammar& grammar, Budget& budget);
+
+}  // namespace sluice::grammar

@@ -1,0 +1,89 @@
+#include "text/grammar/machine.h"
+
+#include <gtest/gtest.h>
+
+#include "text/grammar/schema_compiler.h"
+#include "text/grammar/token_filter.h"
+
+namespace sluice::grammar {
+namespace {
+
+struct Case {
+  const char* schema;
+  SchemaUse use;
+  std::string text;
+};
+
+// The mask takes short cuts and forgets states. A second machine, which tries each token byte by byte, does neither.
+TEST(TokenFilter, MasksExactlyTheTokensThatTheMachineRejects) {
+  const Tokenizer tokenizer = Tokenizer::load(std::filesystem::path(SLUICE_DEMO_CHECKPOINT) / "tokenizer.json");
+  const int32_t end = tokenizer.encode("<|im_end|>")[0];
+  const Vocabulary vocabulary(tokenizer, {end}, {});
+  const std::string words = "the quick brown fox jumps over the lazy dog";
+  std::string numbers;
+  for (int i = 0; i < 30; ++i) numbers += std::to_string(1000003 * i) + ".5,";
+  const Case cases[] = {
+      {"{}", SchemaUse::kResponse, R"({"é": [1.5, "a\n😀", null]})"},
+      {R"({"minLength": 5, "maxLength": 43})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "^[a-z ]+$", "maxLength": 43})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "^[a-z ]+g$", "maxLength": 999})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "^t[a-z ]{3,42}$"})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "^[a-z ]{3,50}$", "maxLength": 43})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "^[^,]{0,43}$", "maxLength": 45})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "dog", "maxLength": 44})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"anyOf": [{"maxLength": 3}, {"pattern": "^.{0,6}$"}, {"const": "the quick"}]})", SchemaUse::kResponse,
+       R"("the quick")"},
+      {R"({"items": {"minimum": 0}, "maxItems": 99})", SchemaUse::kResponse, "[" + numbers + "1]"},
+      {R"({"properties": {"a": {"type": ["string", "null"], "maxLength": 18}, "b": {}}})", SchemaUse::kTaggedArguments,
+       "<parameter=a>\nnull\n</parameter x\n</parameter>\n<parameter=b>\n<p>\n\n</parameter>\n</function>"},
+  };
+  for (const Case& test : cases) {
+    Grammar grammar;
+    Budget budget;
+    const Answer answer{compile_schema(Json::parse(test.schema), test.use, grammar, budget)};
+    TokenFilter filter(vocabulary, grammar, answer);
+    Machine machine(grammar);
+    StateId state = machine.start(grammar.add_start(answer));
+    const auto after = [&](int32_t token) {
+      StateId next = state;
+      for (const char byte : tokenizer.piece(token)) next = machine.next(next, byte);
+      return next;
+    };
+    for (const char byte : test.text) {
+      std::vector<float> logits(tokenizer.size());
+      filter.mask(logits);
+      int32_t chosen = -1;
+      for (int32_t token = 0; token < tokenizer.size(); ++token) {
+        const bool fits = token == end ? machine.is_complete(state)
+                                       : !tokenizer.find(tokenizer.piece(token)) && after(token) != Machine::kDead;
+        ASSERT_EQ(logits[token] == 0, fits) << test.schema << ": " << tokenizer.piece(token);
+        if (tokenizer.piece(token) == std::string_view(&byte, 1)) chosen = token;
+      }
+      filter.accept(chosen);
+      state = after(chosen);
+    }
+    EXPECT_TRUE(machine.is_complete(state)) << test.schema;
+  }
+}
+
+TEST(Machine, GoesOnFromTheStatesThatItKeeps) {
+  Grammar grammar;
+  Budget budget;
+  const Json schema = Json::parse(R"({"items": {"items": {"maxLength": 5000}}})");
+  const RuleId start = grammar.add_start({compile_schema(schema, SchemaUse::kResponse, grammar, budget)});
+  Machine machine(grammar);
+  StateId state = machine.start(start);
+  int times_full = 0;
+  for (const char byte : "[[\"" + std::string(5000, 'a')) {
+    state = machine.next(state, byte);
+    times_full += machine.is_full();
+    if (machine.is_full()) machine.keep_only({&state, 1});
+  }
+  EXPECT_GE(times_full, 2);
+  EXPECT_EQ(machine.next(state, 'a'), Machine::kDead);
+  for (const char byte : std::string("\"]]")) state = machine.next(state, byte);
+  EXPECT_TRUE(machine.is_complete(state));
+}
+
+}  // namespace
+}  // namespace sluice::grammar
