@@ -28,7 +28,8 @@ void add_number(CLI::App& app, const std::string& name, Target& target, Number l
   app.add_option_function<std::string>(name, parse, help)->type_name(std::is_integral_v<Number> ? "N" : "X");
 }
 
-void add_size(CLI::App& app, const std::string& name, std::optional<size_t>& target, const std::string& help,
+template <class Target>
+void add_size(CLI::App& app, const std::string& name, Target& target, const std::string& help,
               bool may_be_zero = false) {
   const auto parse = [name, may_be_zero, &target](const std::string& text) {
     try {
@@ -77,7 +78,7 @@ void add_sampling_options(CLI::App& app, SamplingChoices& sampling) {
 }
 
 // Of the commands that hold conversations.
-[[maybe_unused]] void add_service_options(CLI::App& app, Arguments& arguments) {
+void add_service_options(CLI::App& app, Arguments& arguments) {
   add_number(app, "--thinking-budget", arguments.thinking_budget, 0, kMaxTokens,
              "Most tokens of reasoning in an answer, unless the request says");
   add_size(app, "--cache-memory", arguments.cache_memory_bytes, "The prefix cache's share of --memory");
@@ -114,6 +115,7 @@ class CommandLine {
     app_.set_version_flag("--version", "sluice " SLUICE_VERSION);
     app_.require_subcommand(1);
     add_generate();
+    add_serve();
     add_score();
     add_bench();
     add_pack();
@@ -173,6 +175,35 @@ class CommandLine {
     command.add_option("--stop", arguments_.stop, "End before this text; may be repeated")
         ->allow_extra_args(false)
         ->check([](const std::string& text) { return text.empty() ? "a stop string cannot be empty" : ""; });
+  }
+
+  void add_serve() {
+    CLI::App& command = add_model_command("serve", "An HTTP server for coding agents and chat", run_serve);
+    server::ServerOptions& options = arguments_.server;
+    command.add_option("--host", options.host, "Address to listen on; the default is 127.0.0.1")->type_name("ADDRESS");
+    add_number(command, "--port", options.port, 0, 65535, "The default is 8000, and 0 takes a free one");
+    add_text(command, "--api-key", arguments_.api_key, "KEY", "Clients must send it; the default is SLUICE_API_KEY");
+    command.add_option("--allowed-host", options.allowed_hosts, "A further name of this server, or *; may be repeated")
+        ->allow_extra_args(false)
+        ->type_name("NAME");
+    command
+        .add_option("--allowed-origin", options.allowed_origins, "A site whose pages may call, or *; may be repeated")
+        ->allow_extra_args(false)
+        ->check([](const std::string& text) {
+          const bool is_origin = text == "*" || text.find("://") != std::string::npos;
+          return is_origin ? "" : "an origin has a scheme, as in http://localhost:3000";
+        })
+        ->type_name("ORIGIN");
+    add_text(command, "--served-model-name", arguments_.served_name, "NAME", "What the APIs call the model");
+    add_number(command, "--parallel", arguments_.parallel, 1, 256, "Requests that run together; the default is 4");
+    add_number(command, "--queue", arguments_.queue_length, 0, 4096, "Requests that may wait; the default is 32");
+    add_service_options(command, arguments_);
+    add_size(command, "--max-request-size", options.max_request_bytes, "Largest request body; the default is 16M");
+    add_number(command, "--max-connections", options.max_connections, 4, 8192, "The default is 128");
+    add_number(command, "--client-timeout", options.client_timeout_seconds, 0.1, 86400.0,
+               "Seconds for which a client may stall; the default is 30");
+    add_number(command, "--keep-alive", options.keep_alive_seconds, 0.001, 86400.0,
+               "Seconds of silence after which a stream shows life; the default is 10");
   }
 
   void add_score() {

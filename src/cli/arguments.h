@@ -7,6 +7,7 @@
 
 #include "engine/options.h"
 #include "engine/sampling_choices.h"
+#include "server/options.h"
 
 namespace sluice::cli {
 
@@ -43,6 +44,8 @@ struct Arguments {
   bool force = false;
   bool repair = false;
 
+  server::ServerOptions server;
+  std::optional<std::string> api_key;
   std::optional<std::string> served_name;
   std::optional<int> parallel, queue_length, thinking_budget;
   std::optional<size_t> cache_disk_bytes, cache_memory_bytes;
@@ -59,6 +62,7 @@ int run_pack(const Arguments& arguments);
 int run_pull(const Arguments& arguments);
 int run_remove(const Arguments& arguments);
 int run_score(const Arguments& arguments);
+int run_serve(const Arguments& arguments);
 int run_tokenize(const Arguments& arguments);
 int run_verify(const Arguments& arguments);
 
