@@ -22,6 +22,7 @@ class ResponseStore {
     std::string id;
     std::string response;
     std::string input;  // All the items before its output, so that it outlives the responses that it follows.
+    size_t response_cost = 0, input_cost = 0;  // The memory that a request needs to use each.
 
     size_t bytes() const { return response.size() + input.size(); }
   };

@@ -18,20 +18,32 @@ namespace {
                   field);
 }
 
-Json stored_output(const ResponseStore::Entry& entry) { return std::move(Json::parse(entry.response)["output"]); }
+// The memory for a copy of a value, and for that copy's text.
+size_t copy_cost(const Json& value) {
+  size_t cost = kCostPerJsonValue;
+  if (value.is_string()) return cost + 2 * value.get_ref<const std::string&>().size();
+  if (!value.is_structured()) return cost;
+  for (const auto& member : value.items()) cost += copy_cost(member.value()) + 2 * member.key().size();
+  return cost;
+}
+
+Json stored_output(const Call& call, const ResponseStore::Entry& entry) {
+  call.memory.grow(entry.response_cost);
+  return std::move(Json::parse(entry.response)["output"]);
+}
 
 // The stored output items that a request names, each response parsed once.
 class References {
  public:
-  explicit References(ResponseStore& store) : store_(store) {}
+  explicit References(const Call& call) : call_(call) {}
 
   // Null for an item that is no longer kept, or was named before: a short request must not grow without bound.
   Json take(const std::string& item_id) {
     const std::string response_id = response_id_of(item_id);
     if (!outputs_.contains(response_id)) {
-      const auto entry = store_.find(response_id);
+      const auto entry = call_.server.responses.find(response_id);
       if (!entry) return {};
-      outputs_[response_id] = stored_output(*entry);
+      outputs_[response_id] = stored_output(call_, *entry);
     }
     for (Json& item : outputs_[response_id]) {
       if (Field(item)["id"].is(item_id)) return std::exchange(item, {});
@@ -40,7 +52,7 @@ class References {
   }
 
  private:
-  ResponseStore& store_;
+  const Call& call_;
   std::map<std::string, Json> outputs_;
 };
 
@@ -50,17 +62,18 @@ bool is_reference(const Field& item) {
 
 // The items of the previous response and all before it, and then the request's own.
 Json gather_items(const Call& call) {
-  ResponseStore& store = call.server.responses;
+  call.memory.grow(copy_cost(call.body.json()));
   Json items = Json::array();
   if (const std::optional<std::string> id = call.body["previous_response_id"].string()) {
-    const auto previous = store.find(*id);
+    const auto previous = call.server.responses.find(*id);
     if (!previous) refuse_unknown(400, "previous_response_not_found", *id, "previous_response_id");
+    call.memory.grow(previous->input_cost);
     items = Json::parse(previous->input);
-    for (Json& item : stored_output(*previous)) items.push_back(std::move(item));
+    for (Json& item : stored_output(call, *previous)) items.push_back(std::move(item));
   } else if (!call.body["instructions"]) {
     call.body["input"].required();
   }
-  References references(store);
+  References references(call);
   for (const Field& item : call.body["input"].loose_items()) {
     Json resolved = is_reference(item) ? references.take(item["id"].loose_text()) : item.json();
     if (!resolved.is_null()) items.push_back(std::move(resolved));
@@ -91,8 +104,8 @@ void create_response(const Call& call) {
     if (!streams) writer.add_whole(finished);
     // Before it is sent, since the client may follow it up at once.
     Json& response = writer.finish(finished);
-    response["store"] =
-        stores && call.server.responses.add({response["id"].get<std::string>(), json_text(response), json_text(items)});
+    response["store"] = stores && call.server.responses.add({response["id"].get<std::string>(), json_text(response),
+                                                             json_text(items), copy_cost(response), copy_cost(items)});
   } catch (const std::exception& failure) {
     const HttpError error = as_http_error(failure);
     // Codex compacts its history only if it hears of the overflow inside a stream.
