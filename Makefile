@@ -43,7 +43,7 @@ run: all
 	'$(BINARY)' generate demo --chat --prompt "Hello! Who are you?" --expert-cache 1M
 
 test: venv
-	$(INSTALL) build test
+	$(INSTALL) build test browser
 	$(CONFIGURE) -DSLUICE_TESTS=ON
 	cmake --build '$(BUILD)'
 	ctest --test-dir '$(BUILD)' --output-on-failure --no-tests=error --parallel $$(nproc)
@@ -61,6 +61,7 @@ lint: venv
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy $(TYPED_PYTHON)
+	tsc --project src/server/web
 	$(CONFIGURE) -DSLUICE_TESTS=ON
 	$(VENV)/bin/python .ci/tidy.py '$(BUILD)'
 

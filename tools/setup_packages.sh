@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing from some groups: setup_packages.sh build|test|python|lint...
+# Installs the Debian packages that are missing from some groups: setup_packages.sh build|test|browser|python|lint...
 set -euo pipefail
 
 missing=()
@@ -26,11 +26,15 @@ for group in "$@"; do
       need libcurl4-openssl-dev pkg-config --exists libcurl
       need libssl-dev pkg-config --exists libcrypto
       need libboost1.81-dev grep -Eq 'define BOOST_VERSION 1(08[1-9]|09|[1-9])' /usr/include/boost/version.hpp
+      need libjs-marked test -f /usr/share/javascript/marked/marked.min.js
       need ca-certificates test -d /etc/ssl/certs
       ;;
     test)
       need libgtest-dev pkg-config --exists gtest
       need libgmock-dev pkg-config --exists gmock
+      ;;
+    browser)
+      need chromium command -v chromium
       ;;
     python)
       need python3-venv python3 -c 'import ensurepip, venv'
@@ -40,6 +44,7 @@ for group in "$@"; do
       need git command -v git
       need clang-format-14 command -v clang-format-14
       need clang-tidy-14 command -v clang-tidy-14
+      need node-typescript command -v tsc
       ;;
     *)
       echo "There is no package group '$group'." >&2

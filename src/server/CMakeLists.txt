@@ -13,3 +13,25 @@ target_compile_options(sluice_server PRIVATE -O1)
 # The other APIs.
 target_sources(sluice_server PRIVATE anthropic.cpp anthropic_request.cpp)
 target_sources(sluice_server PRIVATE response_store.cpp response_writer.cpp responses.cpp responses_request.cpp responses_tools.cpp)
+
+# Ollama's API and the judges.
+pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
+target_sources(sluice_server PRIVATE judge.cpp judgments.cpp ollama.cpp ollama_request.cpp sha256.cpp system_one.cpp)
+target_link_libraries(sluice_server PRIVATE PkgConfig::crypto)
+
+# The chat page.
+find_file(SLUICE_MARKED_JS marked.min.js PATHS /usr/share/javascript/marked /usr/local/share/javascript/marked)
+if(NOT SLUICE_MARKED_JS)
+  message(FATAL_ERROR "The chat page needs marked 4: install libjs-marked, or set SLUICE_MARKED_JS to a marked.min.js")
+endif()
+file(GLOB page_files CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
+list(APPEND page_files ${SLUICE_MARKED_JS})
+set(page_source ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)
+add_custom_command(
+  OUTPUT ${page_source}
+  COMMAND ${CMAKE_COMMAND} -DOUTPUT=${page_source} "-DFILES=${page_files}" -P embed_files.cmake
+  DEPENDS ${page_files} embed_files.cmake
+  WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
+  COMMENT "Embedding the chat page"
+  VERBATIM)
+target_sources(sluice_server PRIVATE page.cpp ${page_source})

@@ -9,6 +9,10 @@ std::vector<Route> all_routes() {
   add(responses_routes());
   add(anthropic_routes());
   add(status_routes());
+  add(page_routes());
+  add(ollama_routes());
+  add(system_one_routes());
+  add(judgment_routes());
   return routes;
 }
 

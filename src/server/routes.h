@@ -42,4 +42,9 @@ std::vector<Route> responses_routes();
 
 std::vector<Route> status_routes();
 
+std::vector<Route> page_routes();
+std::vector<Route> ollama_routes();
+std::vector<Route> system_one_routes();
+std::vector<Route> judgment_routes();
+
 }  // namespace sluice::server

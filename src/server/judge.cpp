@@ -1,0 +1,144 @@
+#include "server/judge.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "base/stopwatch.h"
+
+namespace sluice::server {
+namespace {
+
+constexpr size_t kMaxSlotLetters = 3;
+
+// Counts as spreadsheets name their columns.
+std::string next_slot_text(std::string text) {
+  for (size_t place = text.size(); place-- > 0;) {
+    if (text[place]++ != 'Z') return text;
+    text[place] = 'A';
+  }
+  return text + 'A';
+}
+
+// With a space after each comma and colon, as models have mostly seen JSON.
+void append_spaced(const Json& value, std::string& text) {
+  if (!value.is_structured()) {
+    text += json_text(value);
+    return;
+  }
+  text += value.is_object() ? '{' : '[';
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    if (item != value.begin()) text += ", ";
+    if (value.is_object()) text += json_text(item.key()) + ": ";
+    append_spaced(*item, text);
+  }
+  text += value.is_object() ? '}' : ']';
+}
+
+// Looks like one reply, so that a client is kept waiting by the time of all the questions together.
+class RepliesInTurn : public Reply {
+ public:
+  RepliesInTurn(Service& service, std::span<const ChoiceRequest> requests, std::optional<double> timeout_seconds)
+      : service_(service), requests_(requests), timeout_seconds_(timeout_seconds) {}
+
+  int prompt_tokens() const override { return current_ ? current_->prompt_tokens() : 0; }
+
+  std::optional<ReplyEvent> next(std::chrono::milliseconds patience) override {
+    if (results_.size() == requests_.size()) return Finished{};
+    if (timeout_seconds_ && stopwatch_.seconds() > *timeout_seconds_) {
+      throw HttpError(504, "timeout", fmt::format("no answer within the timeout of {} seconds", *timeout_seconds_));
+    }
+    if (!current_) current_ = service_.start(requests_[results_.size()]);
+    std::optional<ReplyEvent> event = current_->next(patience);
+    if (!event || !std::holds_alternative<Finished>(*event)) return event;
+    results_.push_back(std::get<Finished>(std::move(*event)));
+    current_.reset();
+    return std::nullopt;
+  }
+
+  std::vector<Finished> take_results() { return std::move(results_); }
+
+ private:
+  Service& service_;
+  std::span<const ChoiceRequest> requests_;
+  std::optional<double> timeout_seconds_;
+  Stopwatch stopwatch_;
+  std::unique_ptr<Reply> current_;
+  std::vector<Finished> results_;
+};
+
+}  // namespace
+
+std::vector<Slot> answer_slots(const Tokenizer& tokenizer, size_t count) {
+  std::vector<Slot> slots;
+  for (std::string text = "A"; slots.size() < count && text.size() <= kMaxSlotLetters; text = next_slot_text(text)) {
+    const std::vector<int32_t> tokens = tokenizer.encode_plain(text);
+    if (tokens.size() == 1) slots.push_back({text, tokens[0]});
+  }
+  return slots;
+}
+
+bool is_material(const Json& value) { return value.is_string() || value.is_structured(); }
+
+Judge::Judge(const Service& service, const Json& evidence, std::string_view slot_word)
+    : service_(service),
+      instruction_(fmt::format("Judge the evidence by the criterion. Answer with one uppercase {} alone.", slot_word)),
+      opening_(R"({"evidence": )") {
+  append_spaced(evidence, opening_);
+  opening_ += ',';
+  opening_prompt_ = prompt(opening_);
+}
+
+std::vector<int32_t> Judge::prompt(const std::string& question) const {
+  Prompt built = service_.build_prompt(
+      {.messages = {{.role = Role::kSystem, .content = instruction_}, {.content = question}}, .thinking = false});
+  if (built.opens_reasoning) {  // The template has no switch.
+    const std::vector<int32_t> closing = service_.tokenizer().encode("\n</think>\n\n");
+    built.tokens.insert(built.tokens.end(), closing.begin(), closing.end());
+  }
+  const auto limit = static_cast<size_t>(service_.model().context);
+  if (built.tokens.size() > limit) {
+    throw Refusal(Refusal::Kind::kTooLong,
+                  fmt::format("prompt is too long: {} tokens > {} maximum", built.tokens.size(), limit));
+  }
+  return std::move(built.tokens);
+}
+
+ChoiceRequest Judge::request(const Json& criterion, const Json& options, std::span<const Slot> slots) const {
+  std::string question = opening_;
+  if (!criterion.is_null()) {
+    append_spaced(criterion, question += R"( "criterion": )");
+    question += ',';
+  }
+  append_spaced(options, question += R"( "options": )");
+  ChoiceRequest request{.prompt = prompt(question + '}')};
+  const auto parting = std::ranges::mismatch(request.prompt, opening_prompt_).in1;
+  request.branch_points = {static_cast<int>(parting - request.prompt.begin())};
+  for (const Slot& slot : slots.first(options.size())) request.candidates.push_back(slot.token);
+  return request;
+}
+
+std::vector<Finished> run_in_turn(const Call& call, std::span<const ChoiceRequest> requests,
+                                  std::optional<double> timeout_seconds) {
+  RepliesInTurn replies(call.service, requests, timeout_seconds);
+  await_reply(call, replies);
+  return replies.take_results();
+}
+
+std::optional<double> read_timeout(const Field& body) {
+  const Field timeout = body["timeout"];
+  if (!timeout) return std::nullopt;
+  if (!timeout.json().is_number() || timeout.json().get<double>() <= 0) timeout.refuse("must be seconds, more than 0");
+  return timeout.json().get<double>();
+}
+
+std::vector<double> softmax(std::span<const float> logits) {
+  const double highest = std::ranges::max(logits);
+  std::vector<double> shares;
+  double sum = 0;
+  for (const float logit : logits) sum += shares.emplace_back(std::exp(logit - highest));
+  if (!std::isfinite(sum)) fail("the model gave the options no finite scores");
+  for (double& share : shares) share /= sum;
+  return shares;
+}
+
+}  // namespace sluice::server

@@ -1,0 +1,344 @@
+"""The chat page. With SLUICE_SCREENSHOTS=FOLDER, one test leaves pictures of it there."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.chat_page import ChatPage, chromium
+
+FRANCE, PARIS = "What is the capital of France?", "The capital of France is Paris."
+CODE = 'all:\n\techo "<b> &amp; $(X)"'
+SAMPLE = f"""## Reading experts from disk
+
+Only **a few** experts run for *each* token, so `a < b && c` and [the manual](https://example.org/a?b=1&c=2) say:
+
+3. Route the token
+4. Read what is missing
+   - from the cache
+   - or from the ~~tape~~ disk
+
+| Width | Size |
+| :-- | --: |
+| 4 bits | 18 GB |
+
+> A miss costs one read.
+
+```make
+{CODE}
+```
+"""
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def open_tab(browser, demo_server):
+    """Tabs of one fresh profile. A script error, a policy violation or an outside request fails the test."""
+    context = browser.new_context(
+        viewport={"width": 1360, "height": 860}, permissions=["clipboard-read", "clipboard-write"]
+    )
+    tabs = []
+
+    def open_one(url=demo_server.url):
+        tabs.append(ChatPage(context, url))
+        return tabs[-1]
+
+    yield open_one
+    context.close()
+    assert [fault for tab in tabs for fault in tab.faults] == []
+
+
+@pytest.fixture
+def tab(open_tab):
+    return open_tab()
+
+
+def saved_contents(tab):
+    return sorted([message["content"] for message in json.loads(text)["messages"]] for text in tab.records().values())
+
+
+def test_the_page_comes_with_a_strict_policy(demo_server):
+    response = demo_server.get("/")
+    policy = dict(part.split(" ", 1) for part in response.headers["Content-Security-Policy"].split("; "))
+    assert policy["default-src"] == policy["frame-ancestors"] == policy["trusted-types"] == "'none'"
+    assert policy["script-src"] == policy["style-src"] == policy["connect-src"] == policy["img-src"] == "'self'"
+    assert demo_server.get("/web/missing.js").status == 404
+
+
+def test_a_conversation_with_folded_reasoning_survives_a_reload(tab):
+    tab.ask("My name is Rosalind.")
+    tab.page.reload()
+    answer = tab.ask("What is my name?")
+    expect(answer.locator(".markdown")).to_have_text("Your name is Rosalind.")
+    expect(answer.locator("footer")).to_contain_text("prompt tokens reused")
+    expect(answer.locator(".thoughts")).to_be_hidden()
+    answer.locator("summary").press("Enter")
+    expect(answer.locator(".thoughts")).to_be_visible()
+    expect(tab["#conversations .title"]).to_have_text(["My name is Rosalind."])
+
+
+def test_the_thinking_switch_and_the_system_prompt_reach_the_model_and_are_saved(tab):
+    tab["#thinking"].uncheck()
+    tab.button("System prompt").click()
+    tab["#system"].fill("You are a helpful assistant.")
+    answer = tab.ask(FRANCE)
+    expect(answer.locator(".markdown")).to_have_text(PARIS)
+    expect(answer.locator("details")).to_be_hidden()
+    assert tab.chat_requests[0]["messages"][0] == {"role": "system", "content": "You are a helpful assistant."}
+    tab.page.reload()
+    expect(tab["#system"]).to_have_value("You are a helpful assistant.")
+    expect(tab["#thinking"]).not_to_be_checked()
+
+
+def test_markdown_is_rendered_and_code_is_copied_exactly(open_tab, speaker):
+    tab = open_tab(speaker(["hmm", "</think>", "\n\n", SAMPLE[:150], SAMPLE[150:]]).url)
+    text = tab.ask("Explain.").locator(".markdown")
+    expect(text.locator("h2")).to_have_text("Reading experts from disk")
+    expect(text.locator("strong, em, del, p > code")).to_have_text(["a few", "each", "a < b && c", "tape"])
+    expect(text.locator("a")).to_have_attribute("href", "https://example.org/a?b=1&c=2")
+    expect(text.locator("ol[start='3'] > li > ul > li")).to_have_count(2)
+    expect(text.locator("td.right")).to_have_text("18 GB")
+    expect(text.locator("blockquote")).to_have_text("A miss costs one read.")
+    text.get_by_role("button", name="Copy").click()
+    expect(tab.button("Copied")).to_be_visible()
+    assert tab.clipboard() == CODE
+
+
+def test_text_of_the_model_and_the_user_stays_text(tab):
+    lines = [
+        "<script>document.title = 'ran'</script>",
+        "<img src=x onerror=\"document.title = 'ran'\"> and <b>bold</b> <!-- note -->",
+        "[one](javascript:void(0)) [two](JaVaScRiPt&#58;void(0)) [three](data:text/html,x) [four](/status)",
+    ]
+    tab.hold_answers()
+    tab.send(lines[1])
+    tab.feed_delta(reasoning_content=lines[1])
+    tab.feed_delta(content="\n\n".join([*lines, "![a cat](https://example.org/cat.png)"]))
+    tab.finish()
+    expect(tab[".markdown p"]).to_have_text([*lines, "a cat"])
+    expect(tab[".bubble, .thoughts"]).to_have_text([lines[1]] * 2)
+    expect(tab["#messages a"]).to_have_attribute("href", "https://example.org/cat.png")
+    expect(tab[":is(#messages, #conversations) :is(script, img, b)"]).to_have_count(0)
+
+
+@pytest.mark.parametrize("text", [">" * 20_000, "*a " * 30_000, "word " * 41_000], ids=["deep", "slow", "long"])
+def test_markdown_past_the_limits_is_still_shown(tab, text):
+    expect(tab.show_markdown(f"x\n\n{text}end")).to_contain_text(f"{text[-300:]}end")
+
+
+def test_progress_reasoning_and_unfinished_code_show_as_they_come(tab):
+    tab.hold_answers()
+    tab.send("Go.")
+    expect(tab.answer).to_contain_text("Waiting for the model")
+    tab.feed({"choices": [], "prompt_progress": {"total": 9000, "cache": 1000, "processed": 3000, "time_ms": 40_000}})
+    expect(tab[".waiting"]).to_have_text("Reading the prompt: 3,000 of 9,000 tokens · 1,000 reused · about 2 min left")
+    tab.feed_delta(reasoning_content="Let me see")
+    expect(tab["summary"]).to_have_text("Thinking… 3 words")
+    line = 'data: {"choices": [{"delta": {"content": "First 🙂\\n\\n```py\\nx = 1"}}]}\r\n\r\n'.encode()
+    cut = line.index("🙂".encode()) + 2
+    tab.feed_bytes(line[:cut])
+    tab.feed_bytes(line[cut:])
+    expect(tab["pre"]).to_have_text("x = 1")
+    tab[".markdown p"].select_text()
+    tab.feed_delta(content="0\n```\n\nLast")
+    expect(tab[".markdown :is(p, pre)"]).to_have_text(["First 🙂", "x = 10", "Last"])
+    assert tab.page.evaluate("getSelection().toString()").strip() == "First 🙂"
+    tab.finish("length")
+    expect(tab.answer).to_contain_text("Cut off")
+
+
+def test_stop_ends_the_servers_work(open_tab, serve):
+    server = serve("demo")
+    tab = open_tab(server.url)
+    tab.send("7 " * 15_000)
+    expect(tab[".waiting"]).to_contain_text("Reading the prompt")
+    tab.button("Stop").click()
+    expect(tab.answer).to_contain_text("Stopped")
+    while (requests := server.status()["requests"])["cancelled"] + requests["completed"] + requests["failed"] == 0:
+        tab.page.wait_for_timeout(100)
+    assert requests["cancelled"] == 1
+
+
+def test_a_stopped_answer_is_kept_until_a_retry_brings_another(tab):
+    tab.hold_answers()
+    tab.send(FRANCE)
+    tab.feed_delta(content="The cap")
+    expect(tab[".markdown"]).to_have_text("The cap")
+    tab.page.keyboard.press("Escape")
+    tab.button("Retry").click()
+    tab.feed({"error": {"message": "the disk went away"}})
+    expect(tab.answer.get_by_role("alert")).to_have_text("the disk went away")
+    assert saved_contents(tab) == [[FRANCE, "The cap"]]
+    tab.page.reload()
+    tab.button("Retry").click()
+    expect(tab[".markdown"]).to_have_text([PARIS])
+    assert tab.chat_requests[-1]["messages"] == [{"role": "user", "content": FRANCE}]
+
+
+def test_an_answer_that_breaks_off_is_kept_and_marked(tab):
+    tab.hold_answers()
+    tab.send("One")
+    tab.feed_delta(content="Half")
+    tab.page.evaluate("held.close()")
+    expect(tab.answer.get_by_role("alert")).to_contain_text("connection broke")
+    tab.send("Two")
+    tab.feed_delta(content="Quarter")
+    expect(tab.answer).to_contain_text("Quarter")
+    tab.page.reload()
+    expect(tab[".markdown"]).to_have_text(["Half", "Quarter"])
+    expect(tab.answer).to_contain_text("Unfinished")
+
+
+def test_too_long_a_message_is_explained_and_can_be_edited(tab):
+    answer = tab.ask("7" * 40_000)
+    expect(answer.get_by_role("alert")).to_have_text(re.compile(r"prompt is too long: \d+ tokens .* start a new chat"))
+    tab["#draft"].fill("a thought for later")
+    tab.button("Edit").click()
+    expect(tab["#draft"]).to_have_value("7" * 40_000)
+    tab.ask(FRANCE)
+    assert saved_contents(tab) == [[FRANCE, PARIS]]
+    expect(tab["#draft"]).to_have_value("a thought for later")
+
+
+def test_a_key_is_asked_for_and_a_stopped_server_is_reported(open_tab, serve):
+    server = serve("demo", "--api-key", "sesame")
+    tab = open_tab(server.url)
+    tab["#key"].fill("barley")
+    tab["#key"].press("Enter")
+    expect(tab["#key-dialog"]).to_contain_text("refused that key")
+    tab.page.keyboard.press("Escape")
+    expect(tab["#activity"]).to_have_text("Needs an API key")
+    tab.send(FRANCE)
+    tab["#key"].fill("sesame")
+    tab["#key"].press("Enter")
+    expect(tab[".markdown"]).to_have_text(PARIS)
+    tab.page.reload()
+    expect(tab["#model"]).to_have_text("demo")
+    assert "sesame" not in json.dumps(tab.records())
+    server.stop()
+    expect(tab["#activity"]).to_have_text("Not connected")
+    expect(tab.ask("Thanks").get_by_role("alert")).to_contain_text("cannot be reached")
+
+
+def test_damaged_and_newer_records_are_left_alone_and_can_be_downloaded(tab):
+    sound = {"version": 1, "title": "Old", "system": "", "revision": "r", "updated": 1, "messages": []}
+    records = {
+        "sluice.chat.cut": json.dumps(sound)[:30],
+        "sluice.chat.odd": json.dumps(sound | {"messages": [{"role": "user", "content": 5}]}),
+        "sluice.chat.next": json.dumps(sound | {"version": 2}),
+        "sluice.chat.sound": json.dumps(sound),
+    }
+    tab.page.evaluate("records => Object.assign(localStorage, records) && null", records)
+    tab.page.reload()
+    tab.ask(FRANCE)
+    titles = sorted(tab["#conversations .title"].all_inner_texts())
+    assert titles == ["Damaged record", "Damaged record", "From a newer Sluice", "Old", FRANCE]
+    assert records.items() <= tab.records().items()
+    with tab.page.expect_download() as download:
+        tab.button("Download From a newer Sluice").click()
+    assert download.value.path().read_text() == records["sluice.chat.next"]
+
+
+def test_full_storage_is_reported_and_saving_resumes_when_there_is_room(tab):
+    tab.ask("Hello! Who are you?")
+    tab.page.evaluate("""() => {
+      for (let size = 1 << 23; size >= 1; size /= 2) {
+        try { localStorage.setItem("filler", (localStorage.filler ?? "") + "x".repeat(size)); } catch {}
+      }
+    }""")
+    tab.button("New chat").click()
+    tab.hold_answers()
+    tab.send("Hi")
+    tab.feed_delta(content="Ho")
+    tab.finish()
+    expect(tab["#notice"]).to_contain_text("not saved")
+    with tab.page.expect_download() as download:
+        tab.button("Download Hi").click()
+    assert json.loads(download.value.path().read_text())["messages"][1]["content"] == "Ho"
+
+    tab.page.once("dialog", lambda dialog: dialog.accept())
+    tab.button("Delete Hello! Who are you?").press("Enter")
+    expect(tab["#notice"]).to_be_hidden()
+    tab.page.evaluate("localStorage.removeItem('filler')")
+    assert saved_contents(tab) == [["Hi", "Ho"]]
+
+
+def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(open_tab):
+    first, second = open_tab(), open_tab()
+    first.ask(FRANCE)
+    second.button(FRANCE).click()
+    expect(second[".markdown"]).to_have_text(PARIS)
+    for tab, word in (first, "Left"), (second, "Right"):
+        tab.hold_answers()
+        tab.send(word)
+        tab.feed_delta(content=word.lower())
+    first.finish()
+    second.finish()
+    for tab in first, second:
+        expect(tab["#conversations li"].nth(1)).to_be_visible()
+    expect(first.answer).to_contain_text("left")
+    expect(second.answer).to_contain_text("right")
+    second.page.wait_for_function("() => JSON.stringify({...localStorage}).match(/left|right/g).includes('left')")
+    assert {("Left", "left"), ("Right", "right")} <= {tuple(contents[-2:]) for contents in saved_contents(second)}
+
+
+def test_the_engine_panel_shows_the_servers_figures(open_tab, serve):
+    server = serve("demo", "--expert-cache", "1M")
+    tab = open_tab(server.url)
+    expect(tab["#speed"]).to_have_text("–")
+    expect(tab["#model"]).to_have_text("demo")
+    tab.ask("Tell me a story.")
+    experts = server.status()["experts"]
+    assert 0 < experts["slots"] < experts["total"]
+    hit_rate = f"{100 * experts['hits'] / (experts['hits'] + experts['misses']):.1f}%"
+    expect(tab["#expert-facts dd"]).to_have_text([f"{experts['slots']} of {experts['total']}", hit_rate])
+    expect(tab["#disk-facts dd"].last).to_have_text(re.compile(r"^[\d.,]+ MiB$"))
+    expect(tab["#speed"]).to_have_text(re.compile(r"^[\d.,]+ tokens/s$"))
+    expect(tab["#memory"]).to_have_text(re.compile(r"^[\d.,]+ [MG]iB of RAM$"))
+    assert "NaN" not in tab["#engine"].inner_html()
+
+
+def test_the_keyboard_is_enough_on_a_narrow_screen(tab):
+    tab.page.set_viewport_size({"width": 360, "height": 640})
+    expect(tab["#history"]).to_be_hidden()
+    keyboard = tab.page.keyboard
+    keyboard.type("Repeat:")
+    keyboard.press("Shift+Enter")
+    keyboard.type("this")
+    keyboard.press("Enter")
+    expect(tab.button("Retry")).to_be_visible()
+    assert tab.chat_requests[0]["messages"] == [{"role": "user", "content": "Repeat:\nthis"}]
+    tab.button("Chats").press("Enter")
+    keyboard.press("Tab")
+    expect(tab.button("New chat")).to_be_focused()
+    keyboard.press("Escape")
+    expect(tab["#history"]).to_be_hidden()
+    expect(tab.button("Chats")).to_be_focused()
+
+
+def test_nothing_overflows_in_either_scheme_or_width(tab):
+    tab.ask("Tell me a story.")
+    tab.button("New chat").click()
+    tab.ask(FRANCE)
+    wide = "x" * 120
+    tab.show_markdown(f"{wide}\n\n|{wide}|\n|-|\n\n```\n{wide}\n```\n\n{SAMPLE}")
+    backgrounds = set()
+    for scheme in "light", "dark":
+        for width in 1360, 360:
+            tab.page.emulate_media(color_scheme=scheme)
+            tab.page.set_viewport_size({"width": width, "height": 860})
+            expect(tab["#engine"]).to_be_visible(visible=width > 1000)
+            for part in "html", "#scroller":
+                assert tab[part].evaluate("node => node.scrollWidth <= node.clientWidth")
+            backgrounds.add(tab["body"].evaluate("node => getComputedStyle(node).backgroundColor"))
+            if folder := os.environ.get("SLUICE_SCREENSHOTS"):
+                tab.page.screenshot(path=Path(folder) / f"{scheme}-{width}.png")
+    assert len(backgrounds) == 2
