@@ -22,6 +22,7 @@ for group in "$@"; do
       need libpcre2-dev pkg-config --exists libpcre2-8
       need libutf8proc-dev pkg-config --exists libutf8proc
       need liburing-dev pkg-config --exists liburing
+      need libedit-dev pkg-config --exists libedit
       need libxxhash-dev pkg-config --exists libxxhash
       need libcurl4-openssl-dev pkg-config --exists libcurl
       need libssl-dev pkg-config --exists libcrypto

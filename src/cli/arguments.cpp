@@ -2,9 +2,13 @@
 
 #include <CLI/CLI.hpp>
 #include <charconv>
+#include <filesystem>
+#include <span>
 
 #include "base/error.h"
 #include "base/sizes.h"
+#include "cli/agents.h"
+#include "hub/ascii.h"
 #include "hub/hub_name.h"
 
 namespace sluice::cli {
@@ -109,13 +113,45 @@ void add_calibration_options(CLI::App& app, Arguments& arguments) {
   app.get_option("--memory")->needs("--calibration");
 }
 
+// The first word is a model only without --url, and the word after --resume need not be an id.
+void sort_chat_words(const CLI::App& command, Arguments& arguments) {
+  std::vector<std::string>& words = arguments.prompts;
+  if (command.count("MODEL") > 0) words.insert(words.begin(), std::exchange(arguments.model, ""));
+  const auto is_sentence = [](const std::string& word) { return word.find_first_of(" \n") != std::string::npos; };
+  if (arguments.resume && !arguments.resume->empty()) {
+    const std::vector<CLI::Option*>& order = command.parse_order();
+    const auto words_before = std::count_if(order.begin(), std::ranges::find(order, command.get_option("--resume")),
+                                            [](const CLI::Option* option) { return option->get_positional(); });
+    const std::string id = lowercase(*arguments.resume);
+    const bool may_be_model = !arguments.url && words_before == 0 && id != "last" && !is_hex(id, id.size());
+    if (may_be_model || is_sentence(id))
+      words.insert(words.begin() + words_before, std::exchange(*arguments.resume, ""));
+  }
+  std::error_code no_path;
+  const bool starts_with_prompt =
+      arguments.url || words.empty() ||
+      (arguments.resume && is_sentence(words[0]) && !std::filesystem::exists(words[0], no_path));
+  if (!starts_with_prompt) {
+    arguments.model = words[0];
+    words.erase(words.begin());
+  }
+  if (arguments.model.empty() && !arguments.url && !arguments.resume && !arguments.list_sessions) {
+    throw CLI::RequiredError("MODEL or --url");
+  }
+  if (std::ranges::any_of(words, [](const std::string& word) { return trimmed(word).empty(); })) {
+    throw CLI::ValidationError("a prompt is empty");
+  }
+}
+
 class CommandLine {
  public:
   explicit CommandLine(Arguments& arguments) : arguments_(arguments) {
     app_.set_version_flag("--version", "sluice " SLUICE_VERSION);
     app_.require_subcommand(1);
+    add_chat();
     add_generate();
     add_serve();
+    add_launch();
     add_score();
     add_bench();
     add_pack();
@@ -127,6 +163,12 @@ class CommandLine {
   }
 
   int parse(int argc, const char* const* argv) {
+    if (argc > 1 && std::string_view(argv[1]) == "launch") {
+      const char* const* const end = argv + argc;
+      const char* const* const mark = std::find(argv, end, std::string_view("--"));
+      if (mark != end) arguments_.agent_arguments.assign(mark + 1, end);
+      argc = static_cast<int>(mark - argv);
+    }
     try {
       app_.parse(argc, argv);
       return 0;
@@ -159,6 +201,40 @@ class CommandLine {
     add_engine_options(command, arguments_.engine);
     add_sampling_options(command, arguments_.sampling);
     return command;
+  }
+
+  void add_chat() {
+    CLI::App& command = *app_.add_subcommand("chat", "A conversation: scripted with prompts, interactive without");
+    command.add_option("MODEL", arguments_.model, "As for generate; left out with --url, and optional with --resume");
+    // One word at a time, or CLI11 would read "[a, b]" as a list.
+    command.add_option("PROMPT", arguments_.prompts, "The user's turns; without any, the lines of standard input")
+        ->allow_extra_args(false)
+        ->expected(-1);
+    CLI::Option* url = add_text(command, "--url", arguments_.url, "URL", "Talk to this server instead");
+    add_text(command, "--api-key", arguments_.api_key, "KEY", "The server's key; the default is SLUICE_API_KEY");
+    add_text(command, "--system", arguments_.system, "TEXT", "A system prompt")
+        ->excludes(add_text(command, "--system-file", arguments_.system_file, "FILE", "A file that holds it"));
+    add_text(command, "--resume", arguments_.resume, "[ID]", "Go on with a saved chat; the default is the last")
+        ->expected(0, 1);
+    command.add_flag("--sessions", arguments_.list_sessions, "List the saved chats");
+    command.add_flag("--no-save", arguments_.no_save, "Write neither the chat nor the line history");
+    command.add_flag("--no-think", arguments_.no_think, "Answer without reasoning");
+    command.add_flag("--hide-thinking", arguments_.hide_thinking, "Reason, but do not show it");
+    command.add_flag("--shell", arguments_.shell, "Let the model run commands; asks before each");
+    command.add_flag("--json", arguments_.json, "A line of JSON for each answer");
+    add_number(command, "--tokens", arguments_.tokens, 1, kMaxTokens, "Most tokens in an answer, reasoning included");
+    add_sampling_options(command, arguments_.sampling);
+    const size_t first_local = command.get_options().size();
+    add_service_options(command, arguments_);
+    add_engine_options(command, arguments_.engine);
+    const std::vector<CLI::Option*> options = command.get_options();
+    for (CLI::Option* option : std::span(options).subspan(first_local)) {
+      if (!option->check_lname("thinking-budget")) option->excludes(url);
+    }
+    command.callback([this, &command] {
+      sort_chat_words(command, arguments_);
+      arguments_.command = run_chat;
+    });
   }
 
   void add_generate() {
@@ -216,6 +292,20 @@ class CommandLine {
                "Tokens to send down the prompt path; the rest are decoded one at a time");
     add_text(command, "--against", arguments_.against, "MODEL",
              "A reference model, for KL divergence and top-1 agreement");
+  }
+
+  void add_launch() {
+    CLI::App& command = *app_.add_subcommand("launch", "Start a coding agent against a running server");
+    std::vector<std::string> programs;
+    for (const Agent& agent : agents()) programs.emplace_back(agent.program);
+    command.add_option("AGENT", arguments_.agent, "Which one")
+        ->required()
+        ->transform(CLI::IsMember(programs, CLI::ignore_case));
+    command.footer("What follows -- goes to the agent.");
+    add_text(command, "--url", arguments_.url, "URL", "The server; the default is http://127.0.0.1:8000");
+    add_text(command, "--api-key", arguments_.api_key, "KEY", "The server's key; the default is SLUICE_API_KEY");
+    command.add_flag("--dry-run", arguments_.dry_run, "Print the environment and the command, but start nothing");
+    command.callback([this] { arguments_.command = run_launch; });
   }
 
   void add_bench() {

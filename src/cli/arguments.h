@@ -28,6 +28,10 @@ struct Arguments {
   std::optional<int> tokens;
   std::vector<std::string> stop;
 
+  std::vector<std::string> prompts;
+  std::optional<std::string> url, system_file, resume;
+  bool list_sessions = false, hide_thinking = false, shell = false, no_save = false;
+
   std::optional<std::string> ids_file, against;
   int top = 5;
   std::optional<int> prefill;
@@ -49,14 +53,19 @@ struct Arguments {
   std::optional<std::string> served_name;
   std::optional<int> parallel, queue_length, thinking_budget;
   std::optional<size_t> cache_disk_bytes, cache_memory_bytes;
+
+  std::string agent;
+  std::vector<std::string> agent_arguments;
 };
 
 // Leaves `command` null and returns the exit status if it has printed help, the version or a usage error.
 int parse_arguments(int argc, const char* const* argv, Arguments& arguments);
 
 int run_bench(const Arguments& arguments);
+int run_chat(const Arguments& arguments);
 int run_generate(const Arguments& arguments);
 int run_info(const Arguments& arguments);
+int run_launch(const Arguments& arguments);
 int run_list(const Arguments& arguments);
 int run_pack(const Arguments& arguments);
 int run_pull(const Arguments& arguments);

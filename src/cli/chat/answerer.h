@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/function_ref.h"
+#include "cli/arguments.h"
+#include "service/reply.h"
+#include "service/request.h"
+
+namespace sluice::cli {
+
+// The other side of a chat: a model in this process, or a server.
+class Answerer {
+ public:
+  virtual ~Answerer() = default;
+
+  virtual std::string model_name() const = 0;
+  // In tokens; 0 if a server does not say.
+  virtual int context() const = 0;
+  // Hands on the events before the last. Returns nothing if a stop was requested. Throws Refusal if the prompt is too
+  // long, and Error on other failures.
+  virtual std::optional<Finished> answer(const ChatRequest& request, FunctionRef<void(const ReplyEvent&)> on_event) = 0;
+};
+
+// Dropping it writes the prefix cache to disk.
+std::unique_ptr<Answerer> load_model(const Arguments& arguments);
+std::unique_ptr<Answerer> connect_to_server(const std::string& url, const std::optional<std::string>& api_key);
+
+}  // namespace sluice::cli

@@ -1,0 +1,49 @@
+#include "cli/chat/chat_list.h"
+
+#include <fmt/chrono.h>
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "cli/chat/saved_chat.h"
+#include "cli/chat/screen_text.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr int kTitleColumns = 44;
+
+std::time_t changed_at(const std::filesystem::path& path) {
+  std::error_code gone;
+  const auto time = std::chrono::file_clock::to_sys(std::filesystem::last_write_time(path, gone));
+  return std::chrono::duration_cast<std::chrono::seconds>(time.time_since_epoch()).count();
+}
+
+}  // namespace
+
+std::string list_chats(bool as_json) {
+  Json chats = Json::array();
+  std::string table;
+  for (const std::filesystem::path& path : chat_files()) {
+    try {
+      const ChatRecord chat = read_chat(path);
+      if (chat.messages.empty()) continue;
+      const auto turns = std::ranges::count(chat.messages, Role::kUser, &Message::role);
+      const std::string title = excerpt(chat.messages[0].content, kTitleColumns);
+      const std::time_t time = changed_at(path);
+      table += fmt::format("{:8}  {:%F %R}  {:5}  {}\n", harmless(chat.id()), fmt::localtime(time), turns, title);
+      chats.push_back({{"id", chat.id()},
+                       {"updated", fmt::format("{:%FT%TZ}", fmt::gmtime(time))},
+                       {"turns", turns},
+                       {"title", title},
+                       {chat.partner.url.empty() ? "model" : "url", chat.partner.model + chat.partner.url}});
+    } catch (const Error& error) {
+      warn(error.what());
+    }
+  }
+  if (as_json) return Json{{"sessions", chats}}.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+  if (table.empty()) tell("There are no saved chats.");
+  return table.empty() ? "" : fmt::format("{:8}  {:16}  TURNS  FIRST MESSAGE\n{}", "ID", "UPDATED", table);
+}
+
+}  // namespace sluice::cli

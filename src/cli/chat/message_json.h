@@ -1,0 +1,25 @@
+#pragma once
+
+// Messages in the shape of OpenAI's chat API, which requests and saved chats share.
+
+#include "base/json.h"
+#include "chat/conversation.h"
+
+namespace sluice::cli {
+
+Json message_json(const Message& message);
+// Throws Error or Json::exception for anything else.
+Message message_from(const Json& json);
+
+// On one line and in valid UTF-8, with the newline.
+std::string json_line(const Json& json);
+
+// `fallback` if the field is missing or null.
+template <class Value>
+Value field(const Json& object, const char* key, Value fallback) {
+  return object.contains(key) && !object[key].is_null() ? object[key].get<Value>() : fallback;
+}
+
+inline std::string text_field(const Json& object, const char* key) { return field<std::string>(object, key, ""); }
+
+}  // namespace sluice::cli

@@ -1,0 +1,160 @@
+#include "base/console.h"
+#include "base/stopwatch.h"
+#include "cli/chat/answerer.h"
+#include "cli/chat/message_json.h"
+#include "cli/server_client.h"
+
+namespace sluice::cli {
+namespace {
+
+Json request_json(const ChatRequest& request, const std::string& model) {
+  Json body{{"model", model},
+            {"messages", Json::array()},
+            {"stream", true},
+            {"stream_options", {{"include_usage", true}}},
+            {"return_progress", true}};
+  for (const Message& message : request.conversation.messages) body["messages"].push_back(message_json(message));
+  for (const Tool& tool : request.conversation.tools) {
+    const Json function{{"name", tool.name}, {"description", tool.description}, {"parameters", tool.parameters}};
+    body["tools"].push_back({{"type", "function"}, {"function", function}});
+  }
+  if (const std::optional<bool> thinking = request.conversation.thinking) {
+    body["chat_template_kwargs"]["enable_thinking"] = *thinking;
+  }
+  const auto set = [&body](const char* key, const auto& value) {
+    if (value) body[key] = *value;
+  };
+  const SamplingChoices& sampling = request.options.sampling;
+  set("max_tokens", request.options.max_tokens);
+  set("thinking_budget", request.thinking_budget);
+  set("temperature", sampling.temperature);
+  set("top_k", sampling.top_k);
+  set("top_p", sampling.top_p);
+  set("min_p", sampling.min_p);
+  set("presence_penalty", sampling.presence_penalty);
+  set("frequency_penalty", sampling.frequency_penalty);
+  set("repetition_penalty", sampling.repetition_penalty);
+  set("seed", sampling.seed);
+  return body;
+}
+
+// Turns the chunks of a streamed completion back into events. Times are as seen from here, unless the server gives its
+// own.
+class ChunkReader {
+ public:
+  explicit ChunkReader(FunctionRef<void(const ReplyEvent&)> on_event) : on_event_(on_event) {}
+
+  void read(const Json& chunk) {
+    if (chunk.contains("error")) fail("the server failed: {}", error_message(chunk));
+    if (const Json progress = field(chunk, "prompt_progress", Json()); progress.is_object()) {
+      on_event_(PromptProgress{field(progress, "total", 0), field(progress, "cache", 0),
+                               field(progress, "processed", 0), field(progress, "time_ms", 0.0) / 1000});
+    }
+    for (const Json& choice : field(chunk, "choices", Json::array())) {
+      read_delta(field(choice, "delta", Json()));
+      if (const std::string reason = text_field(choice, "finish_reason"); !reason.empty()) read_ending(reason);
+    }
+    if (const Json usage = field(chunk, "usage", Json()); usage.is_object()) {
+      result_.usage.prompt_tokens = field(usage, "prompt_tokens", 0);
+      result_.usage.cached_tokens = field(field(usage, "prompt_tokens_details", Json()), "cached_tokens", 0);
+      result_.usage.generated_tokens = field(usage, "completion_tokens", 0);
+      result_.usage.prompt_seconds = field(usage, "prefill_ms", result_.usage.prompt_seconds * 1000) / 1000;
+      result_.usage.decode_seconds = field(usage, "generation_ms", result_.usage.decode_seconds * 1000) / 1000;
+    }
+  }
+
+  Finished finish() {
+    if (!has_ended_) fail("the server's answer broke off");
+    return std::move(result_);
+  }
+
+ private:
+  void emit(const ReplyEvent& event) {
+    if (result_.usage.prompt_seconds == 0) result_.usage.prompt_seconds = stopwatch_.seconds();
+    on_event_(event);
+  }
+
+  void read_delta(const Json& delta) {
+    Message& message = result_.message;
+    if (const std::string text = text_field(delta, "reasoning_content"); !text.empty()) {
+      message.reasoning += text;
+      emit(ReasoningDelta{text});
+    }
+    if (const std::string text = text_field(delta, "content"); !text.empty()) {
+      message.content += text;
+      emit(TextDelta{text});
+    }
+    for (const Json& call : field(delta, "tool_calls", Json::array())) {
+      const Json function = field(call, "function", Json());
+      const int next = static_cast<int>(message.calls.size());
+      if (next == 0 || field(call, "index", 0) >= next) {
+        message.calls.push_back({text_field(call, "id"), text_field(function, "name"), ""});
+        emit(CallStart{next, message.calls.back().id, message.calls.back().name});
+      }
+      message.calls.back().arguments += text_field(function, "arguments");
+    }
+  }
+
+  void read_ending(const std::string& reason) {
+    has_ended_ = true;
+    result_.ending = reason == "length"       ? Ending::kLength
+                     : reason == "tool_calls" ? Ending::kToolCalls
+                                              : Ending::kEndOfTurn;
+    result_.usage.decode_seconds = stopwatch_.seconds() - result_.usage.prompt_seconds;
+  }
+
+  FunctionRef<void(const ReplyEvent&)> on_event_;
+  Stopwatch stopwatch_;
+  Finished result_{.message = {.role = Role::kAssistant}};
+  bool has_ended_ = false;
+};
+
+class RemoteAnswerer final : public Answerer {
+ public:
+  explicit RemoteAnswerer(ServerClient client) : client_(std::move(client)) {
+    try {
+      const Json model = client_.get("/v1/models").at("data").at(0);
+      model_ = text_field(model, "id");
+      context_ = field(model, "max_model_len", 0);
+    } catch (const Json::exception&) {
+      fail("{} lists no model; is that a Sluice server?", client_.url());
+    }
+  }
+
+  std::string model_name() const override { return model_; }
+  int context() const override { return context_; }
+
+  std::optional<Finished> answer(const ChatRequest& request, FunctionRef<void(const ReplyEvent&)> on_event) override {
+    ChunkReader reader(on_event);
+    const auto on_data = [&reader](std::string_view data) {
+      if (data != "[DONE]") reader.read(parse_json(data, "the server's answer"));
+    };
+    try {
+      const auto is_cancelled = [] { return stop_was_requested(); };
+      if (!client_.post_stream("/v1/chat/completions", request_json(request, model_), on_data, is_cancelled)) {
+        return std::nullopt;
+      }
+    } catch (const ServerError& error) {
+      const std::string_view message = error.what();
+      const size_t at = message.find("prompt is too long");
+      if (at == std::string_view::npos) throw;
+      throw Refusal(Refusal::Kind::kTooLong, std::string(message.substr(at)));
+    } catch (const Json::exception&) {
+      fail("the answer of {} is not a streamed chat completion", client_.url());
+    }
+    return reader.finish();
+  }
+
+ private:
+  ServerClient client_;
+  std::string model_;
+  int context_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Answerer> connect_to_server(const std::string& url, const std::optional<std::string>& api_key) {
+  return std::make_unique<RemoteAnswerer>(ServerClient(url, api_key));
+}
+
+}  // namespace sluice::cli

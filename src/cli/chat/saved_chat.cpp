@@ -1,0 +1,198 @@
+#include "cli/chat/saved_chat.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <random>
+#include <sstream>
+
+#include "base/error.h"
+#include "cli/chat/message_json.h"
+#include "cli/chat/screen_text.h"
+#include "hub/ascii.h"
+#include "hub/settings.h"
+
+namespace sluice::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kFormat = "sluice-chat";
+constexpr int kVersion = 1;
+
+fs::path path_of(const std::string& id) { return chats_folder() / (id + ".jsonl"); }
+
+std::string fresh_id() {
+  std::error_code unreadable;
+  for (std::random_device random;;) {
+    if (std::string id = fmt::format("{:08x}", random()); !fs::exists(path_of(id), unreadable)) return id;
+  }
+}
+
+ChatPartner read_header(const std::string& line, const fs::path& path) {
+  try {
+    const Json header = parse_json(line, fmt::format("the first line of {}", path.string()));
+    if (text_field(header, "format") == kFormat) {
+      if (const int version = header.at("version"); version != kVersion) {
+        fail("{} has format version {}, and this Sluice reads version {}", path.string(), version, kVersion);
+      }
+      return {text_field(header, "model"), text_field(header, "url")};
+    }
+  } catch (const Json::exception&) {
+    // A field of the wrong type is as foreign as a missing one.
+  }
+  fail("{} is not a saved chat", path.string());
+}
+
+void apply_line(const std::string& line, ChatRecord& record) {
+  const Json json = parse_json(line, "the line");
+  if (json.contains("withdraw")) {
+    if (!record.messages.empty() && record.messages.back().role == Role::kUser) record.messages.pop_back();
+  } else if (Message message = message_from(json); message.role == Role::kSystem) {
+    record.system = std::move(message.content);
+  } else {
+    record.messages.push_back(std::move(message));
+  }
+}
+
+bool has_messages(const fs::path& path) {
+  try {
+    return !read_chat(path).messages.empty();
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+}  // namespace
+
+fs::path chats_folder() { return sluice_home() / "chats"; }
+
+std::vector<fs::path> chat_files() {
+  std::vector<std::pair<fs::file_time_type, fs::path>> found;
+  std::error_code missing;
+  for (const fs::directory_entry& entry : fs::directory_iterator(chats_folder(), missing)) {
+    // A full disk leaves empty files.
+    if (lowercase(entry.path().extension()) == ".jsonl" && entry.is_regular_file(missing) && entry.file_size(missing)) {
+      found.emplace_back(entry.last_write_time(missing), entry.path());
+    }
+  }
+  std::ranges::sort(found, std::greater());
+  std::vector<fs::path> paths;
+  paths.reserve(found.size());
+  for (auto& [time, path] : found) paths.push_back(std::move(path));
+  return paths;
+}
+
+ChatRecord read_chat(const fs::path& path) {
+  LoggedText file = read_line_log(path);
+  std::istringstream lines(std::move(file.text));
+  std::string line;
+  std::getline(lines, line);
+  ChatRecord record{.path = path, .partner = read_header(line, path), .was_utf16 = file.was_utf16};
+  for (int number = 2; std::getline(lines, line); ++number) {
+    try {
+      if (!trimmed(line).empty()) apply_line(line, record);
+    } catch (const Error&) {
+      record.damaged_lines.push_back(number);
+    } catch (const Json::exception&) {
+      record.damaged_lines.push_back(number);
+    }
+  }
+  return record;
+}
+
+fs::path find_chat(const std::string& id, const std::string& open_id) {
+  const std::string wanted = lowercase(id);
+  std::vector<fs::path> found = chat_files();
+  if (wanted.empty() || wanted == "last") {
+    const auto newest =
+        std::ranges::find_if(found, [&](const fs::path& path) { return path.stem() != open_id && has_messages(path); });
+    if (newest == found.end()) fail("there is no saved chat to resume in {}", chats_folder().string());
+    return *newest;
+  }
+  for (const fs::path& path : found) {
+    if (lowercase(path.stem()) == wanted) return path;
+  }
+  std::erase_if(found, [&](const fs::path& path) { return !lowercase(path.stem()).starts_with(wanted); });
+  if (found.size() == 1) return found[0];
+  fail("{} with '{}'; `sluice chat --sessions` lists them",
+       found.empty() ? "no saved chat's id starts" : "the ids of several saved chats start", excerpt(id, 40));
+}
+
+SavedChat::SavedChat(ChatPartner partner, const std::string& system, bool is_kept)
+    : id_(fresh_id()), partner_(std::move(partner)), is_kept_(is_kept) {
+  Json header{{"format", kFormat}, {"version", kVersion}};
+  header[partner_.url.empty() ? "model" : "url"] = partner_.model + partner_.url;
+  unsaved_lines_ = json_line(header);
+  set_system(system);
+}
+
+SavedChat SavedChat::resume(const fs::path& path, bool is_kept) {
+  // The lock comes first, or the other chat could add a turn between the reading and its leaving.
+  std::optional<LineLog> file;
+  std::string obstacle;
+  try {
+    if (is_kept && !file.emplace(path).try_lock()) obstacle = "it is open in another chat";
+  } catch (const Error& error) {
+    obstacle = error.what();
+  }
+  ChatRecord record = read_chat(path);
+  if (record.was_utf16) obstacle = "it was saved as UTF-16";
+  if (const size_t count = record.damaged_lines.size()) {
+    warn(fmt::format("{} of {} cannot be read and will be left out",
+                     count == 1 ? fmt::format("line {}", record.damaged_lines[0]) : fmt::format("{} lines", count),
+                     path.string()));
+  }
+  SavedChat chat(record.partner, record.system, is_kept);
+  chat.messages_ = std::move(record.messages);
+  if (!is_kept || obstacle.empty()) {
+    chat.id_ = record.id();
+    chat.file_ = std::move(file);
+    chat.unsaved_lines_.clear();
+  } else {
+    for (const Message& message : chat.messages_) chat.unsaved_lines_ += json_line(message_json(message));
+    tell(fmt::format("Chat {} goes on as a copy, {}, since {}.", record.id(), chat.id_, obstacle));
+  }
+  return chat;
+}
+
+void SavedChat::set_system(const std::string& text) {
+  if (text == system_) return;
+  system_ = text;
+  unsaved_lines_ += json_line(message_json({.role = Role::kSystem, .content = text}));
+}
+
+void SavedChat::add(Message message) {
+  unsaved_lines_ += json_line(message_json(message));
+  messages_.push_back(std::move(message));
+  has_news_ = true;
+  save();
+}
+
+void SavedChat::withdraw() {
+  unsaved_lines_ += json_line({{"withdraw", true}});
+  messages_.pop_back();
+  has_news_ = true;
+  save();
+}
+
+bool SavedChat::save() {
+  if (!has_news_) return true;
+  try {
+    if (is_kept_) {
+      if (!file_) file_.emplace(path_of(id_)).lock();
+      file_->append(unsaved_lines_);
+    }
+  } catch (const Error& error) {
+    if (!std::exchange(has_warned_, true)) {
+      warn(fmt::format("{}; the chat goes on, and will be saved as soon as that works again", error.what()));
+    }
+    return false;
+  }
+  if (std::exchange(has_warned_, false)) tell("The whole chat is saved again.");
+  unsaved_lines_.clear();
+  has_news_ = false;
+  return true;
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,84 @@
+#include "cli/chat/screen_text.h"
+
+#include <fmt/core.h>
+#include <utf8proc.h>
+
+#include "base/console.h"
+#include "base/system.h"
+#include "text/unicode.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr char32_t kReplacement = 0xFFFD, kControlPictures = 0x2400;
+
+bool is_control(char32_t code) {
+  return (code < 0x20 && code != '\n' && code != '\t') || (code >= 0x7F && code < 0xA0);
+}
+
+int width_of(char32_t code) { return utf8proc_charwidth(static_cast<utf8proc_int32_t>(code)); }
+
+}  // namespace
+
+bool takes_styles(std::FILE* stream) { return takes_escape_sequences(stream) && environment("NO_COLOR").empty(); }
+
+std::string styled(std::string_view style, std::string_view text) {
+  return style.empty() || text.empty() ? std::string(text) : fmt::format("{}{}\033[0m", style, text);
+}
+
+std::string harmless(std::string_view text) {
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    const Character next = character_at(text, at);
+    at += next.bytes;
+    if (next.code == '\r') continue;
+    const char32_t sign = next.code < 0x20 ? kControlPictures + next.code : kReplacement;
+    append_utf8(result, is_control(next.code) ? sign : next.code);
+  }
+  return result;
+}
+
+bool has_hidden_characters(std::string_view text) {
+  for (size_t at = 0; at < text.size();) {
+    const Character next = character_at(text, at);
+    at += next.bytes;
+    const utf8proc_property_t& property = *utf8proc_get_property(static_cast<utf8proc_int32_t>(next.code));
+    const bool looks_like_a_space = next.code > 0x7F && is_white_space(next.code);
+    if (next.state != Character::kValid || is_control(next.code) || looks_like_a_space || property.ignorable ||
+        property.category == UTF8PROC_CATEGORY_CF) {
+      return true;
+    }
+  }
+  return false;
+}
+
+int screen_width(std::string_view text) {
+  int width = 0;
+  for (size_t at = 0; at < text.size();) {
+    const Character next = character_at(text, at);
+    width += width_of(next.code);
+    at = next.code == '\033' ? std::min(text.find('m', at), text.size()) + 1 : at + next.bytes;
+  }
+  return width;
+}
+
+std::string excerpt(std::string_view text, int columns) {
+  std::string result;
+  for (size_t at = 0; at < text.size();) {
+    const Character next = character_at(text, at);
+    const char32_t code = is_white_space(next.code) ? ' ' : next.code;
+    at += next.bytes;
+    columns -= is_control(code) ? 1 : width_of(code);
+    if (columns < (at < text.size() ? 1 : 0)) return harmless(result) + "…";
+    append_utf8(result, code);
+  }
+  return harmless(result);
+}
+
+void write_aside(std::string_view text) { std::fwrite(text.data(), 1, text.size(), stderr); }
+
+void tell(std::string_view text) { write_aside(styled(takes_styles(stderr) ? kDim : "", harmless(text)) + "\n"); }
+
+void warn(std::string_view text) { write_aside("sluice: " + harmless(text) + "\n"); }
+
+}  // namespace sluice::cli

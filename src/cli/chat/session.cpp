@@ -1,0 +1,195 @@
+#include "cli/chat/session.h"
+
+#include <algorithm>
+
+#include "base/console.h"
+#include "base/system.h"
+#include "cli/chat/chat_list.h"
+#include "cli/chat/history_file.h"
+#include "cli/chat/markdown.h"
+#include "cli/chat/piped_lines.h"
+#include "cli/chat/screen_text.h"
+#include "hub/ascii.h"
+
+namespace sluice::cli {
+namespace {
+
+constexpr size_t kReplayedMessages = 6;
+constexpr int kEchoedColumns = 300;
+constexpr std::string_view kHelp = R"(/clear               start a new chat
+/sessions            list the saved chats
+/resume [ID]         go on with one; without an id, with the newest other
+/think on|hide|off   show the reasoning, hide it, or answer without
+/quit, /exit         leave, as Ctrl-D does
+Ctrl-C stops an answer. Alt-Enter starts a new line, and a paste is one message.
+Up and Ctrl-R bring back earlier messages.
+)";
+
+void echo_message(const std::string& text) { write_aside("> " + excerpt(text, kEchoedColumns) + "\n"); }
+
+// The history is a convenience, so its first failure only ends its keeping.
+class History {
+ public:
+  History(LineEditor& editor, bool is_kept) : editor_(editor), is_kept_(is_kept) {
+    attempt([this] {
+      for (const std::string& entry : load_history()) editor_.remember(entry);
+    });
+  }
+
+  void add(const std::string& entry) {
+    editor_.remember(entry);
+    attempt([&] { add_to_history(entry); });
+  }
+
+ private:
+  void attempt(FunctionRef<void()> action) {
+    try {
+      if (is_kept_) action();
+    } catch (const Error& error) {
+      is_kept_ = false;
+      warn(fmt::format("{}; the line history of this chat is not kept", error.what()));
+    }
+  }
+
+  LineEditor& editor_;
+  bool is_kept_;
+};
+
+}  // namespace
+
+Session::Session(SavedChat chat, ChatDefaults defaults, Answerer& answerer, TurnSettings settings)
+    : chat_(std::move(chat)), defaults_(std::move(defaults)), answerer_(answerer), settings_(std::move(settings)) {
+  if (defaults_.system) chat_.set_system(*defaults_.system);
+}
+
+void Session::run_script(const std::vector<std::string>& prompts) {
+  PipedLines piped;
+  for (size_t index = 0; !is_over_ && (prompts.empty() || index < prompts.size()); ++index) {
+    const std::optional<std::string> line = prompts.empty() ? piped.next() : prompts[index];
+    if (stop_was_requested()) fail("interrupted");
+    if (!line) break;
+    if (trimmed(*line).empty()) continue;
+    if (standard_error_is_terminal() && prompts.size() != 1) echo_message(*line);
+    if (!take_line(*line)) fail("interrupted");
+  }
+}
+
+void Session::run_on_terminal(LineEditor& editor) {
+  is_interactive_ = true;
+  History history(editor, defaults_.is_kept);
+  tell(fmt::format("Chatting with {}. /help lists the commands.", answerer_.model_name()));
+  show_last_messages();
+  while (!is_over_ && !leaving_was_requested()) {
+    write_aside("\n");
+    forget_stop_request();
+    const TypedLine line = editor.read("> ");
+    if (line.end == TypedLine::End::kClosed) {
+      is_over_ = may_leave_chat();
+    } else if (line.end == TypedLine::End::kCancelled) {
+      if (line.text.empty()) tell("To leave, type /quit or Ctrl-D.");
+    } else if (!trimmed(line.text).empty()) {
+      history.add(line.text);
+      try {
+        take_line(line.text);
+      } catch (const Error& error) {
+        warn(error.what());
+      }
+    }
+  }
+}
+
+void Session::finish() {
+  if (!chat_.save()) fail("the last messages of this chat could not be saved");
+  if (is_interactive_ && chat_.has_file() && !chat_.messages().empty()) {
+    tell(fmt::format("To go on later: sluice chat --resume {}", chat_.id()));
+  }
+}
+
+bool Session::take_line(const std::string& line) {
+  if (run_command(trimmed(line))) return true;
+  was_told_of_loss_ = false;
+  return take_turn(line, chat_, answerer_, settings_);
+}
+
+bool Session::run_command(const std::string& line) {
+  const size_t space = std::min(line.find(' '), line.size());
+  const std::string name = lowercase(line.substr(0, space));
+  const std::string word = trimmed(line.substr(space));
+  // A path, or a sentence that starts with a slash, is a message.
+  if (name.size() < 2 || name[0] != '/' ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz", 1) != std::string::npos ||
+      word.find_first_of(" \n") != std::string::npos) {
+    return false;
+  }
+  if (name == "/resume") {
+    resume(word);
+  } else if (name == "/think") {
+    set_thinking(lowercase(word));
+  } else if (!word.empty()) {
+    return false;
+  } else if (name == "/quit" || name == "/exit") {
+    is_over_ = may_leave_chat();
+  } else if (name == "/clear") {
+    if (!may_leave_chat()) return true;
+    chat_ = SavedChat(defaults_.partner, defaults_.system.value_or(chat_.system()), defaults_.is_kept);
+    tell("A new chat begins.");
+  } else if (name == "/sessions") {
+    write_aside(list_chats(false));
+  } else if (name == "/help") {
+    write_aside(kHelp);
+  } else if (is_interactive_) {
+    fail("{} is not a command; /help lists them", name);
+  } else {
+    return false;
+  }
+  return true;
+}
+
+void Session::set_thinking(const std::string& mode) {
+  if (mode != "on" && mode != "hide" && mode != "off") fail("/think takes on, hide or off");
+  settings_.thinking = mode != "off";
+  settings_.shows_reasoning = mode != "hide";
+  tell(mode == "off" ? "Thinking is off." : mode == "on" ? "Thinking is on." : "Thinking is on, and hidden.");
+}
+
+void Session::resume(const std::string& id) {
+  const std::filesystem::path path = find_chat(id, chat_.id());
+  if (path.stem() == chat_.id()) return tell("That is this chat.");
+  if (!may_leave_chat()) return;
+  chat_ = SavedChat::resume(path, defaults_.is_kept);
+  if (defaults_.system) chat_.set_system(*defaults_.system);
+  if (is_interactive_) show_last_messages();
+}
+
+bool Session::may_leave_chat() {
+  if (chat_.save() || std::exchange(was_told_of_loss_, false)) return true;
+  if (!is_interactive_) fail("the last messages of this chat could not be saved");
+  was_told_of_loss_ = true;
+  warn("the last messages of this chat are not saved; make room on the disk, or ask again to give them up");
+  return false;
+}
+
+void Session::show_last_messages() const {
+  const std::vector<Message>& messages = chat_.messages();
+  if (messages.empty()) return;
+  const size_t skipped = subtract_or_zero(messages.size(), kReplayedMessages);
+  tell(fmt::format("Resuming chat {}{}.", chat_.id(),
+                   skipped ? fmt::format(", after {} earlier messages", skipped) : ""));
+  for (size_t index = skipped; index < messages.size(); ++index) {
+    const Message& message = messages[index];
+    if (message.role == Role::kUser) {
+      write_aside("\n");
+      echo_message(message.content);
+    } else if (message.role == Role::kTool) {
+      tell(excerpt(message.content, kEchoedColumns));
+    } else if (!message.content.empty()) {
+      const std::string text = harmless(message.content) + "\n";
+      MarkdownStream markdown(terminal_columns(stderr));
+      write_aside(takes_styles(stderr) ? markdown.push(text) : text);
+      write_aside(markdown.finish());
+    }
+    for (const ToolCall& call : message.calls) tell(excerpt(call.name + " " + call.arguments, kEchoedColumns));
+  }
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,142 @@
+#include "cli/chat/turn.h"
+
+#include "base/console.h"
+#include "cli/chat/answer_view.h"
+#include "cli/chat/message_json.h"
+#include "cli/chat/screen_text.h"
+#include "cli/chat/shell_tool.h"
+#include "cli/report.h"
+
+namespace sluice::cli {
+namespace {
+
+// Faulty calls ask the user nothing, so nothing else would end a model's loop of them.
+constexpr int kMaxFaultyRounds = 3;
+
+const char* finish_reason(const std::optional<Finished>& finished) {
+  if (!finished) return "cancelled";
+  return finished->ending == Ending::kLength ? "length" : finished->message.calls.empty() ? "stop" : "tool_calls";
+}
+
+class Turn {
+ public:
+  Turn(SavedChat& chat, Answerer& answerer, const TurnSettings& settings)
+      : chat_(chat), answerer_(answerer), settings_(settings) {}
+
+  bool run() {
+    while (faulty_rounds_ < kMaxFaultyRounds) {
+      const std::optional<Finished> finished = answer();
+      if (!finished) return false;
+      if (finished->message.calls.empty()) return true;
+      if (!answer_calls(finished->message.calls)) return false;
+    }
+    fail("the model made {} faulty calls in a row", kMaxFaultyRounds);
+  }
+
+ private:
+  ChatRequest request() const {
+    ChatRequest request{.conversation = {.messages = chat_.messages(), .thinking = settings_.thinking},
+                        .thinking_budget = settings_.thinking_budget,
+                        .options = settings_.options};
+    std::vector<Message>& messages = request.conversation.messages;
+    if (!chat_.system().empty()) messages.insert(messages.begin(), {.role = Role::kSystem, .content = chat_.system()});
+    if (settings_.shell_guard) request.conversation.tools = {shell_tool()};
+    return request;
+  }
+
+  std::optional<Finished> answer() {
+    AnswerView view({.shows_reasoning = settings_.shows_reasoning && !settings_.json, .shows_text = !settings_.json});
+    std::optional<Finished> finished;
+    try {
+      finished = answerer_.answer(request(), [&view](const ReplyEvent& event) { view.show(event); });
+    } catch (const Error& error) {
+      keep_unfinished(view.message());
+      view.finish();
+      const auto* refusal = dynamic_cast<const Refusal*>(&error);
+      if (!refusal || refusal->kind() != Refusal::Kind::kTooLong) throw;
+      fail("the context is full ({}). {}", error.what(), ways_out());
+    }
+    if (finished) {
+      // A command that was cut short may mean something else.
+      if (finished->ending == Ending::kLength || !settings_.shell_guard) finished->message.calls.clear();
+      finished->message.role = Role::kAssistant;
+      chat_.add(finished->message);
+    } else {
+      keep_unfinished(view.message());
+    }
+    view.finish();
+    if (settings_.json) print_answer(finished, view);
+    report(finished);
+    return finished;
+  }
+
+  void keep_unfinished(const Message& answer) {
+    if (!answer.content.empty()) {
+      chat_.add(answer);
+    } else if (chat_.messages().back().role == Role::kUser) {
+      chat_.withdraw();
+    }
+  }
+
+  std::string ways_out() const {
+    const std::string resume = chat_.has_file() ? " and --resume " + chat_.id() : "";
+    return fmt::format("The chat so far is kept: go on with a larger --max-context{}, or start anew with /clear",
+                       resume);
+  }
+
+  void report(const std::optional<Finished>& finished) const {
+    if (!finished) {
+      return tell(chat_.messages().size() < messages_at_start_ ? "Stopped; the message is withdrawn." : "Stopped.");
+    }
+    const Usage& usage = finished->usage;
+    tell(describe_usage(usage, answerer_.context()));
+    if (finished->ending != Ending::kLength) return;
+    if (usage.generated_tokens == settings_.options.max_tokens) {
+      tell(fmt::format("The answer was cut off by --tokens {}.", usage.generated_tokens));
+    } else {
+      warn(fmt::format("the answer was cut off, since the context is full. {}", ways_out()));
+    }
+  }
+
+  void print_answer(const std::optional<Finished>& finished, const AnswerView& view) const {
+    const Message& message = finished ? finished->message : view.message();
+    Json json{{"session", chat_.has_file() ? Json(chat_.id()) : Json()},
+              {"text", message.content},
+              {"reasoning", message.reasoning},
+              {"finish_reason", finish_reason(finished)},
+              {"first_token_seconds", view.first_token_seconds()}};
+    if (!message.calls.empty()) json["tool_calls"] = message_json(message)["tool_calls"];
+    if (finished) json.update(usage_json(finished->usage));
+    // In ASCII, since JSON would let the C1 controls through.
+    print(json.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n");
+  }
+
+  bool answer_calls(const std::vector<ToolCall>& calls) {
+    bool is_stopped = false;
+    ++faulty_rounds_;
+    for (const ToolCall& call : calls) {
+      ToolResult result{ToolResult::Kind::kStopped, "Not run: the user stopped the turn."};
+      if (!is_stopped && !stop_was_requested()) result = call_shell(call, *settings_.shell_guard);
+      is_stopped = result.kind == ToolResult::Kind::kStopped;
+      if (result.kind == ToolResult::Kind::kDecided) faulty_rounds_ = 0;
+      chat_.add({.role = Role::kTool, .content = result.text, .call_id = call.id});
+    }
+    return !is_stopped;
+  }
+
+  SavedChat& chat_;
+  Answerer& answerer_;
+  const TurnSettings& settings_;
+  size_t messages_at_start_ = chat_.messages().size();
+  int faulty_rounds_ = 0;
+};
+
+}  // namespace
+
+bool take_turn(const std::string& text, SavedChat& chat, Answerer& answerer, const TurnSettings& settings) {
+  if (text.size() > kMaxMessageBytes) fail("the message is longer than the limit of {} MiB", kMaxMessageBytes / kMiB);
+  chat.add({.role = Role::kUser, .content = text});
+  return Turn(chat, answerer, settings).run();
+}
+
+}  // namespace sluice::cli
