@@ -55,7 +55,7 @@ Json score_options(const Field& criteria) {
   Json options;
   for (const Json& level : criteria.json()) {
     if (level.is_null()) fail("each description must be {}", kMaterial);
-    options.emplace(std::to_string(options.size()), level);
+    options.emplace(std::to_string(options.size()), Json(level));
   }
   return options;
 }
