@@ -110,9 +110,12 @@ struct AnswerParser::State {
     if (!closes_reasoning && !opening) {
       const std::string_view run = text.substr(0, text.find_first_of("<{", 1));
       text.remove_prefix(run.size());
+      follow_lines(run);
       place == Place::kReasoning ? add_reasoning(run) : add_text(run);
       return true;
     }
+    in_fence = false;
+    at_line_start = true;
     if (closes_reasoning) {
       place = Place::kText;
       reasoning_left_open = false;
@@ -189,7 +192,6 @@ struct AnswerParser::State {
     reasoning_left_open |= place == Place::kReasoning;
     show_text(stops.finish());
     text_trimmer.interrupt(!message.content.empty() || settings.continues_text);
-    at_line_start = true;
     const Tool* tool = find_tool(opening.name);
     writer = std::make_unique<ArgumentWriter>(tool != nullptr ? tool->parameters : kNoSchema);
     reader = CallReader::create(opening.syntax, *writer);
@@ -247,7 +249,6 @@ struct AnswerParser::State {
 
   // Stop strings see white space before it is held back, since they may consist of it.
   void add_text(std::string_view run) {
-    follow_lines(run);
     show_text(stops.push(text_trimmer.skip_start(run)));
     if (stops.stopped()) place = Place::kDone;
   }
