@@ -46,6 +46,8 @@ class LocalAnswerer final : public Answerer {
 std::unique_ptr<Answerer> load_model(const Arguments& arguments) {
   Arguments alone = arguments;
   alone.parallel = 1;
+  // Stored state holds the conversation's tokens.
+  if (arguments.no_save && !arguments.cache_disk_bytes) alone.cache_disk_bytes = 0;
   return std::make_unique<LocalAnswerer>(start_service(alone, kReservedBytes));
 }
 

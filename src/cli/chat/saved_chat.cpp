@@ -32,9 +32,9 @@ std::string fresh_id() {
 ChatPartner read_header(const std::string& line, const fs::path& path) {
   try {
     const Json header = parse_json(line, fmt::format("the first line of {}", path.string()));
-    if (text_field(header, "format") == kFormat) {
-      if (const int version = header.at("version"); version != kVersion) {
-        fail("{} has format version {}, and this Sluice reads version {}", path.string(), version, kVersion);
+    if (text_field(header, "format") == kFormat && header.at("version").is_number_integer()) {
+      if (const Json& version = header["version"]; version != kVersion) {
+        fail("{} has format version {}, and this Sluice reads version {}", path.string(), version.dump(), kVersion);
       }
       return {text_field(header, "model"), text_field(header, "url")};
     }
