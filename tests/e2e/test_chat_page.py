@@ -27,6 +27,8 @@ Only **a few** experts run for *each* token, so `a < b && c` and [the manual](ht
 
 > A miss costs one read.
 
+- [x] Tell <ada@example.org>
+
 ```make
 {CODE}
 ```
@@ -96,6 +98,10 @@ def test_the_thinking_switch_and_the_system_prompt_reach_the_model_and_are_saved
     tab.page.reload()
     expect(tab["#system"]).to_have_value("You are a helpful assistant.")
     expect(tab["#thinking"]).not_to_be_checked()
+    tab.button("New chat").click()
+    tab.ask("Thanks")
+    assert [message["role"] for message in tab.chat_requests[1]["messages"]] == ["system", "user"]
+    assert tab.chat_requests[1]["chat_template_kwargs"] == {"enable_thinking": False}
 
 
 def test_markdown_is_rendered_and_code_is_copied_exactly(open_tab, speaker):
@@ -103,13 +109,41 @@ def test_markdown_is_rendered_and_code_is_copied_exactly(open_tab, speaker):
     text = tab.ask("Explain.").locator(".markdown")
     expect(text.locator("h2")).to_have_text("Reading experts from disk")
     expect(text.locator("strong, em, del, p > code")).to_have_text(["a few", "each", "a < b && c", "tape"])
-    expect(text.locator("a")).to_have_attribute("href", "https://example.org/a?b=1&c=2")
+    expect(text.locator("a").first).to_have_attribute("href", "https://example.org/a?b=1&c=2")
+    expect(text.locator("li", has_text="☑ Tell").locator("a")).to_have_attribute("href", "mailto:ada@example.org")
     expect(text.locator("ol[start='3'] > li > ul > li")).to_have_count(2)
     expect(text.locator("td.right")).to_have_text("18 GB")
     expect(text.locator("blockquote")).to_have_text("A miss costs one read.")
     text.get_by_role("button", name="Copy").click()
     expect(tab.button("Copied")).to_be_visible()
     assert tab.clipboard() == CODE
+
+
+def test_code_of_a_known_language_is_coloured_and_unchanged(tab):
+    code = 'def f(x2):  # if "so"\n\treturn x2.pass_ or "a # \\" <b>" * 10'
+    text = tab.show_markdown(f"```Python\n{code}\n```\n\n```\n{code}\n```")
+    assert text.locator("pre").all_text_contents() == [code, code]
+    assert text.locator("pre span").evaluate_all("all => all.map(each => `${each.className} ${each.textContent}`)") == [
+        "keyword def",
+        'comment # if "so"',
+        "keyword return",
+        "keyword or",
+        'string "a # \\" <b>"',
+        "number 10",
+    ]
+
+
+def test_the_end_stays_in_sight_until_the_reader_scrolls_away(tab):
+    tab.hold_answers()
+    tab.send("Go.")
+    tab.feed_delta(content="Some more words in a row. " * 400 + "\n\nMiddle")
+    expect(tab[".markdown p"].nth(1)).to_be_in_viewport()
+    tab.page.set_viewport_size({"width": 360, "height": 400})
+    expect(tab[".markdown p"].nth(1)).to_be_in_viewport()
+    tab[".bubble"].scroll_into_view_if_needed()
+    tab.feed_delta(content="\n\nLast")
+    tab.finish()
+    expect(tab[".bubble"]).to_be_in_viewport()
 
 
 def test_text_of_the_model_and_the_user_stays_text(tab):
@@ -191,9 +225,11 @@ def test_an_answer_that_breaks_off_is_kept_and_marked(tab):
     expect(tab.answer.get_by_role("alert")).to_contain_text("connection broke")
     tab.send("Two")
     tab.feed_delta(content="Quarter")
-    expect(tab.answer).to_contain_text("Quarter")
+    tab.page.wait_for_function("() => JSON.stringify({...localStorage}).includes('Quarter')")
+    tab.feed_delta(content="ly")
+    expect(tab.answer).to_contain_text("Quarterly")
     tab.page.reload()
-    expect(tab[".markdown"]).to_have_text(["Half", "Quarter"])
+    expect(tab[".markdown"]).to_have_text(["Half", "Quarterly"])
     expect(tab.answer).to_contain_text("Unfinished")
 
 
@@ -223,6 +259,7 @@ def test_a_key_is_asked_for_and_a_stopped_server_is_reported(open_tab, serve):
     tab.page.reload()
     expect(tab["#model"]).to_have_text("demo")
     assert "sesame" not in json.dumps(tab.records())
+    expect(open_tab(server.url)["#key-dialog"]).to_be_visible()
     server.stop()
     expect(tab["#activity"]).to_have_text("Not connected")
     expect(tab.ask("Thanks").get_by_role("alert")).to_contain_text("cannot be reached")
@@ -271,6 +308,15 @@ def test_full_storage_is_reported_and_saving_resumes_when_there_is_room(tab):
     assert saved_contents(tab) == [["Hi", "Ho"]]
 
 
+def test_blocked_storage_is_reported_and_the_chat_still_works(tab):
+    tab.page.add_init_script("""for (const name of ["localStorage", "sessionStorage"]) {
+      Object.defineProperty(window, name, { get() { throw new DOMException("blocked", "SecurityError"); } });
+    }""")
+    tab.page.reload()
+    expect(tab.ask(FRANCE).locator(".markdown")).to_have_text(PARIS)
+    expect(tab["#notice"]).to_contain_text("not saved")
+
+
 def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(open_tab):
     first, second = open_tab(), open_tab()
     first.ask(FRANCE)
@@ -291,7 +337,7 @@ def test_two_tabs_follow_each_other_and_keep_both_sides_of_a_conflict(open_tab):
 
 
 def test_the_engine_panel_shows_the_servers_figures(open_tab, serve):
-    server = serve("demo", "--expert-cache", "1M")
+    server = serve("demo", "--expert-cache", "1M", "--cache-memory", "48M")
     tab = open_tab(server.url)
     expect(tab["#speed"]).to_have_text("–")
     expect(tab["#model"]).to_have_text("demo")
@@ -303,6 +349,7 @@ def test_the_engine_panel_shows_the_servers_figures(open_tab, serve):
     expect(tab["#disk-facts dd"].last).to_have_text(re.compile(r"^[\d.,]+ MiB$"))
     expect(tab["#speed"]).to_have_text(re.compile(r"^[\d.,]+ tokens/s$"))
     expect(tab["#memory"]).to_have_text(re.compile(r"^[\d.,]+ [MG]iB of RAM$"))
+    expect(tab["#memory-facts dt:has-text('Prefix cache') + dd"]).to_have_text("48.0 MiB")
     assert "NaN" not in tab["#engine"].inner_html()
 
 

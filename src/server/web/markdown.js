@@ -1,5 +1,6 @@
 // Markdown to DOM nodes. The marked library only cuts the text into tokens; its HTML renderer is not used.
 
+import { coloured } from "./colour.js";
 import { copyButton, element } from "./dom.js";
 
 const { Lexer, Tokenizer } = globalThis["marked"];
@@ -63,9 +64,10 @@ function link(token, label) {
 }
 
 const languageOf = (token) => (token.lang ?? "").split(/\s/)[0];
+const codeOf = (token) => coloured(showTabs(token.text), languageOf(token));
 
 function codeBlock(token) {
-  const code = element("code", {}, showTabs(token.text));
+  const code = element("code", {}, ...codeOf(token));
   const language = element("span", { className: "hint" }, languageOf(token));
   const head = element("div", { className: "code-head" }, language, copyButton(() => code.textContent));
   return element("div", { className: "code" }, head, element("pre", {}, code));
@@ -132,7 +134,8 @@ export class MarkdownView {
 
   #showBlocks(text) {
     const options = { gfm: true, breaks: true, mangle: false, tokenizer: new TextOnlyTokenizer() };
-    const tokens = new Lexer(options).lex(hideTabsInFences(text));
+    // Without a last line break, the lexer takes unfinished code for a paragraph.
+    const tokens = new Lexer(options).lex(`${hideTabsInFences(text)}\n`);
     // A link's definition may come after its use.
     const links = JSON.stringify(tokens.links);
     const sources = tokens.map((token) => token.raw.trimEnd() + links);
@@ -141,7 +144,7 @@ export class MarkdownView {
       const shown = this.node.children[index];
       // Growing code keeps its button, which could otherwise vanish between press and release.
       if (token.type === "code" && shown?.querySelector(":scope > .code .hint")?.textContent === languageOf(token)) {
-        shown.querySelector("code").textContent = showTabs(token.text);
+        shown.querySelector("code").replaceChildren(...codeOf(token));
         return;
       }
       const block = element("div", {}, render(token, 0));

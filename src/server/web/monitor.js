@@ -58,13 +58,14 @@ function showSpeed({ metrics }) {
   ]);
 }
 
-function showMemory({ model, memory_plan: plan, memory_actual: actual }) {
+function showMemory({ model, cache, memory_plan: plan, memory_actual: actual }) {
   const budget = model.on_gpu ? plan.gpu_budget_bytes : plan.budget_bytes;
   const parts = [
     ["Dense weights", plan.dense_bytes, "dense"],
     ["Expert cache", plan.expert_cache_bytes, "experts"],
     ["Conversations", plan.sequences_bytes, "sequences"],
     ["Workspace", plan.workspace_bytes, "workspace"],
+    ...(model.on_gpu ? [] : [["Prefix cache", cache.memory_limit_bytes, "prefixes"]]),
   ];
   const planned = parts.reduce((sum, [, amount]) => sum + amount, 0);
   setText(byId("memory"), `${bytes(actual.current_bytes)} of RAM`);

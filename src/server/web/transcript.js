@@ -66,18 +66,35 @@ function answerView(message, actions) {
   return { node, update };
 }
 
+const isAtEnd = ({ scrollHeight, scrollTop, clientHeight }) =>
+  scrollHeight - scrollTop - clientHeight < FOLLOW_WITHIN_PIXELS;
+
+// A phone's keyboard or a growing message box would otherwise push the end out of sight.
+function keepEndThroughResizing(scroller) {
+  let follows = true;
+  let top = 0;
+  scroller.onscroll = () => {
+    follows = isAtEnd(scroller) || (follows && scroller.scrollTop >= top);
+    top = scroller.scrollTop;
+  };
+  new ResizeObserver(() => {
+    if (follows) scroller.scrollTop = scroller.scrollHeight;
+  }).observe(scroller);
+}
+
 export class Transcript {
   #views = new WeakMap();
   #actions;
 
   constructor(actions) {
     this.#actions = actions;
+    keepEndThroughResizing(byId("scroller"));
   }
 
   // Keeps the end in sight, unless the reader has scrolled away from it.
   show(messages, run, jumpToEnd) {
     const scroller = byId("scroller");
-    const atEnd = scroller.scrollHeight - scroller.scrollTop - scroller.clientHeight < FOLLOW_WITHIN_PIXELS;
+    const atEnd = isAtEnd(scroller);
     const list = byId("messages");
     messages.forEach((message, index) => {
       const makeView = message.role === "user" ? questionView : answerView;
