@@ -2,13 +2,14 @@
 
 import signal
 import stat
+import textwrap
 from contextlib import ExitStack, closing
 
 import pytest
 
 from tests.support.saved_chats import chat_files, chats_folder, read_lines, saved_texts
 from tests.support.scripted_models import write_speaker
-from tests.support.terminal import CTRL_C, CTRL_D, ENTER, HOME, LEFT, UP, Terminal
+from tests.support.terminal import COLUMNS, CTRL_C, CTRL_D, ENTER, HOME, LEFT, UP, Terminal
 
 FRANCE, PARIS = "What is the capital of France?", "The capital of France is Paris."
 TELL, ASK, RECALL = "My name is Rosalind.", "What is my name?", "Your name is Rosalind."
@@ -152,6 +153,28 @@ def test_markdown_is_drawn_and_escape_sequences_are_not_obeyed(sluice, open_chat
     assert saved_texts(sluice, "assistant") == [MARKDOWN]
 
 
+def test_lines_break_between_words_but_not_in_code(open_chat, local_speaker):
+    words, address, code = "several words " * 12, "https://example.org/" + "a" * 130, "x = y + " * 15 + "z"
+    text = f"{words}</think>{words}\n\n10. {words}\n- **{words}end**\n\nSee {address} now\n```\n{code}\n```"
+    chat = open_chat(*local_speaker([text[at : at + 5] for at in range(0, len(text), 5)]))
+    assert chat.enter("Go").splitlines()[1:-3] == [
+        *textwrap.wrap(f"Thinking: {words}", COLUMNS),
+        "",
+        *textwrap.wrap(words, COLUMNS),
+        "",
+        *textwrap.wrap(f"10. {words}", COLUMNS, subsequent_indent="    "),
+        *textwrap.wrap(f"• {words}end", COLUMNS, subsequent_indent="  "),
+        "",
+        "See",
+        address[:COLUMNS],
+        f"{address[COLUMNS:]} now",
+        "```",
+        code[:COLUMNS].rstrip(),
+        code[COLUMNS:],
+        "```",
+    ]
+
+
 def test_no_color_leaves_the_text_as_written(open_chat, local_speaker):
     chat = open_chat(*local_speaker(["hmm</think>", "**bold**"]), NO_COLOR=1)
     assert "\n**bold**\n" in chat.enter("Go")
@@ -197,6 +220,17 @@ def test_a_chat_is_saved_as_it_goes(open_chat, remote):
     assert RECALL in resumed.enter(ASK)
 
 
+def test_a_chat_that_could_not_be_saved_is_saved_whole_later(sluice, open_chat, remote):
+    chats_folder(sluice).parent.mkdir()
+    chats_folder(sluice).touch()
+    chat = open_chat(*remote)
+    assert "cannot write" in chat.enter(TELL)
+    assert "are not saved" in chat.enter("/quit")
+    chats_folder(sluice).unlink()
+    assert "saved again" in chat.enter(ASK)
+    assert saved_texts(sluice, "user") == [TELL, ASK]
+
+
 def test_the_chat_outlives_its_server(open_chat, serve):
     server = serve("demo")
     chat = open_chat("--url", server.url)
@@ -235,6 +269,13 @@ def test_ctrl_c_stops_a_command_and_long_output_is_cut(sluice, open_chat, local_
     assert "bytes left out" in result
     assert result.endswith("100000\n[stopped by the user]")
     assert len(result) < 9000
+
+
+def test_a_command_with_endless_output_is_stopped(open_chat, local_speaker):
+    chat = open_chat(*local_speaker(shell_call("yes 'again and again' | tr -d '\\n'")), "--shell")
+    chat.enter("Go", until=QUESTION)
+    chat.type("y", ENTER)
+    chat.wait_for("[stopped after 64")
 
 
 @pytest.mark.parametrize(

@@ -24,6 +24,7 @@ double decode_speed(const Usage& usage) { return per_second(usage.generated_toke
 
 AnswerView::AnswerView(Settings settings) : settings_(settings), next_progress_seconds_(kLoggedProgressSeconds) {
   if (takes_styles(stdout)) markdown_.emplace(terminal_columns(stdout));
+  if (takes_styles(stderr)) reasoning_wrapper_.emplace(terminal_columns(stderr));
   set_status("Waiting for the model");
 }
 
@@ -64,12 +65,14 @@ void AnswerView::show_progress(const PromptProgress& progress) {
 void AnswerView::show_reasoning(std::string_view text) {
   if (!settings_.shows_reasoning) return set_status(fmt::format("Thinking for {:.0f} s", stopwatch_.seconds()));
   set_status("");
-  const std::string_view label = std::exchange(in_reasoning_, true) ? "" : "Thinking: ";
-  write_aside(styled(takes_styles(stderr) ? kDim : "", std::string(label).append(text)));
+  const std::string labelled = std::string(std::exchange(in_reasoning_, true) ? "" : "Thinking: ").append(text);
+  write_aside(reasoning_wrapper_ ? styled(kDim, reasoning_wrapper_->push(labelled)) : labelled);
 }
 
 void AnswerView::end_reasoning() {
-  if (std::exchange(in_reasoning_, false)) write_aside(message_.reasoning.ends_with('\n') ? "\n" : "\n\n");
+  if (!std::exchange(in_reasoning_, false)) return;
+  if (reasoning_wrapper_) write_aside(styled(kDim, reasoning_wrapper_->finish()));
+  write_aside(message_.reasoning.ends_with('\n') ? "\n" : "\n\n");
 }
 
 void AnswerView::show_text(std::string_view text) {

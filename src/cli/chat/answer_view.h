@@ -39,6 +39,7 @@ class AnswerView {
 
   Settings settings_;
   std::optional<MarkdownStream> markdown_;
+  std::optional<WordWrapper> reasoning_wrapper_;
   Message message_{.role = Role::kAssistant};
   Stopwatch stopwatch_;
   std::optional<double> first_token_seconds_;

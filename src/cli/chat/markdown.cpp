@@ -50,7 +50,11 @@ std::string MarkdownStream::finish() {
 
 void MarkdownStream::advance(bool is_whole, std::string& out) {
   if (kind_ == Kind::kUnknown) classify(is_whole, out);
-  if (kind_ == Kind::kProse) shown_ = render_spans(line_, shown_, is_whole, style_, out);
+  if (kind_ == Kind::kProse) {
+    std::string spans;
+    shown_ = render_spans(line_, shown_, is_whole, style_, spans);
+    out += wrapper_.push(spans);
+  }
   if (kind_ == Kind::kCode) out += styled(kCyan, line_.substr(std::exchange(shown_, line_.size())));
 }
 
@@ -77,12 +81,12 @@ void MarkdownStream::classify(bool is_whole, std::string& out) {
     open_fence_ = fence;
     return;
   }
-  start_prose(indent, out);
+  out += wrapper_.push(start_prose(indent));
 }
 
-void MarkdownStream::start_prose(size_t indent, std::string& out) {
+std::string MarkdownStream::start_prose(size_t indent) {
   kind_ = Kind::kProse;
-  out += line_.substr(0, indent);
+  std::string out = line_.substr(0, indent);
   std::string_view text = std::string_view(line_).substr(indent);
   for (; text.starts_with("> ") || text == ">"; text.remove_prefix(std::min<size_t>(2, text.size()))) {
     out += styled(kDim, "│ ");
@@ -101,6 +105,7 @@ void MarkdownStream::start_prose(size_t indent, std::string& out) {
     text.remove_prefix(2);
   }
   shown_ = line_.size() - text.size();
+  return out;
 }
 
 void MarkdownStream::end_line(std::string& out) {
@@ -109,7 +114,7 @@ void MarkdownStream::end_line(std::string& out) {
   if (kind_ == Kind::kTableRow) {
     table_.push_back(line_);
   } else {
-    out += '\n';
+    out += wrapper_.push("\n");
   }
   line_.clear();
   style_.clear();

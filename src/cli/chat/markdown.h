@@ -5,13 +5,15 @@
 #include <string_view>
 #include <vector>
 
+#include "cli/chat/word_wrapper.h"
+
 namespace sluice::cli {
 
 // Styles Markdown for a terminal while it is being written, and never goes back over what it has shown. The usual
 // parsers need the whole document. What is shown does not depend on how the text is cut.
 class MarkdownStream {
  public:
-  explicit MarkdownStream(int columns) : columns_(columns) {}
+  explicit MarkdownStream(int columns) : columns_(columns), wrapper_(columns) {}
 
   // Takes harmless() text, and returns what can be shown by now.
   std::string push(std::string_view text);
@@ -25,10 +27,11 @@ class MarkdownStream {
 
   void advance(bool is_whole, std::string& out);
   void classify(bool is_whole, std::string& out);
-  void start_prose(size_t indent, std::string& out);
+  std::string start_prose(size_t indent);
   void end_line(std::string& out);
 
   int columns_;
+  WordWrapper wrapper_;
   std::string line_;
   Kind kind_ = Kind::kUnknown;
   size_t shown_ = 0;

@@ -25,7 +25,7 @@ Ctrl-C stops an answer. Alt-Enter starts a new line, and a paste is one message.
 Up and Ctrl-R bring back earlier messages.
 )";
 
-void echo_message(const std::string& text) { write_aside("> " + excerpt(text, kEchoedColumns) + "\n"); }
+void echo_message(const std::string& text) { write_aside("\n> " + excerpt(text, kEchoedColumns) + "\n"); }
 
 // The history is a convenience, so its first failure only ends its keeping.
 class History {
@@ -178,7 +178,6 @@ void Session::show_last_messages() const {
   for (size_t index = skipped; index < messages.size(); ++index) {
     const Message& message = messages[index];
     if (message.role == Role::kUser) {
-      write_aside("\n");
       echo_message(message.content);
     } else if (message.role == Role::kTool) {
       tell(excerpt(message.content, kEchoedColumns));
