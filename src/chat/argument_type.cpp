@@ -122,7 +122,8 @@ class SchemaWalk {
     Kinds listed = 0;
     for (const Json& value : list(schema, "enum")) listed |= note_listed(value);
     if (const Json* value = member(schema, "const")) listed |= note_listed(*value);
-    if (named == 0 && listed == 0) return schema.contains("properties") ? kObject : schema.contains("items") ? kArray : kAny;
+    if (named == 0 && listed == 0)
+      return schema.contains("properties") ? kObject : schema.contains("items") ? kArray : kAny;
     return (named != 0 ? named : kAny) & (listed != 0 ? listed : kAny);
   }
 
@@ -181,7 +182,8 @@ std::optional<std::string> ArgumentType::convert(std::string_view text) const {
   const std::string lower = lower_case(text);
   for (const Constant& constant : kConstants) {
     // Where a string will do, "none" is a word. Only the spellings of JSON and Python are constants.
-    const bool is_word = admits_string() && text != constant.json && text != "None" && text != "True" && text != "False";
+    const bool is_word =
+        admits_string() && text != constant.json && text != "None" && text != "True" && text != "False";
     if (lower == constant.spelling && (kinds_ & constant.kind) != 0) {
       return is_word ? std::nullopt : std::optional<std::string>(constant.json);
     }

@@ -20,7 +20,8 @@ std::string without_billing_lines(std::string_view text) {
     const std::string_view line = text.substr(0, std::min(text.find('\n'), text.size() - 1) + 1);
     text.remove_prefix(line.size());
     const std::string_view words = trim_start(line);
-    dropped_last = lower_case(words.substr(0, kBillingHeader.size())) == kBillingHeader || (dropped_last && words.empty());
+    dropped_last =
+        lower_case(words.substr(0, kBillingHeader.size())) == kBillingHeader || (dropped_last && words.empty());
     if (!dropped_last) kept += line;
   }
   return kept;
@@ -74,7 +75,8 @@ class Mender {
     if (message.role == Role::kSystem) return add_system(valid_utf8(message.content));
     has_begun_ = true;
     if (message.role == Role::kTool) {
-      results_.push_back({.role = Role::kTool, .content = valid_utf8(message.content), .call_id = valid_utf8(message.call_id)});
+      results_.push_back(
+          {.role = Role::kTool, .content = valid_utf8(message.content), .call_id = valid_utf8(message.call_id)});
       return;
     }
     end_round();
@@ -141,7 +143,8 @@ std::vector<Message> mend_history(std::span<const Message> messages, const Templ
 }
 
 Message mend_answer(const Message& message, const TemplateTraits& traits) {
-  Message answer{.role = Role::kAssistant, .content = valid_utf8(message.content), .reasoning = valid_utf8(message.reasoning)};
+  Message answer{
+      .role = Role::kAssistant, .content = valid_utf8(message.content), .reasoning = valid_utf8(message.reasoning)};
   if (traits.can_think && answer.reasoning.empty()) answer.reasoning = take_reasoning(answer.content);
   for (const ToolCall& call : message.calls) {
     answer.calls.push_back({valid_utf8(call.id), valid_utf8(call.name), valid_utf8(call.arguments)});

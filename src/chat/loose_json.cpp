@@ -41,7 +41,8 @@ bool mend_string(std::string_view& text, std::string& json) {
 
 bool mend_constant(std::string_view& text, std::string& json) {
   using Spellings = std::pair<std::string_view, std::string_view>;
-  for (const auto& [python, proper] : std::array<Spellings, 3>{{{"True", "true"}, {"False", "false"}, {"None", "null"}}}) {
+  for (const auto& [python, proper] :
+       std::array<Spellings, 3>{{{"True", "true"}, {"False", "false"}, {"None", "null"}}}) {
     if (!text.starts_with(python)) continue;
     json += proper;
     text.remove_prefix(python.size());

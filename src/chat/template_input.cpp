@@ -169,7 +169,8 @@ Json thinking_arguments(const Conversation& conversation, const TemplateTraits& 
   } else if (effort == "none") {
     arguments["enable_thinking"] = false;
   }
-  if (std::string level = traits.nearest_effort(effort); !level.empty()) arguments["reasoning_effort"] = std::move(level);
+  if (std::string level = traits.nearest_effort(effort); !level.empty())
+    arguments["reasoning_effort"] = std::move(level);
   return arguments;
 }
 
