@@ -1,5 +1,3 @@
-pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
-
 add_library(sluice_engine STATIC calibration.cpp engine.cpp generation.cpp memory_plan.cpp placement.cpp prefix_cache.cpp
                                  sampler.cpp scheduler.cpp state_files.cpp state_key.cpp state_tree.cpp task.cpp)
-target_link_libraries(sluice_engine PUBLIC sluice_model sluice_text PRIVATE sluice_cpu sluice_cuda PkgConfig::crypto)
+target_link_libraries(sluice_engine PUBLIC sluice_model sluice_text PRIVATE sluice_cpu sluice_cuda)

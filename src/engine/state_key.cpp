@@ -1,19 +1,15 @@
 #include "engine/state_key.h"
 
 #include <fmt/format.h>
-#include <openssl/sha.h>
 
-#include <algorithm>
 #include <charconv>
+
+#include "base/digest.h"
 
 namespace sluice {
 
 StateKey StateKey::of(std::string_view text) {
-  std::array<uint8_t, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const uint8_t*>(text.data()), text.size(), digest.data());
-  StateKey key;
-  std::copy_n(digest.begin(), key.bytes.size(), key.bytes.begin());
-  return key;
+  return from_hex(sha256_hex(text).substr(0, 2 * sizeof(bytes))).value_or(StateKey());
 }
 
 std::optional<StateKey> StateKey::from_hex(std::string_view hex) {

@@ -1,34 +1,26 @@
 #include "hub/file_hash.h"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include "base/checksum.h"
 #include "base/error.h"
 #include "base/sizes.h"
 
 namespace sluice {
+namespace {
 
-Digest::Digest(const HubFile& file) : context_(EVP_MD_CTX_new(), EVP_MD_CTX_free) {
+// Of the kind that `file` lists.
+Digest start_digest(const HubFile& file) {
   const bool is_git_blob = file.hash.size() == 40;
-  if (!context_ || !EVP_DigestInit_ex(context_.get(), is_git_blob ? EVP_sha1() : EVP_sha256(), nullptr)) {
-    fail("OpenSSL could not start a hash");
-  }
-  if (is_git_blob) add(fmt::format("blob {}", file.bytes) + '\0');
+  Digest digest(is_git_blob ? Digest::Kind::kSha1 : Digest::Kind::kSha256);
+  if (is_git_blob) digest.add(fmt::format("blob {}", file.bytes) + '\0');
+  return digest;
 }
 
-void Digest::add(std::string_view bytes) { EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()); }
-
-std::string Digest::finish() {
-  std::vector<unsigned char> value(EVP_MAX_MD_SIZE);
-  unsigned size = 0;
-  EVP_DigestFinal_ex(context_.get(), value.data(), &size);
-  value.resize(size);
-  return fmt::format("{:02x}", fmt::join(value, ""));
-}
+}  // namespace
 
 std::string hash_whole(const HubFile& file, const ByteSource& bytes, FunctionRef<void(uint64_t)> advance) {
-  Digest digest(file);
+  Digest digest = start_digest(file);
   std::string piece;
   for (uint64_t offset = 0; offset < bytes.size(); offset += kMiB) {
     piece.resize(std::min(kMiB, bytes.size() - offset));
@@ -41,7 +33,7 @@ std::string hash_whole(const HubFile& file, const ByteSource& bytes, FunctionRef
 
 FileHash::FileHash(const HubFile& file, std::string subject, WaitingRoom& room)
     : file_(file), subject_(std::move(subject)), room_(room) {
-  if (!file.hash.empty()) digest_ = std::make_unique<Digest>(file);
+  if (!file.hash.empty()) digest_ = std::make_unique<Digest>(start_digest(file));
   if (digest_ && file.bytes == 0) compare(digest_->finish());
 }
 

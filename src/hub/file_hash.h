@@ -6,27 +6,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/digest.h"
 #include "base/file_set.h"
 #include "base/function_ref.h"
 #include "hub/listing.h"
 #include "hub/waiting_room.h"
 
-struct evp_md_ctx_st;
-
 namespace sluice {
-
-// The hash that a HubFile lists, of bytes that come in order.
-class Digest {
- public:
-  explicit Digest(const HubFile& file);
-
-  void add(std::string_view bytes);
-  // In hex.
-  std::string finish();
-
- private:
-  std::shared_ptr<evp_md_ctx_st> context_;
-};
 
 // The hash of `bytes`, of the kind that `file` lists. `advance` is told the size of each piece that was read.
 std::string hash_whole(const HubFile& file, const ByteSource& bytes, FunctionRef<void(uint64_t)> advance);

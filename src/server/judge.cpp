@@ -95,11 +95,7 @@ std::vector<int32_t> Judge::prompt(const std::string& question) const {
     const std::vector<int32_t> closing = service_.tokenizer().encode("\n</think>\n\n");
     built.tokens.insert(built.tokens.end(), closing.begin(), closing.end());
   }
-  const auto limit = static_cast<size_t>(service_.model().context);
-  if (built.tokens.size() > limit) {
-    throw Refusal(Refusal::Kind::kTooLong,
-                  fmt::format("prompt is too long: {} tokens > {} maximum", built.tokens.size(), limit));
-  }
+  check_prompt_fits(built.tokens.size(), service_.model().context);
   return std::move(built.tokens);
 }
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
+#include "base/digest.h"
 #include "base/stopwatch.h"
 #include "server/judge.h"
 #include "server/routes.h"
-#include "server/sha256.h"
 
 namespace sluice::server {
 namespace {

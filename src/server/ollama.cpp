@@ -2,10 +2,11 @@
 
 #include <fmt/chrono.h>
 
+#include "base/digest.h"
 #include "base/stopwatch.h"
+#include "server/logprobs.h"
 #include "server/ollama_request.h"
 #include "server/routes.h"
-#include "server/sha256.h"
 #include "server/stamps.h"
 
 namespace sluice::server {
@@ -27,22 +28,6 @@ void write_error(Exchange& http, const HttpError& error) {
   const Json body = {{"error", error.what()}};
   if (http.is_streaming()) return write_line(http, body);
   http.send_json(body, error.status());
-}
-
-Json describe_token(const Logprob& token) {
-  return {{"token", token.bytes},
-          {"logprob", token.logprob},
-          {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())}};
-}
-
-Json describe_logprobs(const std::vector<TokenLogprobs>& tokens) {
-  Json list = Json::array();
-  for (const TokenLogprobs& token : tokens) {
-    Json entry = describe_token(token.chosen);
-    for (const Logprob& other : token.top) entry["top_logprobs"].push_back(describe_token(other));
-    list.push_back(std::move(entry));
-  }
-  return list;
 }
 
 enum class Endpoint : uint8_t { kChat, kGenerate };
@@ -115,7 +100,7 @@ class Responder {
       const Json function = {{"index", calls_sent_++}, {"name", call.name}, {"arguments", Json::parse(call.arguments)}};
       texts["tool_calls"].push_back({{"id", call.id}, {"function", function}});
     }
-    if (!logprobs_.empty()) result["logprobs"] = describe_logprobs(std::exchange(logprobs_, {}));
+    for (const TokenLogprobs& token : std::exchange(logprobs_, {})) result["logprobs"].push_back(logprob_entry(token));
     result["done"] = done;
     return result;
   }

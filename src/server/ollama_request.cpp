@@ -85,11 +85,7 @@ std::vector<Message> read_messages(const Field& items) {
 
 // Tokens before any mark, as in a context that Ollama made, are read as the user's text.
 std::vector<Message> read_context(const Field& context, const Service& service) {
-  const auto limit = static_cast<size_t>(service.model().context);
-  if (context.array().json().size() > limit) {
-    throw Refusal(Refusal::Kind::kTooLong,
-                  fmt::format("prompt is too long: {} tokens > {} maximum", context.json().size(), limit));
-  }
+  check_prompt_fits(context.array().json().size(), service.model().context);
   std::vector<Message> messages;
   for (const Field& item : context.items()) {
     const int token = item.integer(0).value_or(-1);

@@ -2,15 +2,14 @@
 
 #include <algorithm>
 
+#include "server/logprobs.h"
 #include "server/openai_request.h"
 #include "server/routes.h"
 #include "server/state.h"
+#include "text/unicode.h"
 
 namespace sluice::server {
 namespace {
-
-// JSON has no minus infinity; this is OpenAI's stand-in.
-double finite(double logprob) { return std::max(logprob, -9999.0); }
 
 const char* finish_reason(Ending ending) {
   return ending == Ending::kLength ? "length" : ending == Ending::kToolCalls ? "tool_calls" : "stop";
@@ -27,12 +26,6 @@ Json usage_json(const Usage& usage) {
           {"prefill_ms", usage.prompt_seconds * 1000},
           {"generation_ms", usage.decode_seconds * 1000},
           {"tokens_per_second", usage.decode_seconds > 0 ? decoded / usage.decode_seconds : 0}};
-}
-
-Json logprob_json(const Logprob& token) {
-  return {{"token", token.bytes},
-          {"logprob", finite(token.logprob)},
-          {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())}};
 }
 
 Json call_json(const std::string& id, const std::string& name, const std::string& arguments) {
@@ -173,12 +166,7 @@ class ChatCompletion final : public Completion {
 
   Json logprobs_json(const std::vector<TokenLogprobs>& tokens) override {
     Json result = {{"content", Json::array()}, {"refusal", nullptr}};
-    for (const TokenLogprobs& token : tokens) {
-      Json entry = logprob_json(token.chosen);
-      Json& top = entry["top_logprobs"] = Json::array();
-      for (const Logprob& other : token.top) top.push_back(logprob_json(other));
-      result["content"].push_back(std::move(entry));
-    }
+    for (const TokenLogprobs& token : tokens) result["content"].push_back(logprob_entry(token));
     return result;
   }
 };
@@ -197,10 +185,6 @@ class TextCompletion final : public Completion {
   }
 
  private:
-  static size_t count_characters(std::string_view text) {
-    return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
-  }
-
   const char* object_name(bool) const override { return "text_completion"; }
   Json opening() const override { return {{"text", echo_}}; }
   Json no_delta() const override { return {{"text", ""}}; }
@@ -215,9 +199,9 @@ class TextCompletion final : public Completion {
     Json result = {{"tokens", {}}, {"token_logprobs", {}}, {"top_logprobs", {}}, {"text_offset", {}}};
     for (const TokenLogprobs& token : tokens) {
       Json top = Json::object();
-      for (const Logprob& other : token.top) top.emplace(other.bytes, finite(other.logprob));
+      for (const Logprob& other : token.top) top.emplace(other.bytes, finite_logprob(other.logprob));
       result["tokens"].push_back(token.chosen.bytes);
-      result["token_logprobs"].push_back(finite(token.chosen.logprob));
+      result["token_logprobs"].push_back(finite_logprob(token.chosen.logprob));
       result["top_logprobs"].push_back(std::move(top));
       result["text_offset"].push_back(offset_);
       offset_ += count_characters(token.chosen.bytes);

@@ -1,5 +1,6 @@
 #include "server/response_writer.h"
 
+#include "server/logprobs.h"
 #include "server/responses_request.h"
 #include "server/stamps.h"
 
@@ -7,12 +8,6 @@ namespace sluice::server {
 namespace {
 
 constexpr std::string_view kResponsePrefix = "resp_";
-
-Json logprob_json(const Logprob& token) {
-  return {{"token", token.bytes},
-          {"logprob", token.logprob},
-          {"bytes", std::vector<uint8_t>(token.bytes.begin(), token.bytes.end())}};
-}
 
 Json usage_json(const Usage& usage) {
   return {{"input_tokens", usage.prompt_tokens},
@@ -149,10 +144,7 @@ void ResponseWriter::on(const CallEnd&) { close(); }
 
 void ResponseWriter::on(const TokenLogprobs& token) {
   if (is_call()) return;
-  Json entry = logprob_json(token.chosen);
-  Json& top = entry["top_logprobs"] = Json::array();
-  for (const Logprob& other : token.top) top.push_back(logprob_json(other));
-  logprobs_.push_back(std::move(entry));
+  logprobs_.push_back(logprob_entry(token));
 }
 
 void ResponseWriter::open(Kind kind, std::string_view id_prefix, const Json& members) {

@@ -180,10 +180,7 @@ class ModelService final : public Service {
 
   void check_prompt(std::span<const int32_t> tokens) const {
     if (tokens.empty()) fail("the prompt is empty");
-    if (std::ssize(tokens) > description_.context) {
-      throw Refusal(Refusal::Kind::kTooLong,
-                    fmt::format("prompt is too long: {} tokens > {} maximum", tokens.size(), description_.context));
-    }
+    check_prompt_fits(tokens.size(), description_.context);
     check_tokens(tokens);
   }
 
@@ -199,6 +196,20 @@ class ModelService final : public Service {
 
   std::unique_ptr<Constraint> constrain(const AnswerShape& shape) const {
     return shape.schema || !shape.calls.empty() ? constraints_.compile(shape) : nullptr;
+  }
+
+  // A message that is continued may hold the start of the JSON. After any other text, all of it is still to come.
+  std::unique_ptr<Constraint> constrain_answer(const AnswerShape& shape, const Conversation& conversation) const {
+    std::unique_ptr<Constraint> constraint = constrain(shape);
+    if (!shape.schema || !conversation.continues_last_message || conversation.messages.empty()) return constraint;
+    const Message& start = conversation.messages.back();
+    if (start.role != Role::kAssistant || !start.calls.empty()) return constraint;
+    try {
+      for (const int32_t token : tokenizer_.encode_plain(start.content)) constraint->accept(token);
+      return constraint;
+    } catch (const Error&) {
+      return constrain(shape);
+    }
   }
 
   std::shared_ptr<ChatJob> make_job(const ChatRequest& request) const {
@@ -218,7 +229,7 @@ class ModelService final : public Service {
                     .tools = std::move(tools),
                     .stop_strings = request.options.stop_strings,
                     .single_call = shape.single_call},
-        .constraint = constrain(shape),
+        .constraint = constrain_answer(shape, request.conversation),
         .thinking_budget = request.thinking_budget ? request.thinking_budget : settings_.thinking_budget,
         .forbids_calls = choice.mode == ToolChoice::Mode::kNone && !request.conversation.tools.empty()};
     return std::make_shared<ChatJob>(std::move(prompt), plan, std::move(rules), builder());

@@ -56,8 +56,8 @@ class Refusal : public Error {
  public:
   enum class Kind : uint8_t {
     kInvalid,
-    kTooLong,  // The message is "prompt is too long: N tokens > M maximum".
-    kBusy,     // The queue is full.
+    kTooLong,
+    kBusy,  // The queue is full.
     kClosing,
   };
 
@@ -67,5 +67,11 @@ class Refusal : public Error {
  private:
   Kind kind_;
 };
+
+// Agents know this wording, and compact their history when they meet it.
+inline void check_prompt_fits(size_t tokens, int context) {
+  if (tokens <= static_cast<size_t>(context)) return;
+  throw Refusal(Refusal::Kind::kTooLong, fmt::format("prompt is too long: {} tokens > {} maximum", tokens, context));
+}
 
 }  // namespace sluice

@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <array>
 
 #include "base/error.h"
@@ -39,6 +40,10 @@ Character character_before(std::string_view text, size_t end) {
   while (at > 0 && end - at < 4 && (text[at] & 0xC0) == 0x80) --at;
   const Character character = character_at(text.substr(0, end), at);
   return at + character.bytes == end ? character : Character{kReplacementCode, 1, Character::kInvalid};
+}
+
+size_t count_characters(std::string_view text) {
+  return std::ranges::count_if(text, [](char byte) { return (byte & 0xC0) != 0x80; });
 }
 
 void check_utf8(std::string_view text, std::string_view name) {

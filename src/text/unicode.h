@@ -26,6 +26,9 @@ inline Character character_at(std::string_view text, size_t at) {
 // The character that ends at byte `end`, which must be above 0.
 Character character_before(std::string_view text, size_t end);
 
+// Counts first bytes, so the pieces of a text that is cut anywhere add up.
+size_t count_characters(std::string_view text);
+
 // Fails with the offset of the first bad byte. `name` says what the text is.
 void check_utf8(std::string_view text, std::string_view name);
 void append_utf8(std::string& text, char32_t code);

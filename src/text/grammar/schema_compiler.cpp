@@ -7,6 +7,7 @@
 #include "text/grammar/pattern.h"
 #include "text/grammar/schema_reader.h"
 #include "text/grammar/string_formats.h"
+#include "text/unicode.h"
 
 namespace sluice::grammar {
 namespace {

@@ -131,10 +131,6 @@ Types type_of(const Json& value) {
   return value.is_boolean() ? kBoolean : kNull;
 }
 
-uint32_t count_characters(std::string_view text) {
-  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xC0) != 0x80; });
-}
-
 const Alternative::Property* Alternative::find_property(std::string_view name) const {
   const auto found =
       std::find_if(properties.begin(), properties.end(), [&](const Property& p) { return p.name == name; });

@@ -23,7 +23,6 @@ constexpr Types kNumber = kInteger | kFraction;
 constexpr Types kAnyType = 127;
 
 Types type_of(const Json& value);
-uint32_t count_characters(std::string_view text);
 
 struct Bounds {
   uint32_t least = 0;
