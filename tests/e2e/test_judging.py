@@ -11,7 +11,11 @@ import typesafe_sdk as typesafe
 from tests.support.paths import DEMO_CHECKPOINT
 
 REVIEW = "The movie was wonderful!"
-SENTIMENT = {"type": "choice", "instructions": "What is the sentiment?", "criteria": {"negative": None, "positive": None}}
+SENTIMENT = {
+    "type": "choice",
+    "instructions": "What is the sentiment?",
+    "criteria": {"negative": None, "positive": None},
+}
 OPTIONS = [{"id": "bad", "description": "negative"}, {"id": "good", "description": "positive"}]
 ROW = {"id": "row-1", "state": REVIEW, "question": "What is the sentiment?", "options": OPTIONS}
 
@@ -39,7 +43,9 @@ def test_every_type_of_question(client):
             "tone": typesafe.Choice(instructions=SENTIMENT["instructions"], criteria=SENTIMENT["criteria"]),
             "liked": typesafe.Noul(instructions="Is the review positive?"),
             "hated": typesafe.Noul(instructions="Is the review negative?"),
-            "stars": typesafe.Score(instructions="What is the sentiment?", criteria=["negative", "neutral", "positive"]),
+            "stars": typesafe.Score(
+                instructions="What is the sentiment?", criteria=["negative", "neutral", "positive"]
+            ),
         },
     )
     assert result.choices["tone"].choice == "positive"
@@ -60,7 +66,9 @@ def test_the_numbers_are_those_of_a_chat_with_the_documented_prompt(demo_server)
     options = [{"slot": "ABC"[i], "label": str(i), "description": level} for i, level in enumerate(levels)]
     request = {"messages": messages_of("slot", {"evidence": state, "options": options}), "reasoning_effort": "none"}
     chat = demo_server.post("/v1/chat/completions", request | {"max_tokens": 1, "logprobs": True, "top_logprobs": 20})
-    top = {each["token"]: each["logprob"] for each in chat.json()["choices"][0]["logprobs"]["content"][0]["top_logprobs"]}
+    top = {
+        each["token"]: each["logprob"] for each in chat.json()["choices"][0]["logprobs"]["content"][0]["top_logprobs"]
+    }
     expected = np.exp([top[slot] for slot in "ABC"])
     expected /= expected.sum()
 
@@ -144,7 +152,11 @@ def test_all_faults_are_listed_before_any_work(demo_server):
         ({"questions": {}}, ["questions"], "1 to 64"),
         ({"questions": dict.fromkeys(map(str, range(65)), SENTIMENT)}, ["questions"], "1 to 64"),
         ({"questions": {"a": SENTIMENT, "b": SENTIMENT | {"instructions": "7" * 40_000}}}, ["questions", "b"], "long"),
-        ({"state": "7" * 30_000, "questions": dict.fromkeys(map(str, range(35)), SENTIMENT)}, ["questions", "34"], "tog"),
+        (
+            {"state": "7" * 30_000, "questions": dict.fromkeys(map(str, range(35)), SENTIMENT)},
+            ["questions", "34"],
+            "tog",
+        ),
         ({"assets": {"photo": {"type": "image"}}}, ["assets"], "only text"),
         ({"timeout": 0}, ["timeout"], "more than 0"),
     ],
@@ -202,3 +214,20 @@ def test_a_bad_judgment_names_its_cause(demo_server, fields, cause):
     response = demo_server.post("/v1/judgments", ROW | fields)
     assert response.status == 400
     assert cause in response.json()["error"]["message"]
+
+
+def test_a_request_shaped_like_the_spacedock_plugins(demo_server):
+    state = {"entity": {"slug": "a", "body": None}, "gate": {"question": "Done?"}, "briefing": {"artifacts": []}}
+    verdicts = {"approve": "Yes.", "revise": "Not yet.", "hold": "Unclear."}
+    questions = {
+        "verdict": {"type": "choice", "instructions": {"question": "Which?"}, "criteria": verdicts},
+        "evidence_ok": {"type": "noul", "instructions": "Is it shown?"},
+        "risk": {"type": "score", "instructions": "How costly?", "criteria": ["Low", "Middling", "High"]},
+    }
+    request = {"model": "jev-latest", "state": state, "questions": questions}
+    answers = demo_server.post("/v1/systemone", request).json()["answers"]
+    probabilities = answers["verdict"]["probabilities"]
+    assert list(probabilities) == list(verdicts)
+    assert answers["verdict"]["choice"] == max(probabilities, key=probabilities.get)
+    assert 0 < answers["evidence_ok"]["noul"] < 1
+    assert 0 < answers["risk"]["score"] < 2

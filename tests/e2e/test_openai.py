@@ -283,6 +283,18 @@ def test_final_message_can_be_continued(demo_server: Server) -> None:
     assert completion["choices"][0]["message"]["content"] == " is Paris."
 
 
+@pytest.mark.parametrize(("start", "json_start"), [('{"city": "Pa', '{"city": "Pa'), ("Here it is:", "")])
+def test_continued_message_keeps_to_the_schema(demo_server: Server, start: str, json_start: str) -> None:
+    schema = {"properties": {"city": {"const": "Paris"}}, "required": ["city"]}
+    completion = ask(
+        demo_server,
+        messages=[*user(FRANCE), assistant(content=start)],
+        continue_final_message=True,
+        response_format={"type": "json_schema", "schema": schema},
+    )
+    assert json.loads(json_start + completion["choices"][0]["message"]["content"]) == {"city": "Paris"}
+
+
 @pytest.mark.parametrize(
     ("fields", "param", "problem"),
     [

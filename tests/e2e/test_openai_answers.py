@@ -2,12 +2,13 @@
 
 import json
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pytest
 
 from tests.support.chat_client import ask, ask_chunks, sdk, tool, user
-from tests.support.scripted_models import END_OF_TEXT
+from tests.support.scripted_models import END_OF_TEXT, write_speaker
 from tests.support.server import Server
 
 Speaker = Callable[..., Server]
@@ -121,3 +122,16 @@ def test_sampling_fields_reach_the_sampler(speaker: Speaker) -> None:
         assert text(temperature=50, **narrowing) == steady
     for penalty in ("presence_penalty", "frequency_penalty"):
         assert text(temperature=0, **{penalty: 100}) != steady
+
+
+def test_defaults_come_from_the_publisher_and_the_command_line(serve: Speaker, tmp_path: Path) -> None:
+    model = write_speaker(tmp_path / "model", ["Wait", ", but "], end=None)
+    (model / "generation_config.json").write_text(json.dumps({"do_sample": True, "temperature": 50}))
+    server = serve(model, "--thinking-budget", 4)
+
+    def thoughts(**fields: object) -> str:
+        return ask(server, max_tokens=20, seed=1, **fields)["choices"][0]["message"]["reasoning_content"]
+
+    assert thoughts() == thoughts(temperature=50) != thoughts(temperature=0)
+    assert thoughts(temperature=0).count("Wait") == 2
+    assert thoughts(temperature=0, thinking_budget=-1).count("Wait") == 10

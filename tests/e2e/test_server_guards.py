@@ -129,6 +129,20 @@ def test_bad_http_is_refused_without_waiting_for_more(demo_server: Server, reque
         assert connection.recv(1) == b""
 
 
+@pytest.mark.parametrize(
+    ("schema", "limit"),
+    [
+        ({"enum": list(range(100_000))}, "100000 values"),
+        ({"properties": {f"p{i}": {} for i in range(1001)}}, "1000 properties"),
+        ({"anyOf": [{"const": i} for i in range(501)]}, "500 alternatives"),
+        ({"pattern": "a" * 4097}, "4096 bytes"),
+    ],
+)
+def test_schema_past_a_limit_is_refused(demo_server: Server, schema: object, limit: str) -> None:
+    request = {"messages": user("Hi"), "response_format": {"type": "json_schema", "schema": schema}}
+    assert limit in error_of(demo_server.post(CHAT, request), 400)["message"]
+
+
 def test_body_size_limit(serve: Start) -> None:
     server = serve("demo", "--max-request-size", "1K")
     assert server.post("/tokenize", b'{"content": "a"}'.ljust(1024)).status == 200
