@@ -33,7 +33,8 @@ GenerationOptions read_options(const Field& body) {
 }
 
 ChatRequest read_settings(const Field& body) {
-  ChatRequest request{.options = read_options(body)};
+  ChatRequest request;
+  request.options = read_options(body);
   read_effort(body["think"], request);
   request.thinking_budget = read_token_limit(body["options"]["thinking_budget"]);
   return request;

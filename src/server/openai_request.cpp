@@ -68,7 +68,10 @@ GenerationOptions read_generation_options(const Field& body) {
 }  // namespace
 
 ChatRequest read_chat_request(const Field& body) {
-  ChatRequest request{.tool_choice = read_tool_choice(body), .options = read_generation_options(body)};
+  // Member by member: if an initialiser throws, GCC 12 destroys an earlier nested aggregate twice.
+  ChatRequest request;
+  request.tool_choice = read_tool_choice(body);
+  request.options = read_generation_options(body);
   Conversation& conversation = request.conversation;
   const Field messages = body["messages"].required().array();
   conversation.messages.reserve(messages.json().size());

@@ -132,7 +132,8 @@ bool is_unfinished_answer(const Field& item) {
 
 ResponsesRequest read_responses_request(const Field& body, const Field& items) {
   const std::vector<Field> list = items.loose_items();
-  ResponsesRequest request{.tools = read_all_tools(body, list)};
+  ResponsesRequest request;
+  request.tools = read_all_tools(body, list);
   ChatRequest& chat = request.chat;
   Conversation& conversation = chat.conversation;
   conversation.tools = request.tools.functions();

@@ -222,6 +222,7 @@ class ModelService final : public Service {
     AnswerShape shape{.single_call = !choice.parallel, .syntax = builder().call_syntax()};
     if (choice.mode != ToolChoice::Mode::kRequired) shape.schema = request.options.schema;
     if (choice.mode == ToolChoice::Mode::kRequired || shape.schema) shape.calls = tools;
+    std::unique_ptr<Constraint> constraint = constrain_answer(shape, request.conversation);
     ChatJob::Rules rules{
         .parsing = {.starts_in_reasoning = prompt.opens_reasoning,
                     .continues_text = request.conversation.continues_last_message,
@@ -229,7 +230,7 @@ class ModelService final : public Service {
                     .tools = std::move(tools),
                     .stop_strings = request.options.stop_strings,
                     .single_call = shape.single_call},
-        .constraint = constrain_answer(shape, request.conversation),
+        .constraint = std::move(constraint),
         .thinking_budget = request.thinking_budget ? request.thinking_budget : settings_.thinking_budget,
         .forbids_calls = choice.mode == ToolChoice::Mode::kNone && !request.conversation.tools.empty()};
     return std::make_shared<ChatJob>(std::move(prompt), plan, std::move(rules), builder());

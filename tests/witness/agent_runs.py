@@ -37,8 +37,7 @@ OWN_SETTINGS = {
         '[analytics]\nenabled = false\n[model_providers.other]\nname = "Other"\nbase_url = "http://127.0.0.1:9/v1"\n',
     ),
 }
-# The sandbox of Codex cannot always start inside a namespace, and the only command is the script's `cat`.
-CODEX_EXEC = ["exec", "--skip-git-repo-check", "-c", 'sandbox_mode="danger-full-access"']
+CODEX_EXEC = ["exec", "--skip-git-repo-check"]
 FIRST_TURN = {"claude": ["-p", QUESTION], "codex": [*CODEX_EXEC, QUESTION]}
 NEXT_TURN = {"claude": ["--continue", "-p", "Thanks"], "codex": [*CODEX_EXEC, "resume", "--last", "Thanks"]}
 
@@ -86,7 +85,10 @@ def main(program: Path, scenario: str, folder: Path) -> None:
     settings_path.write_text(settings)
     environment = {"HOME": str(home), "PATH": f"{program.parent}:/usr/bin:/bin", "SLUICE_API_KEY": KEY}
 
-    reading = {"claude": call("Read", file_path=[str(work / "probe.txt")]), "codex": call("exec_command", cmd=["cat probe.txt"])}
+    reading = {
+        "claude": call("Read", file_path=[str(work / "probe.txt")]),
+        "codex": call("exec_command", cmd=["cat probe.txt"]),
+    }
     model = write_speaker(folder / "scripted", [*THOUGHTS, *(reading[agent] if scenario == "tools" else [ANSWER])])
     with Server(Sluice(BINARY, folder), model, "--api-key", KEY, "--max-context", CONTEXT) as server:
         recorder = Recorder(server)
@@ -102,7 +104,9 @@ def main(program: Path, scenario: str, folder: Path) -> None:
                     os.killpg(process.pid, signal.SIGKILL)
         else:
             for turn in (FIRST_TURN, NEXT_TURN):
-                printed.append(subprocess.check_output([*launch, *turn[agent]], timeout=HANG_SECONDS, text=True, **options))
+                printed.append(
+                    subprocess.check_output([*launch, *turn[agent]], timeout=HANG_SECONDS, text=True, **options)
+                )
         exchanges = recorder.exchanges[:TOOL_ROUNDS]
     result = {"exchanges": exchanges, "printed": printed, "settings": [settings, settings_path.read_text()]}
     (folder / "run.json").write_text(json.dumps(result))

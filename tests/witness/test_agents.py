@@ -1,10 +1,12 @@
-"""Claude Code and Codex, where they are on the PATH, against a scripted model. They can reach nothing else."""
+"""Claude Code and Codex, from their makers' Python packages, against a scripted model. They can reach nothing else."""
 
 import json
 import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -13,14 +15,13 @@ from tests.support.paths import ROOT
 from tests.witness.agent_runs import ANSWER, TOOL_ROUNDS
 
 ONLY_LOOPBACK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-PACKAGES = {"claude": "claude-agent-sdk", "codex": "openai-codex-cli-bin"}
+PROGRAMS = {"claude": ("claude_agent_sdk", "_bundled/claude"), "codex": ("codex_cli_bin", "bin/codex")}
 
 
-@pytest.fixture(params=PACKAGES)
+@pytest.fixture(params=PROGRAMS)
 def run(request, binary, tmp_path):
-    program = shutil.which(request.param)
-    if not program:
-        pytest.skip(f"{request.param} is not on the PATH; the Python package {PACKAGES[request.param]} holds it")
+    package, place = PROGRAMS[request.param]
+    program = Path(find_spec(package).origin).parent / place
     if not shutil.which("unshare") or subprocess.run([*ONLY_LOOPBACK, "true"]).returncode != 0:
         pytest.skip("`unshare` and `ip` cannot make a network namespace here")
 
