@@ -160,7 +160,7 @@ void read_thinking_settings(const Field& body, ChatRequest& request) {
   // Here an effort is also sent for answers without thoughts, so it does not turn them on.
   if (conversation.thinking == true) {
     read_effort(body["output_config"]["effort"], request);
-    request.thinking_budget = read_token_limit(thinking["budget_tokens"]);
+    request.thinking_budget = read_thinking_budget(thinking["budget_tokens"]);
   }
   read_thinking(body, request);
   if (std::ranges::any_of(body["context_management"]["edits"].loose_items(), keeps_all_thoughts)) {

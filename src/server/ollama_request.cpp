@@ -36,7 +36,7 @@ ChatRequest read_settings(const Field& body) {
   ChatRequest request;
   request.options = read_options(body);
   read_effort(body["think"], request);
-  request.thinking_budget = read_token_limit(body["options"]["thinking_budget"]);
+  request.thinking_budget = read_thinking_budget(body["options"]["thinking_budget"]);
   return request;
 }
 

@@ -68,7 +68,7 @@ GenerationOptions read_generation_options(const Field& body) {
 }  // namespace
 
 ChatRequest read_chat_request(const Field& body) {
-  // Member by member: if an initialiser throws, GCC 12 destroys an earlier nested aggregate twice.
+  // Member by member: if an initialiser throws, GCC 12 destroys the omitted conversation twice.
   ChatRequest request;
   request.tool_choice = read_tool_choice(body);
   request.options = read_generation_options(body);

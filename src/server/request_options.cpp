@@ -59,6 +59,11 @@ std::optional<int> read_token_limit(const Field& limit) {
   return tokens && *tokens >= 0 ? tokens : std::nullopt;
 }
 
+std::optional<int> read_thinking_budget(const Field& budget) {
+  if (!budget) return std::nullopt;
+  return read_token_limit(budget).value_or(std::numeric_limits<int>::max());
+}
+
 std::vector<std::string> read_stop_strings(const Field& stop) {
   std::vector<std::string> strings = stop.strings();
   std::erase(strings, "");
@@ -103,7 +108,7 @@ void read_thinking(const Field& body, ChatRequest& request) {
     conversation.template_arguments["preserve_thinking"] = *preserve;
   }
   for (const Field& budget : {arguments["thinking_budget"], body["reasoning"]["max_tokens"], body["thinking_budget"]}) {
-    if (budget) request.thinking_budget = read_token_limit(budget);
+    if (budget) request.thinking_budget = read_thinking_budget(budget);
   }
 }
 

@@ -19,6 +19,9 @@ SamplingChoices read_sampling(const Field& object);
 // A negative number is no limit.
 std::optional<int> read_token_limit(const Field& limit);
 
+// The same, but "no limit" is a value, since it must outrank the server's own budget.
+std::optional<int> read_thinking_budget(const Field& budget);
+
 // One string or several. Empty ones are dropped.
 std::vector<std::string> read_stop_strings(const Field& stop);
 

@@ -47,7 +47,9 @@ def ask(server, streamed, messages="Hello!", **options):
 
 
 def prompt_tokens(message):
-    return message.usage.input_tokens + message.usage.cache_read_input_tokens + message.usage.cache_creation_input_tokens
+    return (
+        message.usage.input_tokens + message.usage.cache_read_input_tokens + message.usage.cache_creation_input_tokens
+    )
 
 
 def count(server, messages, **options):
@@ -79,7 +81,9 @@ def test_reused_tokens_are_counted_once(demo_server, streamed):
     assert [prompt_tokens(answer) for answer in answers] == [counted, counted]
     assert answers[1].usage.cache_read_input_tokens > counted / 2
     same_chat = [{"role": "system", "content": options["system"]}, user("Hello!")]
-    usage = demo_server.post("/v1/chat/completions", {"messages": same_chat, "reasoning_effort": "none"}).json()["usage"]
+    usage = demo_server.post("/v1/chat/completions", {"messages": same_chat, "reasoning_effort": "none"}).json()[
+        "usage"
+    ]
     assert (usage["prompt_tokens"], usage["completion_tokens"]) == (counted, answers[1].usage.output_tokens)
 
 
@@ -113,7 +117,9 @@ def test_blocks_and_events_come_in_order(speaker):
     assert [name for name, _ in events[:2]] == ["message_start", "ping"]
     steps = [(data.get("index"), data.get("delta", {}).get("type", name)) for name, data in events if name != "ping"]
     deltas = [["thinking_delta", "signature_delta"], ["text_delta"], ["input_json_delta"], ["input_json_delta"]]
-    blocks = [(i, step) for i, kinds in enumerate(deltas) for step in ("content_block_start", *kinds, "content_block_stop")]
+    blocks = [
+        (i, step) for i, kinds in enumerate(deltas) for step in ("content_block_start", *kinds, "content_block_stop")
+    ]
     assert [step for step, _ in groupby(steps)] == [
         (None, "message_start"),
         *blocks,
@@ -190,7 +196,12 @@ ODD_HISTORIES = {
     "input that is text": [user("Go"), use(input='{"path": "ha'), user([{"type": "tool_result"}])],
     "input that is a list": [user("Go"), use(input=[1], name=7, id=None), user("Well?")],
     "nameless call": [user("Go"), {"role": "assistant", "content": [{"type": "tool_use"}]}, user("Well?")],
-    "empty contents": [user(""), {"role": "assistant", "content": []}, user(None), {"role": "assistant", "content": ""}],
+    "empty contents": [
+        user(""),
+        {"role": "assistant", "content": []},
+        user(None),
+        {"role": "assistant", "content": ""},
+    ],
     "assistant first": [{"role": "assistant", "content": "Hi"}, user("Hi")],
     "only a system entry": [{"role": "system", "content": "Be brief."}],
     "system entry last": [user("Hi"), {"role": "system", "content": [{"type": "text", "text": "It is Monday."}]}],
@@ -263,7 +274,7 @@ def test_the_key_comes_in_either_header(speaker):
 
 
 def test_a_silent_stream_is_kept_alive_and_ends_with_an_error_event(speaker):
-    server = speaker(SILENT_CALL, "--keep-alive", 0.05, end=None)
+    server = speaker(SILENT_CALL, "--keep-alive", 0.05, end=None, loop=-1)
     with client_of(server) as client:
         stream = client.messages.create(**body(tools=[WRITE], max_tokens=1 << 20), stream=True)
         assert next(e for e in stream if e.type == "content_block_delta" and not e.delta.partial_json).index == 0

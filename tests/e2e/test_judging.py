@@ -170,7 +170,7 @@ def test_limits_and_bad_fields(demo_server, fields, place, cause):
 
 def test_the_sdk_reads_the_errors(client, demo_server):
     with pytest.raises(typesafe.TypeSafeUnprocessableEntityError, match="state: prompt is too long"):
-        client.system_one("7" * 40_000, {"a": typesafe.Noul()})
+        client.system_one("7" * 40_000, {"a": typesafe.Noul(instructions="Is it odd?")})
     broken = demo_server.post("/v1/systemone", b'{"state": ')
     assert (broken.status, broken.json()["detail"][0]["loc"]) == (422, ["body"])
 

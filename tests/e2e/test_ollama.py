@@ -52,7 +52,7 @@ def read_file(path: str) -> str:
         return file.read()
 
 
-def call_text(name, **arguments):
+def call_text(name, /, **arguments):
     parameters = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
     return f"<tool_call>\n<function={name}>\n{parameters}</function>\n</tool_call>"
 

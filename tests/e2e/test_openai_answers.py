@@ -88,9 +88,9 @@ def test_characters_split_over_tokens_come_whole(speaker: Speaker) -> None:
 
 
 def test_stop_strings_match_in_the_answer_only(speaker: Speaker) -> None:
-    server = speaker(["the END", "</think>", "\n\n", "one ", "EN", "D", " two ", "FI"], end=END_OF_TEXT)
-    assert answer(server, stop="END") == ("the END", "one ", [], "stop")
-    assert answer(server, stop=["FIN", ""]) == ("the END", "one END two FI", [], "stop")
+    server = speaker(["the END", "</think>", "\n\n", "one, ", "EN", "D", " two ", "FI"], end=END_OF_TEXT)
+    assert answer(server, stop="END") == ("the END", "one,", [], "stop")
+    assert answer(server, stop=["FIN", ""]) == ("the END", "one, END two FI", [], "stop")
 
 
 def test_budget_ends_endless_thinking(speaker: Speaker) -> None:

@@ -139,7 +139,11 @@ def test_stored_responses_chain_and_can_be_fetched_and_deleted(demo_server):
     second = ask(demo_server, False, "Thanks", previous_response_id=first.id)
     with client_of(demo_server) as client:
         fetched = client.responses.retrieve(first.id)
-        assert (fetched.output_text, fetched.usage, fetched.metadata) == (first.output_text, first.usage, first.metadata)
+        assert (fetched.output_text, fetched.usage, fetched.metadata) == (
+            first.output_text,
+            first.usage,
+            first.metadata,
+        )
         client.responses.delete(first.id)
         assert "Rosalind" in ask(demo_server, False, "What is my name?", previous_response_id=second.id).output_text
         for gone in (first.id, ask(demo_server, False, store=False).id):
@@ -273,7 +277,7 @@ def test_a_bad_setting_is_named(demo_server, settings, field):
 
 
 def test_a_silent_stream_is_kept_alive_and_ends_as_failed(speaker):
-    server = speaker(SILENT_CALL, "--keep-alive", 0.05, end=None)
+    server = speaker(SILENT_CALL, "--keep-alive", 0.05, end=None, loop=-1)
     with client_of(server) as client:
         stream = client.responses.create(model="any", input="Hi", tools=[WRITE], reasoning=NO_THINKING, stream=True)
         for awaited in ("response.output_item.added", "response.in_progress"):

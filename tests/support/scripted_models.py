@@ -49,13 +49,17 @@ def write_die(folder: Path, logits: dict[str, float]) -> Path:
 
 
 def write_speaker(
-    folder: Path, fragments: Sequence[str | bytes], template: str = "Qwen3.6", end: int | None = END_OF_TURN
+    folder: Path,
+    fragments: Sequence[str | bytes],
+    template: str = "Qwen3.6",
+    end: int | None = END_OF_TURN,
+    loop: int = 0,
 ) -> Path:
-    """Answers any prompt with these fragments, one token each. Without an `end` it starts over for ever."""
+    """Answers any prompt with these fragments, one token each. Without an `end` it goes on for ever, from `loop`."""
     first = VOCABULARY + len(CHAT_TOKENS)
     ids = range(first, first + len(fragments))
     successors = np.full(ids.stop, first)
-    successors[ids] = [*ids[1:], first if end is None else end]
+    successors[ids] = [*ids[1:], ids[loop] if end is None else end]
     write_table(folder, np.where(np.eye(ids.stop)[successors], 0.0, NEVER), positions=1 << 18)
 
     tokenizer = byte_tokenizer()
