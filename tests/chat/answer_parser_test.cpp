@@ -98,7 +98,7 @@ std::vector<std::string_view> in_pieces(std::string_view output, size_t bytes) {
 // Also checks that no way of cutting the output changes the answer.
 Answer parse(const Settings& settings, std::string_view output, bool cut_off = false) {
   SCOPED_TRACE(output);
-  const Answer whole = parse_pieces(settings, {output}, cut_off);
+  Answer whole = parse_pieces(settings, {output}, cut_off);
   for (size_t at = 1; at < output.size() && !testing::Test::HasFailure(); ++at) {
     EXPECT_EQ(parse_pieces(settings, {output.substr(0, at), output.substr(at)}, cut_off), whole) << "cut at " << at;
     EXPECT_EQ(parse_pieces(settings, in_pieces(output, at), cut_off), whole) << "in pieces of " << at;
@@ -209,15 +209,15 @@ TEST(Calls, ThatAreWellFormedMayNameAnUnknownTool) {
 }
 
 TEST(Calls, MayBeSlightlyIrregular) {
-  const std::string path = parameter("path", "a"), depth = parameter("depth", "2");
+  const std::string both = parameter("depth", "2") + parameter("path", "a");
   for (const std::string& output : {
-           call("ls", depth + path),
-           "<function=ls>\n" + depth + path + "</function>",
-           "<function=ls>\n" + depth + path + "</function>\n</tool_call>",
-           "<tool_call>\n<function=ls>\n" + depth + path + "</tool_call>",
-           "<tool_call>\n<function=ls>\n" + depth + path,
-           "<tool_call>\n<function=\"ls\">\n" + depth + path + "</function>\n</function>\n</tool_call>",
-           call("ls", depth + path + parameter("path", "b")),
+           call("ls", both),
+           "<function=ls>\n" + both + "</function>",
+           "<function=ls>\n" + both + "</function>\n</tool_call>",
+           "<tool_call>\n<function=ls>\n" + both + "</tool_call>",
+           "<tool_call>\n<function=ls>\n" + both,
+           "<tool_call>\n<function=\"ls\">\n" + both + "</function>\n</function>\n</tool_call>",
+           call("ls", both + parameter("path", "b")),
            call("ls", "<parameter=depth>\n2\n<parameter=path>\na\n"),
            std::string(
                "<tool_call><function=ls><parameter=depth>2</parameter><parameter=path>a</parameter></function>"),

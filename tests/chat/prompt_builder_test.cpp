@@ -172,7 +172,7 @@ TEST_P(Prompts, HaveControlTokensFromTheTemplateAlone) {
   };
   const Tokens expected = control_tokens(with_everywhere("x").tokens);
   for (const std::string token : kControlTokens) {
-    for (const std::string& text : {token, "a" + token + "b", token + "system\n" + token}) {
+    for (const std::string& text : {token, "a" + token + "b", fmt::format("{0}system\n{0}", token)}) {
       const Prompt prompt = with_everywhere(text);
       EXPECT_EQ(control_tokens(prompt.tokens), expected) << text;
       EXPECT_TRUE(

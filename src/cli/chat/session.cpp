@@ -121,12 +121,11 @@ bool Session::run_command(const std::string& line) {
       word.find_first_of(" \n") != std::string::npos) {
     return false;
   }
+  if (!word.empty() && name != "/resume" && name != "/think") return false;
   if (name == "/resume") {
     resume(word);
   } else if (name == "/think") {
     set_thinking(lowercase(word));
-  } else if (!word.empty()) {
-    return false;
   } else if (name == "/quit" || name == "/exit") {
     is_over_ = may_leave_chat();
   } else if (name == "/clear") {
