@@ -57,6 +57,8 @@ Launch plan_claude(const ServedModel& model, const Words& user_arguments) {
                            "ANTHROPIC_DEFAULT_OPUS_MODEL", "CLAUDE_CODE_SUBAGENT_MODEL"}) {
     variables[role] = model.name;
   }
+  // Otherwise, with the roles above set, it rewrites "opus" as "opus[1m]" in the user's settings.
+  variables["CLAUDE_CODE_DISABLE_1M_CONTEXT"] = "1";
   variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"] = std::to_string(model.context);
   variables["CLAUDE_CODE_MAX_OUTPUT_TOKENS"] = std::to_string(answer_tokens(model));
   for (const char* limit : {"API_TIMEOUT_MS", "CLAUDE_STREAM_IDLE_TIMEOUT_MS", "CLAUDE_ASYNC_AGENT_STALL_TIMEOUT_MS"}) {

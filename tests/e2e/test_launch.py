@@ -83,6 +83,7 @@ def test_claude_code(launch, server):
     assert int(environment["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]) == CONTEXT
     assert int(environment["CLAUDE_STREAM_IDLE_TIMEOUT_MS"]) > HOUR_MS
     assert environment["API_TIMEOUT_MS"] == "5"
+    assert environment["CLAUDE_CODE_DISABLE_1M_CONTEXT"] == "1"
 
 
 def test_codex(launch, server):
