@@ -61,6 +61,8 @@ std::vector<Case> make_cases(const std::string& text) {
       {"`^[A-Za-z ]{1,200}$`", response(R"({"items": {"pattern": "^[A-Za-z ]{1,200}$"}})"), phrases(text, 200).dump()},
       {"`^[^,]{1,200}$`", response(R"({"items": {"pattern": "^[^,]{1,200}$"}})"), phrases(text, 200).dump()},
       {"`^[^,]{1,200},?$`", response(R"({"items": {"pattern": "^[^,]{1,200},?$"}})"), phrases(text, 200).dump()},
+      {"`^[^,]+,?$`, maxLength 200", response(R"({"items": {"pattern": "^[^,]+,?$", "maxLength": 200}})"),
+       phrases(text, 200).dump()},
       {"XML call, 100 tools", xml,
        fmt::format("<tool_call>\n<function=write_7>\n<parameter=content>\n{}\n</parameter>\n</function>\n</tool_call>",
                    text)},

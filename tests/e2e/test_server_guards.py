@@ -7,6 +7,7 @@ import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
+from itertools import product
 
 import openai
 import pytest
@@ -194,3 +195,22 @@ def test_heavy_requests_stay_within_the_memory_ceiling(serve: Start, sluice: Slu
     assert (
         server.wait_until(lambda status: not status["http"]["request_bytes"])["memory_actual"]["peak_bytes"] <= budget
     )
+
+
+SETTINGS = """temperature seed stop stop_sequences max_tokens max_output_tokens tools tool_choice parallel_tool_calls
+response_format output_config text format options reasoning reasoning_effort thinking think thinking_budget
+chat_template_kwargs logprobs top_logprobs include stream_options system instructions context raw echo messages input
+prompt content state questions timeout session_id previous_response_id"""
+TEXT_ROUTES = ["/v1/completions", "/api/generate", "/tokenize"]
+CHAT_ROUTES = [CHAT, "/v1/messages", "/v1/messages/count_tokens", "/v1/responses", "/api/chat", "/apply-template"]
+
+
+def test_no_setting_of_any_type_breaks_the_server(speaker: Start) -> None:
+    server = speaker(["Hi"])
+    request = {"messages": user("Hi"), "input": "Hi", "prompt": "Hi", "content": "Hi", "stream": False}
+    request |= {"state": "Hi", "questions": {"a": {"type": "noul"}}}
+    values = ["odd", -1.5, [7], {"type": 7, "temperature": "hot", "format": 7}]
+    for path in [*TEXT_ROUTES, *CHAT_ROUTES, "/v1/systemone", "/v1/judgments"]:
+        for name, value in product(SETTINGS.split(), values):
+            response = server.post(path, request | {name: value})
+            assert response.status in (200, 400, 404, 422), (path, name, value, response.text)
