@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing from some groups: setup_packages.sh build|test|browser|python|lint...
+# Installs the Debian packages that are missing from some groups: setup_packages.sh build|test|browser|arm64|python|lint...
 set -euo pipefail
 
 missing=()
@@ -36,6 +36,10 @@ for group in "$@"; do
       ;;
     browser)
       need chromium command -v chromium
+      ;;
+    arm64)
+      need g++-aarch64-linux-gnu command -v aarch64-linux-gnu-g++
+      need qemu-user command -v qemu-aarch64
       ;;
     python)
       need python3-venv python3 -c 'import ensurepip, venv'

@@ -60,7 +60,6 @@ class Backend {
   virtual void replay(std::span<const int> /*key*/, FunctionRef<void()> body) { body(); }
 
   virtual void rms_norm(const Norm& norm, Rows in, Rows out) = 0;
-  // Keeps about 16 bits of the input. MLPs and experts may keep as few as 8.
   virtual void linear(const Projection& projection, Rows in, Rows out, Write write) = 0;
   virtual void mlp(const Mlp& mlp, Rows in, Rows out, Write write) = 0;
   // Convolution, delta rule and gated norm. May overwrite `projected`.

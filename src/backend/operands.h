@@ -20,6 +20,9 @@ enum class Write : uint8_t { kSet, kAdd };
 // Activations are rounded to integers in blocks of this many, for integer dot products with quantised weights.
 constexpr int kBlockColumns = 64;
 
+// How many bits of a quantised matrix's input count, at the least: 8, or about 15 for twice the arithmetic.
+enum class Precision : uint8_t { kCoarse, kFine };
+
 // A view of activations, one row for each token.
 struct Rows {
   float* values = nullptr;
@@ -29,13 +32,15 @@ struct Rows {
   // Rows that feed a matrix have room for a rounded copy in the back end's own form, which the operation
   // that writes them keeps current.
   std::byte* rounded = nullptr;
-  int rounded_stride = 0;  // In bytes.
+  int rounded_stride = 0;                  // In bytes.
+  Precision precision = Precision::kFine;  // Of that copy, as it is written and as it is read.
 
   float* row(int index) const { return values + static_cast<size_t>(index) * stride; }
   std::byte* rounded_row(int index) const { return rounded + static_cast<size_t>(index) * rounded_stride; }
   Rows slice(int first, int rows) const {
-    return {row(first), rows, width, stride, rounded_row(first), rounded_stride};
+    return {row(first), rows, width, stride, rounded_row(first), rounded_stride, precision};
   }
+  Rows with(Precision other) const { return {values, count, width, stride, rounded, rounded_stride, other}; }
 };
 
 // Matrices that share an input. Their outputs lie side by side, each from the start of a panel.

@@ -32,18 +32,21 @@ void ReadRing::start(const FileRange& range, std::byte* out, int tag) {
   io_uring_prep_read(entry, range.file->descriptor(), out, range.bytes, range.offset);
   io_uring_sqe_set_data64(entry, tag);
   ++under_way_;
-  io_uring_submit(ring_.get());  // If this is refused for now, the entry stays queued for collect().
+  io_uring_submit(ring_.get());  // If this is refused for now, the entry stays queued for wait().
 }
 
-std::optional<ReadRing::Completion> ReadRing::collect(bool wait) {
-  io_uring_cqe* entry = nullptr;
-  while (io_uring_peek_cqe(ring_.get(), &entry) != 0) {
-    if (!wait) return std::nullopt;
+void ReadRing::wait() {
+  while (io_uring_cq_ready(ring_.get()) == 0) {
     const int status = io_uring_submit_and_wait(ring_.get(), 1);
     if (status < 0 && !is_transient(status)) {
       fail("io_uring failed: {}; SLUICE_IO=pool reads without it", std::generic_category().message(-status));
     }
   }
+}
+
+std::optional<ReadRing::Completion> ReadRing::collect() {
+  io_uring_cqe* entry = nullptr;
+  if (io_uring_peek_cqe(ring_.get(), &entry) != 0) return std::nullopt;
   const Completion completion{static_cast<int>(entry->user_data), static_cast<size_t>(std::max(entry->res, 0))};
   io_uring_cqe_seen(ring_.get(), entry);
   --under_way_;

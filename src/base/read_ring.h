@@ -27,7 +27,9 @@ class ReadRing {
 
   // At most `depth` reads may be under way.
   void start(const FileRange& range, std::byte* out, int tag);
-  std::optional<Completion> collect(bool wait);
+  // Until there is something to collect.
+  void wait();
+  std::optional<Completion> collect();
 
  private:
   explicit ReadRing(std::unique_ptr<io_uring> ring);

@@ -9,7 +9,7 @@
 #include <csignal>
 #include <cstdlib>
 #include <fstream>
-#include <set>
+#include <map>
 #include <vector>
 
 #include "base/error.h"
@@ -91,16 +91,27 @@ std::optional<int> cpu_quota(const fs::path& root) {
   return cpus;
 }
 
+int fast_cores(std::span<const int> cpus, const fs::path& root) {
+  std::map<size_t, size_t> speeds;  // By a core's first CPU.
+  size_t best = 0;
+  for (const int cpu : cpus) {
+    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}", cpu);
+    const size_t frequency = read_number(folder / "cpufreq/cpuinfo_max_freq").value_or(0);
+    const size_t speed = read_number(folder / "cpu_capacity").value_or(frequency);
+    speeds[read_number(folder / "topology/thread_siblings_list").value_or(cpu)] = speed;
+    best = std::max(best, speed);
+  }
+  return static_cast<int>(std::ranges::count_if(speeds, [&](const auto& core) { return 2 * core.second >= best; }));
+}
+
 int usable_cores() {
   cpu_set_t allowed;
   if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return static_cast<int>(sysconf(_SC_NPROCESSORS_ONLN));
-  std::set<size_t> first_siblings;
+  std::vector<int> cpus;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    first_siblings.insert(
-        read_number(fmt::format("/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu)).value_or(cpu));
+    if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
   }
-  const int cores = static_cast<int>(first_siblings.size());
+  const int cores = fast_cores(cpus);
   return std::min(cores, cpu_quota().value_or(cores));
 }
 

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 
 namespace sluice {
@@ -15,7 +16,10 @@ size_t available_memory_bytes(const std::filesystem::path& root = "/");
 // The CPUs that the cgroups' quotas pay for, if there is a quota.
 std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
 
-// Physical cores within the affinity mask and the quota.
+// The physical cores behind these CPUs, less those under half as fast as the best, which would hold up every step.
+int fast_cores(std::span<const int> cpus, const std::filesystem::path& root = "/");
+
+// Those within the affinity mask and the quota.
 int usable_cores();
 
 size_t resident_bytes();

@@ -5,10 +5,10 @@
 #include <filesystem>
 #include <span>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/sizes.h"
 #include "cli/agents.h"
-#include "hub/ascii.h"
 #include "hub/hub_name.h"
 
 namespace sluice::cli {
@@ -65,6 +65,9 @@ void add_engine_options(CLI::App& app, EngineOptions& options) {
   add_number(app, "--threads", options.threads, 1, 1024, "CPU threads; the default is one for each core");
   add_number(app, "--max-context", options.max_context, 1, kMaxTokens, "Longest conversation, in tokens");
   add_number(app, "--chunk", options.chunk_rows, 1, 16384, "Most prompt tokens in one pass");
+  add_number(app, "--experts-per-token", options.experts_per_token, 1, 256,
+             "Use fewer experts than the model asks for: faster, but it changes the output");
+  add_text(app, "--trace", options.trace_file, "FILE", "Write a timeline that Perfetto opens");
 }
 
 void add_sampling_options(CLI::App& app, SamplingChoices& sampling) {

@@ -1,7 +1,6 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text_file.h"
-#include "cli/pull.h"
 #include "cli/report.h"
 #include "cli/start.h"
 #include "engine/generation.h"
@@ -40,7 +39,7 @@ const char* name_of(FinishReason reason) {
 }  // namespace
 
 int run_generate(const Arguments& arguments) {
-  const std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
+  const std::unique_ptr<ModelSource> source = open_to_run(arguments);
   const Tokenizer tokenizer = Tokenizer::load(source->files());
   const GenerationDefaults defaults = read_generation_defaults(source->files());
   GenerationRequest request{.prompt = encode_prompt(arguments, source->files(), tokenizer),

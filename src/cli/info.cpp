@@ -10,6 +10,8 @@ namespace sluice::cli {
 int run_info(const Arguments& arguments) {
   const ModelLocation location = find_model(arguments.model);
   const std::unique_ptr<ModelSource> source = holds_weights(location) ? open_model(location) : nullptr;
+  if (source && arguments.engine.experts_per_token)
+    source->lower_experts_per_token(*arguments.engine.experts_per_token);
   const ModelConfig config = source ? source->config() : read_model_config(*location.files);
   Json json = geometry_json(config);
   std::string text = describe_geometry(config);

@@ -2,13 +2,13 @@
 #include <array>
 #include <cstring>
 
+#include "base/ascii.h"
 #include "base/file.h"
 #include "base/system.h"
 #include "base/text_file.h"
 #include "cli/agents.h"
 #include "cli/report.h"
 #include "cli/server_client.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

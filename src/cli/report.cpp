@@ -36,8 +36,6 @@ std::string describe_formats(const BytesByFormat& formats) {
   return text;
 }
 
-std::string line(std::string_view label, std::string_view text) { return fmt::format("{:<9}{}\n", label, text); }
-
 std::string describe_cache(const MemoryPlan& plan, int slots) {
   if (plan.total_experts == 0) return "";
   return fmt::format(", expert cache {} ({} of {} experts)", describe_size(slots * plan.slot_bytes), slots,
@@ -56,6 +54,8 @@ void print(std::string_view text) {
 
 void print_json(const Json& value) { print(value.dump(-1, ' ', false, Json::error_handler_t::replace) + "\n"); }
 
+std::string report_line(std::string_view label, std::string_view text) { return fmt::format("{:<9}{}\n", label, text); }
+
 std::string describe_geometry(const ModelConfig& config) {
   const int layers = static_cast<int>(config.layers.size());
   const int delta_layers = config.count_layers(&LayerKind::delta_net);
@@ -66,17 +66,18 @@ std::string describe_geometry(const ModelConfig& config) {
                                        ? "dense"
                                        : fmt::format("{} of {} experts a token{}", moe.per_token, moe.experts,
                                                      moe.shared_width > 0 ? " and a shared one" : "");
-  return line("model", fmt::format("{}: {} layers{}, hidden size {}, {}, vocabulary {}", config.model_type, layers,
-                                   mixers, config.hidden_size, feed_forward, config.vocabulary));
+  return report_line("model", fmt::format("{}: {} layers{}, hidden size {}, {}, vocabulary {}", config.model_type,
+                                          layers, mixers, config.hidden_size, feed_forward, config.vocabulary));
 }
 
 std::string describe_weights(const ModelSource& source) {
-  std::string text = line("dense", describe_formats(dense_formats(source)));
+  std::string text = report_line("dense", describe_formats(dense_formats(source)));
   if (source.all_expert_bytes() == 0) return text;
   return text +
-         line("experts",
-              describe_formats(expert_formats(source)) +
-                  (source.is_packed() ? "" : "; read in place (`sluice pack` made a 35B stream 2.6 times as fast)"));
+         report_line(
+             "experts",
+             describe_formats(expert_formats(source)) +
+                 (source.is_packed() ? "" : "; read in place (`sluice pack` made a 35B stream 2.6 times as fast)"));
 }
 
 std::string describe_placement(const Placement& placement) {
@@ -89,23 +90,23 @@ std::string describe_placement(const Placement& placement) {
   std::string host = describe_budget(plan.host);
   if (plan.embedding_bytes > 0) host += ", embeddings " + describe_size(plan.embedding_bytes);
   if (plan.prefix_cache_bytes > 0) host += ", prefix cache " + describe_size(plan.prefix_cache_bytes);
-  std::string text = line("device", placement.backend->device().name);
-  if (!placement.note.empty()) text += line("", "not using the GPU: " + placement.note);
-  if (plan.gpu) text += line("gpu", describe_budget(*plan.gpu) + core);
-  text += line("memory", host + (plan.gpu ? describe_cache(plan, plan.ram_slots) : core));
-  return text + line("context",
-                     fmt::format("{} tokens{}, prompts in chunks of {}", plan.context,
-                                 plan.memory_limits_context ? " (all that the budget holds)" : "", plan.chunk_rows));
+  std::string text = report_line("device", placement.backend->device().name);
+  if (!placement.note.empty()) text += report_line("", "not using the GPU: " + placement.note);
+  if (plan.gpu) text += report_line("gpu", describe_budget(*plan.gpu) + core);
+  text += report_line("memory", host + (plan.gpu ? describe_cache(plan, plan.ram_slots) : core));
+  return text + report_line("context", fmt::format("{} tokens{}, prompts in chunks of {}", plan.context,
+                                                   plan.memory_limits_context ? " (all that the budget holds)" : "",
+                                                   plan.chunk_rows));
 }
 
 std::string describe_run(const RunStatistics& run) {
-  return line("prefill", fmt::format("{} tokens, {:.1f} tokens/s, first token after {:.2f} s", run.prompt_tokens,
-                                     per_second(run.prompt_tokens, run.prefill_seconds), run.prefill_seconds)) +
-         line("decode", fmt::format("{} tokens, {:.1f} tokens/s", run.generated_tokens,
-                                    per_second(run.decode_steps, run.decode_seconds))) +
-         line("memory",
-              fmt::format("peak {}, expert hit rate {:.0f}%, {} read from disk", describe_size(peak_resident_bytes()),
-                          100 * run.expert_hit_rate, describe_size(run.disk_bytes)));
+  return report_line("prefill", fmt::format("{} tokens, {:.1f} tokens/s, first token after {:.2f} s", run.prompt_tokens,
+                                            per_second(run.prompt_tokens, run.prefill_seconds), run.prefill_seconds)) +
+         report_line("decode", fmt::format("{} tokens, {:.1f} tokens/s", run.generated_tokens,
+                                           per_second(run.decode_steps, run.decode_seconds))) +
+         report_line("memory", fmt::format("peak {}, expert hit rate {:.0f}%, {} read from disk",
+                                           describe_size(peak_resident_bytes()), 100 * run.expert_hit_rate,
+                                           describe_size(run.disk_bytes)));
 }
 
 Json geometry_json(const ModelConfig& config) {

@@ -16,6 +16,7 @@ namespace sluice::cli {
 void print(std::string_view text);
 void print_json(const Json& value);
 
+std::string report_line(std::string_view label, std::string_view text);
 std::string describe_geometry(const ModelConfig& config);
 std::string describe_weights(const ModelSource& source);
 std::string describe_placement(const Placement& placement);

@@ -73,7 +73,9 @@ class Comparison {
       fail("{} has a vocabulary of {}, but {} has {}", name, source->config().vocabulary, arguments.model, vocabulary);
     }
     check(file_ != nullptr);
-    compute_logits(*source, arguments, ids, [&](int, std::span<const float> logits) {
+    Arguments unchanged = arguments;
+    unchanged.engine.experts_per_token.reset();
+    compute_logits(*source, unchanged, ids, [&](int, std::span<const float> logits) {
       check(std::fwrite(logits.data(), logits.size_bytes(), 1, file_.get()) == 1);
     });
     check(std::fseek(file_.get(), 0, SEEK_SET) == 0);
@@ -124,7 +126,7 @@ void print_position(int position, const std::vector<Ranked>& top, bool json) {
 }  // namespace
 
 int run_score(const Arguments& arguments) {
-  const std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
+  const std::unique_ptr<ModelSource> source = open_to_run(arguments);
   const std::vector<int32_t> ids = read_tokens(arguments, *source);
   std::optional<Comparison> comparison;
   if (arguments.against) {

@@ -1,8 +1,8 @@
+#include "base/ascii.h"
 #include "base/system.h"
 #include "base/termination.h"
 #include "cli/report.h"
 #include "cli/start_service.h"
-#include "hub/ascii.h"
 #include "server/server.h"
 
 namespace sluice::cli {

@@ -6,9 +6,9 @@
 #include <memory>
 #include <utility>
 
+#include "base/ascii.h"
 #include "base/sizes.h"
 #include "base/system.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

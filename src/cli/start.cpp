@@ -4,9 +4,16 @@
 
 #include "base/error.h"
 #include "base/text_file.h"
+#include "cli/pull.h"
 #include "cli/report.h"
 
 namespace sluice::cli {
+
+std::unique_ptr<ModelSource> open_to_run(const Arguments& arguments) {
+  std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
+  if (arguments.engine.experts_per_token) source->lower_experts_per_token(*arguments.engine.experts_per_token);
+  return source;
+}
 
 EngineOptions options_for(const ModelConfig& config, EngineOptions options, size_t tokens, const char* what) {
   if (const size_t limit = options.max_context.value_or(config.max_positions); tokens > limit) {
@@ -33,6 +40,9 @@ StartedEngine start_engine(const ModelSource& source, const EngineOptions& optio
 
   fmt::print(stderr, "{}{}{}", describe_geometry(source.config()), describe_weights(source),
              describe_placement(placement));
+  if (options.experts_per_token) {
+    fmt::print(stderr, "lossy    --experts-per-token {} changes the model's output\n", *options.experts_per_token);
+  }
   StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
   fmt::print(stderr, "loaded   in {:.2f} s\n\n", started.load_seconds);
   return started;

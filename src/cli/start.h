@@ -16,6 +16,9 @@ struct StartedEngine {
   double load_seconds;
 };
 
+// The model that the arguments name, pulled if need be.
+std::unique_ptr<ModelSource> open_to_run(const Arguments& arguments);
+
 // The options for a run over `tokens`. Fails if no budget could hold them; `what` begins that message.
 EngineOptions options_for(const ModelConfig& config, EngineOptions options, size_t tokens, const char* what);
 

@@ -21,10 +21,11 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
       backend_(*placement_.backend),
       state_layout_(source.config()),
       max_rows_(std::max(plan_.chunk_rows, options.sequences)),
+      timeline_(options.trace_file),
       workspace_(backend_.reserve(workspace_bytes(source.config(), backend_, max_rows_))) {
   for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(backend_, state_layout_, plan_.context);
   if (plan_.total_experts > 0) make_store(options);
-  decoder_ = std::make_unique<Decoder>(source, backend_, store_.get(), plan_.embedding_place);
+  decoder_ = std::make_unique<Decoder>(source, backend_, store_.get(), plan_.embedding_place, timeline_);
   backend_.finish();
 }
 
@@ -32,8 +33,8 @@ Engine::~Engine() = default;
 
 void Engine::make_store(const EngineOptions& options) {
   const int host_slots = plan_.gpu ? plan_.ram_slots : plan_.max_slots;
-  auto host =
-      std::make_unique<HostStore>(source_, host_slots, make_expert_loader(source_, environment("SLUICE_IO") != "pool"));
+  auto host = std::make_unique<HostStore>(source_, host_slots,
+                                          make_expert_loader(source_, environment("SLUICE_IO") != "pool"), &timeline_);
   host->resize(host_slots);
   const bool preload_host = options.preload && host_slots == plan_.total_experts;
   if (!plan_.gpu) {
@@ -62,7 +63,30 @@ bool Engine::step(const Batch& batch) {
                               sequence.held_bytes());
   }
   make_room(bytes, batch.rows());
-  return decoder_->forward(batch, workspace_->data());
+  const bool finished = decoder_->forward(batch, workspace_->data());
+  timeline_.flush();
+  return finished;
+}
+
+StoreCounts Engine::counts() const {
+  const StoreCounts all = store_ ? store_->counts() : StoreCounts{};
+  return {all.hits - warming_.hits, all.misses - warming_.misses, all.disk_bytes};
+}
+
+std::span<const uint32_t> Engine::expert_uses() const { return decoder_->heat().counts(); }
+
+bool Engine::warm(int index, uint32_t uses) {
+  if (!store_ || !store_->has_empty_slot()) return false;
+  const int experts = source_.config().moe.experts;
+  if (expert_uses()[index] > 0 || !source_.config().layers[index / experts].routed) return true;
+  const StoreCounts before = store_->counts();
+  const ExpertUse use{index % experts, ExpertHeat::heat_from_earlier_runs(uses)};
+  ExpertRequest request(*store_, index / experts, {&use, 1});
+  warming_.hits += store_->counts().hits - before.hits;
+  warming_.misses += store_->counts().misses - before.misses;
+  while (!request.wait_next().empty()) {
+  }
+  return true;
 }
 
 bool Engine::run(const Batch& batch) {

@@ -3,6 +3,7 @@
 #include <deque>
 #include <memory>
 
+#include "base/timeline.h"
 #include "engine/placement.h"
 #include "experts/store.h"
 #include "model/batch.h"
@@ -20,7 +21,13 @@ class Engine {
 
   const Placement& placement() const { return placement_; }
   Sequence& sequence(int index = 0) { return sequences_.at(index); }
-  StoreCounts counts() const { return store_ ? store_->counts() : StoreCounts{}; }
+  StoreCounts counts() const;
+  const ActivitySeconds& seconds() const { return timeline_.seconds(); }
+
+  // How often the passes have chosen each expert, by layer and then expert.
+  std::span<const uint32_t> expert_uses() const;
+  // Caches an expert that earlier runs chose `uses` times, and evicts none. False if the cache is full.
+  bool warm(int index, uint32_t uses);
 
   // One pass over at most the plan's chunk of rows, or one row for each sequence. False if it was cancelled.
   bool step(const Batch& batch);
@@ -54,6 +61,8 @@ class Engine {
   Backend& backend_;
   StateLayout state_layout_;
   int max_rows_;
+  Timeline timeline_;
+  StoreCounts warming_;
   std::unique_ptr<Region> workspace_;
   size_t workspace_bytes_ = 0;
   std::deque<Sequence> sequences_;

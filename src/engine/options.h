@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
+#include <string>
 
 namespace sluice {
 
@@ -20,6 +21,8 @@ struct EngineOptions {
   std::optional<int> max_context;
   int needed_context = 0;  // What the budget must hold, if the work is known beforehand.
   std::optional<int> chunk_rows;
+  std::optional<int> experts_per_token;  // Fewer than the model asks for, which changes its output.
+  std::optional<std::string> trace_file;
   int sequences = 1;
   // Load all experts at start-up if they fit in RAM. A GPU with room for them always does.
   bool preload = false;

@@ -18,8 +18,8 @@ constexpr auto kQuietBeforeWriting = std::chrono::milliseconds(250);
 
 }  // namespace
 
-Scheduler::Scheduler(Engine& engine, PrefixCache& cache, int queue_length)
-    : engine_(engine), cache_(cache), capacity_(engine.sequence_count() + queue_length) {
+Scheduler::Scheduler(Engine& engine, PrefixCache& cache, int queue_length, WarmStart* warm_start)
+    : engine_(engine), cache_(cache), warm_start_(warm_start), capacity_(engine.sequence_count() + queue_length) {
   publish();
   thread_ = std::thread([this] { run(); });
 }
@@ -74,20 +74,21 @@ void Scheduler::run() {
     end_tasks();
   }
   end_tasks();
+  if (warm_start_) warm_start_->save();
   while (cache_.write_one()) {
   }
 }
 
-// Idle time goes to writing the prefix cache. False once the scheduler closes.
+// Idle time goes to writing the prefix cache, then to filling the expert cache. False once the scheduler closes.
 bool Scheduler::wait_for_work() {
   std::unique_lock lock(mutex_);
   const auto has_news = [&] { return closing_ || !submitted_.empty(); };
   if (running_.empty() && waiting_.empty() && !wake_.wait_for(lock, kQuietBeforeWriting, has_news)) {
-    for (bool wrote = true; wrote && !has_news(); lock.lock()) {
+    for (bool worked = true; worked && !has_news(); lock.lock()) {
       lock.unlock();
-      wrote = cache_.write_one();
+      worked = cache_.write_one() || (warm_start_ && warm_start_->step());
       publish();
-      if (!wrote) release_free_memory();
+      if (!worked) release_free_memory();
     }
     wake_.wait(lock, has_news);
   }
@@ -236,7 +237,7 @@ void Scheduler::run_next_pass() {
 // A prompt has its passes to itself, so that cancelling one spoils no other sequence.
 void Scheduler::run_prompt_pass(Task& task) {
   const Stopwatch stopwatch;
-  const double waited_before = engine_.counts().disk_wait_seconds;
+  const double waited_before = engine_.seconds()[Activity::kDiskWait];
   const int length = task.length();
   const bool holds_up_streams = std::ranges::any_of(running_, &Task::is_decoding);
   const bool had_answer = task.has_answer();
@@ -252,7 +253,7 @@ void Scheduler::run_prompt_pass(Task& task) {
   const int planned = std::max(1, engine_.next_chunk(task.sequence(), length - task.sequence().length(), most));
   const int rows = task.run_chunk(engine_, cache_, planned, is_cancelled);
   const double seconds = stopwatch.seconds();
-  chunk_sizer_.record(rows, seconds, engine_.counts().disk_wait_seconds - waited_before);
+  chunk_sizer_.record(rows, seconds, engine_.seconds()[Activity::kDiskWait] - waited_before);
   counts_.work.prompt_tokens += rows;
   counts_.work.prompt_seconds += seconds;
   if (task.length() > length || task.outcome == Job::Outcome::kCompleted) note_token(task, !had_answer);

@@ -8,6 +8,7 @@
 #include "engine/chunk_sizer.h"
 #include "engine/recent_samples.h"
 #include "engine/task.h"
+#include "engine/warm_start.h"
 
 namespace sluice {
 
@@ -17,8 +18,8 @@ class Scheduler {
  public:
   enum class Admission : uint8_t { kAccepted, kFull, kClosed };
 
-  // Both must outlive the scheduler. `queue_length` jobs may wait beside those that run.
-  Scheduler(Engine& engine, PrefixCache& cache, int queue_length);
+  // What it is given must outlive it. `queue_length` jobs may wait beside those that run.
+  Scheduler(Engine& engine, PrefixCache& cache, int queue_length, WarmStart* warm_start = nullptr);
   ~Scheduler() { close(); }
 
   Admission submit(std::shared_ptr<Job> job);
@@ -47,6 +48,7 @@ class Scheduler {
 
   Engine& engine_;
   PrefixCache& cache_;
+  WarmStart* warm_start_;
   const size_t capacity_;
 
   mutable std::mutex mutex_;

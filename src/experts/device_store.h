@@ -19,6 +19,7 @@ class DeviceStore final : public ExpertStore {
   DeviceStore(const ModelSource& source, Backend& backend, int max_slots, std::unique_ptr<HostStore> host);
 
   int slots() const override { return table_.size(); }
+  bool has_empty_slot() const override { return table_.has_empty_slot(); }
   void resize(int slots) override { table_.resize(slots); }
   void preload() override;
   // Fills the RAM tier, which must have room for every expert.
@@ -26,10 +27,7 @@ class DeviceStore final : public ExpertStore {
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
   void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) override;
   bool gains_from_prefetch() const override { return !table_.holds_everything() && host_->gains_from_prefetch(); }
-  StoreCounts counts() const override {
-    const StoreCounts host = host_->counts();
-    return {counts_.hits, counts_.misses, host.disk_bytes, host.disk_wait_seconds};
-  }
+  StoreCounts counts() const override { return {counts_.hits, counts_.misses, host_->counts().disk_bytes}; }
 
  private:
   void open(int layer, std::span<const ExpertUse> uses) override;

@@ -13,9 +13,12 @@ constexpr double kNeverUsed = -1e9;
 
 ExpertHeat::ExpertHeat(int layers, int experts)
     : experts_(experts),
+      counts_(static_cast<size_t>(layers) * experts),
       heats_(static_cast<size_t>(layers) * experts, kNeverUsed),
       tokens_seen_(layers),
       weights_(experts) {}
+
+double ExpertHeat::heat_from_earlier_runs(uint32_t count) { return kNeverUsed / 2 + std::log2(count); }
 
 std::span<const ExpertUse> ExpertHeat::record(int layer, std::span<const int32_t> choices, int per_token) {
   const int tokens = static_cast<int>(choices.size()) / per_token;
@@ -25,6 +28,7 @@ std::span<const ExpertUse> ExpertHeat::record(int layer, std::span<const int32_t
     for (const int32_t expert : choices.subspan(token * per_token, per_token)) {
       if (weights_[expert] == 0) uses_.push_back({expert});
       weights_[expert] += weight;
+      ++counts_[layer * experts_ + expert];
     }
   }
   const double now = static_cast<double>(tokens_seen_[layer] += tokens) / kHalfLifeTokens;

@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "base/stopwatch.h"
-
 namespace sluice {
 namespace {
 
@@ -14,10 +12,11 @@ constexpr size_t kGroupWhileReading = 8;
 
 }  // namespace
 
-HostStore::HostStore(const ModelSource& source, int max_slots, std::unique_ptr<ExpertLoader> loader)
+HostStore::HostStore(const ModelSource& source, int max_slots, std::unique_ptr<ExpertLoader> loader, Timeline* timeline)
     : source_(source),
       table_(source, std::make_unique<HostRegion>(max_slots * source.largest_expert_bytes())),
-      loader_(std::move(loader)) {}
+      loader_(std::move(loader)),
+      timeline_(timeline) {}
 
 void HostStore::resize(int slots) {
   if (slots < table_.size()) {
@@ -45,7 +44,7 @@ void HostStore::prefetch(int layer, std::span<const ExpertUse> guesses, int limi
   for (const ExpertUse& guess : guesses) {
     if (guessed_.size() >= most || reading_.size() >= ExpertLoader::kMaxReads) break;
     if (table_.find(layer, guess.id)) continue;
-    const std::optional<int> slot = start_read(layer, guess);
+    const std::optional<int> slot = start_read(layer, guess, true);
     if (!slot) break;
     table_.pin(*slot, guess.heat);
     guessed_.push_back(*slot);
@@ -98,9 +97,10 @@ void HostStore::close() noexcept {
   waiting_.clear();
 }
 
-std::optional<int> HostStore::start_read(int layer, ExpertUse use) {
+std::optional<int> HostStore::start_read(int layer, ExpertUse use, bool is_guess) {
   const std::optional<int> slot = table_.claim(layer, use);
   if (!slot) return std::nullopt;
+  if (timeline_) timeline_->begin_read(*slot, layer, use.id, is_guess);
   loader_->start({layer, use.id, table_.address(*slot), *slot});
   reading_[*slot] = std::nullopt;
   counts_.disk_bytes += source_.expert_layout(layer).bytes;
@@ -109,7 +109,7 @@ std::optional<int> HostStore::start_read(int layer, ExpertUse use) {
 
 void HostStore::start_waiting_reads() {
   while (!waiting_.empty() && reading_.size() < kQueueDepth) {
-    const std::optional<int> slot = start_read(layer_, waiting_.front());
+    const std::optional<int> slot = start_read(layer_, waiting_.front(), false);
     if (!slot) return;
     reading_[*slot] = waiting_.front().id;
     waiting_.pop_front();
@@ -117,10 +117,13 @@ void HostStore::start_waiting_reads() {
 }
 
 bool HostStore::collect_read(bool wait) {
-  const Stopwatch stopwatch;
-  const std::optional<ExpertLoader::Outcome> outcome = loader_->collect(wait);
-  if (wait) counts_.disk_wait_seconds += stopwatch.seconds();
+  if (wait) {
+    const Timeline::Span span(timeline_, Activity::kDiskWait, "waiting for the disk");
+    loader_->wait();
+  }
+  const std::optional<ExpertLoader::Outcome> outcome = loader_->collect();
   if (!outcome) return false;
+  if (timeline_) timeline_->end_read(outcome->slot);
   const std::optional<int> wanted_as = reading_.extract(outcome->slot).mapped();
   if (wanted_as && !outcome->error) {
     ready_.push_back({*wanted_as, outcome->slot});

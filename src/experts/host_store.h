@@ -5,6 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "base/timeline.h"
 #include "experts/loader.h"
 #include "experts/slot_table.h"
 #include "experts/store.h"
@@ -15,11 +16,13 @@ namespace sluice {
 class HostStore final : public ExpertStore {
  public:
   // Starts with no slots.
-  HostStore(const ModelSource& source, int max_slots, std::unique_ptr<ExpertLoader> loader);
+  HostStore(const ModelSource& source, int max_slots, std::unique_ptr<ExpertLoader> loader,
+            Timeline* timeline = nullptr);
 
   const SlotTable& table() const { return table_; }
 
   int slots() const override { return table_.size(); }
+  bool has_empty_slot() const override { return table_.has_empty_slot(); }
   void resize(int slots) override;
   void preload() override;
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
@@ -37,7 +40,7 @@ class HostStore final : public ExpertStore {
   std::span<const ExpertView> next() override;
   void close() noexcept override;
 
-  std::optional<int> start_read(int layer, ExpertUse use);
+  std::optional<int> start_read(int layer, ExpertUse use, bool is_guess);
   void start_waiting_reads();
   bool collect_read(bool wait);
   void release(std::vector<int>& slots);
@@ -45,6 +48,7 @@ class HostStore final : public ExpertStore {
   const ModelSource& source_;
   SlotTable table_;
   std::unique_ptr<ExpertLoader> loader_;  // After the table, as reads must end before their slots do.
+  Timeline* timeline_;
   StoreCounts counts_;
 
   // Slots being read, each with one pin, and the expert's id if the open request waits for it.

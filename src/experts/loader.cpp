@@ -20,8 +20,10 @@ class RingLoader final : public ExpertLoader {
     ring_->start(source_.locate_expert(read.layer, read.expert), read.out, read.slot);
   }
 
-  std::optional<Outcome> collect(bool wait) override {
-    const std::optional<ReadRing::Completion> completion = ring_->collect(wait);
+  void wait() override { ring_->wait(); }
+
+  std::optional<Outcome> collect() override {
+    const std::optional<ReadRing::Completion> completion = ring_->collect();
     if (!completion) return std::nullopt;
     const Read read = reads_.extract(completion->tag).mapped();
     try {
@@ -54,9 +56,13 @@ class PoolLoader final : public ExpertLoader {
     read_added_.notify_one();
   }
 
-  std::optional<Outcome> collect(bool wait) override {
+  void wait() override {
     std::unique_lock lock(mutex_);
-    if (wait) outcome_added_.wait(lock, [&] { return !outcomes_.empty(); });
+    outcome_added_.wait(lock, [&] { return !outcomes_.empty(); });
+  }
+
+  std::optional<Outcome> collect() override {
+    const std::scoped_lock lock(mutex_);
     if (outcomes_.empty()) return std::nullopt;
     Outcome outcome = std::move(outcomes_.front());
     outcomes_.pop_front();

@@ -29,7 +29,9 @@ class ExpertLoader {
   virtual ~ExpertLoader() = default;
   // At most kMaxReads may be under way.
   virtual void start(const Read& read) = 0;
-  virtual std::optional<Outcome> collect(bool wait) = 0;
+  // Until there is something to collect.
+  virtual void wait() = 0;
+  virtual std::optional<Outcome> collect() = 0;
 };
 
 // io_uring where the source's experts can be read as they lie, the system allows it and `allow_ring` is set.

@@ -22,6 +22,7 @@ class SlotTable {
   size_t slot_bytes() const { return slot_bytes_; }
   std::byte* address(int slot) const { return region_->data() + slot * slot_bytes_; }
   int total_experts() const { return static_cast<int>(slot_of_expert_.size()); }
+  bool has_empty_slot() const { return held_ < size(); }
   bool holds_everything() const { return held_ == total_experts(); }
 
   // Nothing may be pinned.

@@ -17,7 +17,6 @@ struct StoreCounts {
   uint64_t hits = 0;
   uint64_t misses = 0;  // Experts that a prefetch brought in count here too.
   uint64_t disk_bytes = 0;
-  double disk_wait_seconds = 0;  // With nothing else to compute.
 };
 
 // A bounded cache that brings experts into the back end's memory. One request is open at a time.
@@ -26,6 +25,7 @@ class ExpertStore {
   virtual ~ExpertStore() = default;
 
   virtual int slots() const = 0;
+  virtual bool has_empty_slot() const = 0;
   // Gives memory up or takes it back; at least one slot stays.
   virtual void resize(int slots) = 0;
   // Loads every expert; there must be room for all.

@@ -135,6 +135,14 @@ size_t ModelSource::largest_expert_bytes() const {
   return std::ranges::max(expert_layouts_, {}, &ExpertLayout::bytes).bytes;
 }
 
+void ModelSource::lower_experts_per_token(int count) {
+  if (config_.moe.experts == 0) fail("--experts-per-token needs a model with experts, but this one is dense");
+  if (count > config_.moe.per_token) {
+    fail("--experts-per-token is {}, but the model itself uses only {}", count, config_.moe.per_token);
+  }
+  config_.moe.per_token = count;
+}
+
 size_t ModelSource::all_expert_bytes() const {
   size_t bytes = 0;
   for (const ExpertLayout& layout : expert_layouts_) bytes += layout.bytes * config_.moe.experts;

@@ -71,6 +71,9 @@ class ModelSource {
   size_t largest_expert_bytes() const;
   size_t all_expert_bytes() const;
 
+  // Makes the config choose fewer experts for a token than the model was trained with.
+  void lower_experts_per_token(int count);
+
   virtual bool is_packed() const = 0;
   // Describes how the values are converted, so that two conversions of the same files can be told apart.
   virtual std::string recipe() const { return {}; }

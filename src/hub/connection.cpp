@@ -7,11 +7,11 @@
 #include <random>
 #include <thread>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "base/file.h"
 #include "base/stopwatch.h"
 #include "base/system.h"
-#include "hub/ascii.h"
 
 namespace sluice {
 namespace {

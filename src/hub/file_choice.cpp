@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "base/ascii.h"
 #include "base/error.h"
-#include "hub/ascii.h"
 
 namespace sluice {
 

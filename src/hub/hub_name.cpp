@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "hub/ascii.h"
+#include "base/ascii.h"
 
 namespace sluice {
 namespace {

@@ -1,8 +1,8 @@
 #include "hub/listed_hashes.h"
 
+#include "base/ascii.h"
 #include "formats/json_fields.h"
 #include "formats/peers/containers.h"
-#include "hub/ascii.h"
 #include "hub/file_hash.h"
 
 namespace sluice {

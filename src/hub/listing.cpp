@@ -1,7 +1,7 @@
 #include "hub/listing.h"
 
+#include "base/ascii.h"
 #include "formats/json_fields.h"
-#include "hub/ascii.h"
 
 namespace sluice {
 namespace {

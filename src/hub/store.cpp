@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "base/ascii.h"
 #include "base/file.h"
-#include "hub/ascii.h"
 #include "hub/file_choice.h"
 #include "hub/settings.h"
 

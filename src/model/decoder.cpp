@@ -44,11 +44,13 @@ struct Decoder::Pass {
   }
 };
 
-Decoder::Decoder(const ModelSource& source, Backend& backend, ExpertStore* store, EmbeddingPlace embedding_place)
+Decoder::Decoder(const ModelSource& source, Backend& backend, ExpertStore* store, EmbeddingPlace embedding_place,
+                 Timeline& timeline)
     : source_(source),
       config_(source.config()),
       backend_(backend),
       store_(store),
+      timeline_(timeline),
       state_layout_(config_),
       weights_(source, backend),
       embedding_(source, embedding_place, weights_.lm_head.matrices[0].data),
@@ -57,6 +59,7 @@ Decoder::Decoder(const ModelSource& source, Backend& backend, ExpertStore* store
       staging_(kStagingFloats) {}
 
 bool Decoder::forward(const Batch& batch, std::byte* workspace) {
+  const Timeline::Span span(&timeline_, Activity::kDense, batch.path == Path::kPrompt ? "prompt pass" : "decode step");
   const Workspace buffers(config_, backend_, batch.rows(), workspace);
   const Pass pass{batch, buffers, Slicing(batch, open_sequences(batch), buffers.size.slice_rows)};
   backend_.begin(batch.path, pass.slicing.segments, config_, buffers.size, buffers.scratch);
@@ -97,6 +100,7 @@ std::vector<Segment> Decoder::open_sequences(const Batch& batch) {
 }
 
 void Decoder::write_inputs(const Pass& pass) {
+  const Timeline::Span span(&timeline_, Activity::kDense, "embeddings");
   const auto write_rows = [&](Rows target, FunctionRef<void(int, float*)> fill) {
     const int step = static_cast<int>(staging_.size()) / std::max(1, target.stride);
     for (int first = 0; first < target.count; first += step) {
@@ -154,11 +158,13 @@ bool Decoder::run_layer(const Pass& pass, const Layer& layer) {
 }
 
 void Decoder::mix(const Pass& pass, const Layer& layer, Slice slice) {
+  const Timeline::Span span(&timeline_, Activity::kDense, layer.delta_net ? "delta net" : "attention", layer.index);
   const Workspace& buffers = pass.buffers;
   const Rows residual = buffers.residual.slice(slice.first_row, slice.rows);
-  const Rows normed = buffers.normed.slice(0, slice.rows);
+  const Rows normed = buffers.normed.slice(0, slice.rows).with(layer.precision);
   const Rows projected = buffers.projected.slice(0, slice.rows);
-  const Rows mixed = (layer.delta_net ? buffers.delta_net_out : buffers.attention_out).slice(0, slice.rows);
+  const Rows mixed =
+      (layer.delta_net ? buffers.delta_net_out : buffers.attention_out).slice(0, slice.rows).with(layer.precision);
   backend_.rms_norm(layer.input_norm, residual, normed);
   backend_.linear(layer.in_proj, normed, projected, Write::kSet);
   if (layer.delta_net) {
@@ -180,28 +186,35 @@ void Decoder::save_states(const Pass& pass, const Layer& layer, const Slicing::P
 
 // All of a dense layer's, and a routed layer's up to the choice of experts.
 void Decoder::start_feed_forward(const Pass& pass, const Layer& layer) {
+  const Timeline::Span span(&timeline_, Activity::kDense, layer.routed ? "router" : "MLP", layer.index);
   const Workspace& buffers = pass.buffers;
   backend_.rms_norm(layer.post_attention_norm, buffers.residual, buffers.normed);
-  if (!layer.routed) return backend_.mlp(layer.mlp, buffers.normed, buffers.residual, Write::kAdd);
+  if (!layer.routed)
+    return backend_.mlp(layer.mlp, buffers.normed.with(layer.precision), buffers.residual, Write::kAdd);
   backend_.linear(layer.router, buffers.normed, buffers.routing.logits, Write::kSet);
   backend_.route(buffers.routing);
 }
 
 bool Decoder::mix_experts(const Pass& pass, const Layer& layer) {
   const Workspace& buffers = pass.buffers;
+  const Rows in = buffers.normed.with(layer.precision);
   const auto run_shared_expert = [&] {
-    if (config_.moe.shared_width > 0) backend_.mlp(layer.mlp, buffers.normed, buffers.shared, Write::kSet);
+    const Timeline::Span span(&timeline_, Activity::kDense, "shared expert", layer.index);
+    if (config_.moe.shared_width > 0) backend_.mlp(layer.mlp, in, buffers.shared, Write::kSet);
   };
   const auto run_experts = [&](const ExpertSet& set) {
-    backend_.experts(source_.expert_layout(layer.index), set, buffers.routing, buffers.normed, buffers.parts);
+    const Timeline::Span span(&timeline_, Activity::kExperts, "experts", layer.index);
+    backend_.experts(source_.expert_layout(layer.index), set, buffers.routing, in, buffers.parts);
   };
   if (const ExpertSet resident = store_->resident(layer.index); resident.all) {
     run_shared_expert();
     run_experts(resident);
   } else {
+    const Timeline::Span span(&timeline_, Activity::kReadHandling, "streaming", layer.index);
     const size_t count = buffers.parts.count;
     const std::span choices(
         static_cast<const int32_t*>(backend_.view(buffers.routing.experts, count * sizeof(int32_t))), count);
+    timeline_.note_routes(layer.index, choices, config_.moe.per_token);
     ExpertRequest request(*store_, layer.index, heat_.record(layer.index, choices, config_.moe.per_token));
     run_shared_expert();  // While the disk works.
     for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
@@ -215,6 +228,7 @@ bool Decoder::mix_experts(const Pass& pass, const Layer& layer) {
 
 // The disk would be idle during the mixer.
 void Decoder::prefetch_experts(const Pass& pass, const Layer& layer) {
+  const Timeline::Span span(&timeline_, Activity::kReadHandling, "prefetch", layer.index);
   const Workspace& buffers = pass.buffers;
   const int experts = config_.moe.experts;
   std::vector<ExpertUse> guesses;
@@ -236,6 +250,7 @@ void Decoder::prefetch_experts(const Pass& pass, const Layer& layer) {
 }
 
 void Decoder::emit_logits(const Pass& pass) {
+  const Timeline::Span span(&timeline_, Activity::kDense, "head");
   struct Wanted {
     const BatchEntry* entry;
     int position;

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "base/timeline.h"
 #include "experts/heat.h"
 #include "experts/store.h"
 #include "model/batch.h"
@@ -16,7 +17,10 @@ namespace sluice {
 class Decoder {
  public:
   // `store` is null for a model without experts.
-  Decoder(const ModelSource& source, Backend& backend, ExpertStore* store, EmbeddingPlace embedding_place);
+  Decoder(const ModelSource& source, Backend& backend, ExpertStore* store, EmbeddingPlace embedding_place,
+          Timeline& timeline);
+
+  const ExpertHeat& heat() const { return heat_; }
 
   // `workspace` must hold a Workspace for the batch's rows. Returns false if the pass was cancelled.
   // Then, or if it throws, the batch's sequences are left half advanced, and not intact.
@@ -41,6 +45,7 @@ class Decoder {
   const ModelConfig& config_;
   Backend& backend_;
   ExpertStore* store_;
+  Timeline& timeline_;
   StateLayout state_layout_;
   Weights weights_;
   Embedding embedding_;

@@ -8,7 +8,7 @@
 namespace sluice {
 
 // Saved states are used only by builds of the same revision. Raise it when their layout or their values change.
-constexpr int kStateRevision = 1;
+constexpr int kStateRevision = 2;
 
 // Where each layer's part lies in a sequence's recurrent state and KV pages.
 struct StateLayout {

@@ -115,7 +115,12 @@ size_t Weights::bytes(const ModelSource& source) {
 Weights::Weights(const ModelSource& source, Backend& backend) : region(backend.reserve(bytes(source))) {
   region->resize(bytes(source));
   WeightLoader loader(source, backend, *region);
-  for (int index = 0; index < std::ssize(source.config().layers); ++index) layers.push_back(loader.layer(index));
+  const int count = static_cast<int>(source.config().layers.size());
+  for (int index = 0; index < count; ++index) {
+    layers.push_back(loader.layer(index));
+    // An early layer's rounding passes through all the routers after it, so precision buys most there.
+    layers.back().precision = index < divide_up(count, 5) ? Precision::kFine : Precision::kCoarse;
+  }
   norm = loader.norm("norm");
   lm_head = loader.projection("", {source.config().tied_embeddings ? kEmbeddingName : "lm_head"});
 }

@@ -10,6 +10,7 @@ namespace sluice {
 
 struct Layer {
   int index = 0;
+  Precision precision = Precision::kFine;
   Norm input_norm;
   Projection in_proj;
   std::optional<DeltaNet> delta_net;  // A layer has this or attention.

@@ -6,8 +6,8 @@
 #include <boost/beast/http/status.hpp>
 #include <charconv>
 
+#include "base/ascii.h"
 #include "base/stopwatch.h"
-#include "hub/ascii.h"
 
 namespace sluice::server {
 namespace {

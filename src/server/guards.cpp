@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
+#include "base/ascii.h"
 #include "base/socket.h"
-#include "hub/ascii.h"
 
 namespace sluice::server {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "hub/ascii.h"
+#include "base/ascii.h"
 
 namespace sluice::server {
 namespace {

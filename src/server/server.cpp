@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "hub/ascii.h"
+#include "base/ascii.h"
 #include "server/connection.h"
 #include "server/connection_pool.h"
 #include "server/guards.h"

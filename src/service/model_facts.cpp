@@ -39,12 +39,18 @@ ModelDescription describe_model(std::string name, const ModelSource& source, con
   return model;
 }
 
+StateKey model_key(const ModelLocation& location) {
+  return StateKey::of(
+      std::filesystem::weakly_canonical(dynamic_cast<const Folder&>(*location.files).path() / location.entry).string());
+}
+
 std::string state_identity(const ModelLocation& location, const ModelSource& source, const MemoryPlan& plan) {
   // The parts of a split GGUF file are numbered after a common start.
   const std::string siblings = location.entry.substr(0, location.entry.rfind("-0000"));
   const std::filesystem::path folder = dynamic_cast<const Folder&>(*location.files).path();
-  return fmt::format("{} {} {}\n{}\n{}\n{}", SLUICE_VERSION, kStateRevision, plan.gpu ? "cuda" : "cpu", source.recipe(),
-                     location.entry, describe_file_versions(folder, siblings));
+  return fmt::format("{} {} {} {}\n{}\n{}\n{}", SLUICE_VERSION, kStateRevision, plan.gpu ? "cuda" : "cpu",
+                     source.config().moe.per_token, source.recipe(), location.entry,
+                     describe_file_versions(folder, siblings));
 }
 
 }  // namespace sluice

@@ -101,6 +101,7 @@ class ModelService final : public Service {
         constraints_(tokenizer_, end_tokens_) {
     load_template();
     EngineOptions options = settings_.engine;
+    if (options.experts_per_token) source_->lower_experts_per_token(*options.experts_per_token);
     options.has_prefix_cache = true;
     options.reserved_bytes += kServiceBytes + options.sequences * kBytesPerSequence;
     engine_ = settings_.start_engine(*source_, options);
@@ -111,7 +112,11 @@ class ModelService final : public Service {
                     [this](const std::string& cause) { settings_.warn("prefix cache: " + cause); }});
     description_ = describe_model(settings_.name, *source_, *engine_);
     description_.can_think = builder_ && builder_->can_think();
-    scheduler_ = std::make_unique<Scheduler>(*engine_, *cache_, settings_.queue_length);
+    if (settings_.cache_disk_bytes > 0) {
+      warm_start_ =
+          std::make_unique<WarmStart>(*engine_, settings_.cache_folder / "expert-uses" / model_key(location).hex());
+    }
+    scheduler_ = std::make_unique<Scheduler>(*engine_, *cache_, settings_.queue_length, warm_start_.get());
   }
 
   std::unique_ptr<Reply> start(const ChatRequest& request) override {
@@ -258,6 +263,7 @@ class ModelService final : public Service {
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<PrefixCache> cache_;
   ModelDescription description_;
+  std::unique_ptr<WarmStart> warm_start_;
   std::unique_ptr<Scheduler> scheduler_;  // Last, as its thread uses the rest.
 };
 

@@ -70,7 +70,7 @@ double relative_error(const std::vector<float>& actual, const std::vector<double
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, BackendTest,
-                         testing::Combine(testing::Values("scalar", "avx2", "avx512", "cuda"),
+                         testing::Combine(testing::Values("scalar", "neon", "avx2", "avxvnni", "avx512", "amx", "cuda"),
                                           testing::Values(Path::kPrompt, Path::kDecode)),
                          [](const auto& info) {
                            return std::get<0>(info.param) +

@@ -40,6 +40,24 @@ TEST(CpuQuota, IsWholeCpus) {
   EXPECT_EQ(cpu_quota(root.path()), 2);
 }
 
+TEST(FastCores, CountsSiblingsOnceAndLeavesOutLittleCores) {
+  const ScratchFolder root;
+  const auto add = [&](int cpu, const char* siblings, const char* file, int speed) {
+    root.write(fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu), siblings);
+    root.write(fmt::format("sys/devices/system/cpu/cpu{}/{}", cpu, file), std::to_string(speed));
+  };
+  add(0, "0-1", "cpufreq/cpuinfo_max_freq", 5100000);
+  add(1, "0-1", "cpufreq/cpuinfo_max_freq", 5100000);
+  add(2, "2", "cpufreq/cpuinfo_max_freq", 3800000);
+  add(3, "3", "cpufreq/cpuinfo_max_freq", 2500000);
+  add(4, "4", "cpu_capacity", 1024);
+  add(5, "5", "cpu_capacity", 400);
+  EXPECT_EQ(fast_cores(std::vector{0, 1, 2, 3}, root.path()), 2);
+  EXPECT_EQ(fast_cores(std::vector{3}, root.path()), 1);
+  EXPECT_EQ(fast_cores(std::vector{4, 5}, root.path()), 1);
+  EXPECT_EQ(fast_cores(std::vector{6, 7, 8}, root.path()), 3);
+}
+
 TEST(HostRegion, KeepsItsStartAndGivesTheRestBack) {
   HostRegion region(kGiB);
   region.resize(128 * kMiB);

@@ -1,5 +1,10 @@
 """What `bench` reports. Nothing here asserts a speed."""
 
+import json
+from collections import Counter
+
+import pytest
+
 from tests.support.command import size_text
 
 WORKLOAD = ("--prompt-tokens", 40, "--tokens", 30)
@@ -30,3 +35,36 @@ def test_plain_output_gives_speeds(engine, checkpoint):
 
 def test_workload_longer_than_the_context_names_the_limit(engine, checkpoint):
     assert "64" in engine.error("bench", checkpoint("mlx-4bit"), *WORKLOAD, "--max-context", 64)
+
+
+def test_the_parts_of_a_token_add_up_and_the_limits_are_named(sluice, checkpoint):
+    result = sluice.on("cpu").json("bench", checkpoint("bulky"), *WORKLOAD, "--expert-cache", "8M")
+    assert result["memory_bytes_per_second"] > 0
+    assert result["disk_bytes_read"] == result["prefill"]["disk_bytes_read"] + result["decode"]["disk_bytes_read"]
+    for phase, tokens in (("prefill", 40), ("decode", 30)):
+        parts = result[phase]["seconds_per_token"]
+        assert set(parts) == {"dense", "experts", "waiting_for_disk", "handling_reads"}
+        assert min(parts["dense"], parts["experts"], parts["handling_reads"]) > 0
+        assert sum(parts.values()) <= 1 / result[f"{phase}_tokens_per_second"]
+        by_disk = tokens * result["disk_bytes_per_second"] / result[phase]["disk_bytes_read"]
+        if result[phase]["limited_by"] == "disk":
+            assert result[phase]["limit_tokens_per_second"] == pytest.approx(by_disk)
+        else:
+            assert result[phase]["limit_tokens_per_second"] < by_disk
+
+
+def test_a_trace_holds_every_pass_read_and_route(engine):
+    result = engine.json("bench", "demo", *WORKLOAD, "--expert-cache", "1M", "--trace", "run.json")
+    events = json.loads((engine.folder / "run.json").read_text())[1:]
+    assert [event["ts"] for event in events] == sorted(event["ts"] for event in events)
+    counts = Counter((event["ph"], event.get("name")) for event in events)
+    assert (counts["B", "prompt pass"], counts["B", "decode step"]) == (1, 30)
+    assert counts["E", None] == sum(count for (phase, _), count in counts.items() if phase == "B")
+    assert counts["b", "read"] * 28672 == result["disk_bytes_read"]
+    routes = [event["args"] for event in events if event.get("name") == "routes"]
+    assert sum(len(route["experts"].split()) for route in routes) == 70 * 6 * 4
+
+
+@pytest.mark.parametrize(("path", "cause"), [("missing/run.json", "No such file"), ("/dev/full", "No space")])
+def test_a_trace_that_cannot_be_written_is_an_error(sluice, path, cause):
+    assert f"cannot write the trace {path}: {cause}" in sluice.error("bench", "demo", *WORKLOAD, "--trace", path)

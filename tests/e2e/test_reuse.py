@@ -207,3 +207,10 @@ def test_many_conversations_stay_within_the_memory_budget(serve, sluice):
     assert cached(say(server, chats[0], max_tokens=2)) > 0
     status = server.wait_until(lambda status: status["cache"]["disk_bytes"] > 20 << 20)
     assert status["memory_actual"]["peak_bytes"] <= budget
+
+
+def test_state_is_never_used_under_another_number_of_experts(serve):
+    for options in ((), ("--experts-per-token", 3)):
+        server = serve("demo", *options)
+        assert cached(say(server, SYSTEM + user("Hello!"), max_tokens=1)) == 0
+        assert server.stop() == 0

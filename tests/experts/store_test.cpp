@@ -49,9 +49,13 @@ class UnrulyLoader final : public ExpertLoader {
     reads_.push_back(read);
   }
 
-  std::optional<Outcome> collect(bool wait) override {
-    if (wait && reads_.empty()) throw std::logic_error("waiting for a read that was never started");
-    if (reads_.empty() || (!wait && random_() % 4 != 0)) return std::nullopt;
+  void wait() override {
+    if (reads_.empty()) throw std::logic_error("waiting for a read that was never started");
+    is_due_ = true;
+  }
+
+  std::optional<Outcome> collect() override {
+    if (reads_.empty() || (!std::exchange(is_due_, false) && random_() % 4 != 0)) return std::nullopt;
     std::swap(reads_[random_() % reads_.size()], reads_.back());
     const Read read = reads_.back();
     reads_.pop_back();
@@ -66,6 +70,7 @@ class UnrulyLoader final : public ExpertLoader {
  private:
   const ModelSource& source_;
   std::vector<Read> reads_;
+  bool is_due_ = false;
   std::mt19937 random_{1};
 };
 

@@ -20,7 +20,8 @@ void Machine::for_each_row(int rows, FunctionRef<void(int)> step) const {
 }
 
 void Machine::quantize(Rows rows) const {
-  for_each_row(rows.count, [&](int row) { kernels.quantize(rows.row(row), rows.width, blocks_of(rows, row)); });
+  for_each_row(rows.count,
+               [&](int row) { kernels.quantize(rows.row(row), rows.width, rows.precision, blocks_of(rows, row)); });
 }
 
 float inverse_rms(const Kernels& kernels, const float* values, int count, float epsilon) {
@@ -58,17 +59,12 @@ struct Scratch {
   AttentionScratch attention{};
   int* choices = nullptr;  // Indices into Routing::experts, sorted by expert.
   ProductRow* rows = nullptr;
-  std::byte* remainders = nullptr;
 
   static Scratch take(Arena& arena, const ModelConfig& config, PassSize size) {
     const int choices = size.rows * std::max(1, config.moe.per_token);
-    const int mixed = std::max(config.attention.heads * config.attention.head_size,
-                               config.delta_net.value_heads * config.delta_net.value_size);
-    const size_t remainder_blocks = std::max(size.rows * divide_up(config.hidden_size, kBlockColumns),
-                                             size.slice_rows * divide_up(mixed, kBlockColumns));
     return {mlp_scratch(arena, std::max({config.mlp_width, config.moe.width, config.moe.shared_width}), choices),
             AttentionScratch::take(arena, config.attention, size.slice_rows), arena.take<int>(choices),
-            arena.take<ProductRow>(choices), arena.take<std::byte>(remainder_blocks * sizeof(ActivationBlock))};
+            arena.take<ProductRow>(choices)};
   }
 };
 
@@ -115,13 +111,13 @@ class CpuBackend final : public Backend {
     machine_.for_each_row(in.count, [&](int row) {
       kernels.scale(in.row(row), inverse_rms(kernels, in.row(row), in.width, norm.epsilon), norm.gain, in.width,
                     out.row(row));
-      kernels.quantize(out.row(row), in.width, blocks_of(out, row));
+      kernels.quantize(out.row(row), in.width, out.precision, blocks_of(out, row));
     });
   }
 
   void linear(const Projection& projection, Rows in, Rows out, Write write) override {
     for (int i = 0; i < projection.count; ++i) record(projection.matrices[i], in);
-    project(machine_, projection, in, scratch_.remainders, out, write);
+    project(machine_, projection, in, out, write);
   }
 
   void mlp(const Mlp& mlp, Rows in, Rows out, Write write) override {
@@ -130,7 +126,7 @@ class CpuBackend final : public Backend {
         mlp, {scratch_.rows, static_cast<size_t>(in.count)}, recorder_ ? &recorder_->of_matrix(mlp.down) : nullptr};
     record(mlp.gate, in);
     record(mlp.up, in);
-    run_mlps(machine_, {&job, 1}, scratch_.hidden, write);
+    run_mlps(machine_, {&job, 1}, scratch_.hidden.with(in.precision), write);
   }
 
   void delta_net(const DeltaNet& net, Slice slice, Rows projected, Rows out) override {
@@ -173,7 +169,7 @@ class CpuBackend final : public Backend {
     for (const ExpertView& expert : set.some) add_job(expert.id, expert.blob);
     for (int expert = 0; set.all && expert < routing.shape.experts; ++expert)
       add_job(expert, set.all + expert * set.stride);
-    run_mlps(machine_, jobs_, scratch_.hidden, Write::kSet);
+    run_mlps(machine_, jobs_, scratch_.hidden.with(in.precision), Write::kSet);
   }
 
   void combine(const Routing& routing, Rows parts, Rows shared, Rows sum) override {

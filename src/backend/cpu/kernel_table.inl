@@ -4,11 +4,16 @@
 // clang-format off
 #include "backend/cpu/vector_math.inl"
 #include "backend/cpu/row_kernels.inl"
+#include "backend/cpu/codecs.inl"
+#include "backend/cpu/dots.inl"
+#include "backend/cpu/direct_tiles.inl"
+#include "backend/cpu/wide_tiles.inl"
 #include "backend/cpu/product_kernels.inl"
 #include "backend/cpu/mixer_kernels.inl"
 // clang-format on
 
+template <class Unit = VectorUnit>
 constexpr Kernels make_kernels(const char* name) {
-  return {name,      multiply,     quantize, sum_of_squares, scale, add_scaled,
-          gate_silu, gate_sigmoid, convolve, delta_rule,     attend};
+  return {name,      multiply<Unit>, quantize, sum_of_squares, scale,  add_scaled,
+          gate_silu, gate_sigmoid,   convolve, delta_rule,     attend, read_through};
 }

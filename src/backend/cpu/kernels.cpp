@@ -1,31 +1,37 @@
 #include "backend/cpu/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <string>
 
+#include "base/cpu_features.h"
 #include "base/error.h"
 
 namespace sluice::cpu {
 
 std::vector<const Kernels*> supported_kernels(std::string_view highest) {
-  std::string limit(highest);
+  constexpr std::array<std::string_view, 6> kNames{"scalar", "neon", "avx2", "avxvnni", "avx512", "amx"};
+  // AMX has run only under emulation, so it has to be asked for.
+  std::string limit(highest.empty() ? "avx512" : highest);
   std::ranges::transform(limit, limit.begin(), [](unsigned char c) { return std::tolower(c); });
-  if (!limit.empty() && limit != "scalar" && limit != "avx2" && limit != "avx512" && limit != "amx" &&
-      limit != "neon") {
-    fail("SLUICE_ISA is '{}', but must be scalar, avx2, avx512, amx or neon", highest);
+  const auto rank = [&](std::string_view name) { return std::ranges::find(kNames, name); };
+  if (rank(limit) == kNames.end()) {
+    fail("SLUICE_ISA is '{}', but must be scalar, avx2, avxvnni, avx512, amx or neon", highest);
   }
   std::vector<const Kernels*> tables;
+  const auto offer = [&](const Kernels& table, bool (*is_supported)()) {
+    if (rank(table.name) <= rank(limit) && is_supported()) tables.push_back(&table);
+  };
 #if defined(__x86_64__)
-  const bool avx2 =
-      limit != "scalar" && limit != "neon" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  if (avx2 && limit != "avx2" && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512vnni")) {
-    tables.push_back(&kAvx512Kernels);
-  }
-  if (avx2) tables.push_back(&kAvx2Kernels);
+  offer(kAmxKernels, [] { return has_avx512_vnni() && enable_amx(); });
+  offer(kAvx512Kernels, has_avx512_vnni);
+  offer(kAvxVnniKernels, has_avx_vnni);
+  offer(kAvx2Kernels, has_avx2);
+#elif defined(__aarch64__)
+  offer(kNeonKernels, has_neon_dot_products);
 #endif
-  tables.push_back(&kScalarKernels);
+  offer(kScalarKernels, [] { return true; });
   return tables;
 }
 

@@ -9,13 +9,23 @@
 
 namespace sluice::cpu {
 
-// 64 activations rounded to 8 bits, for integer dot products with quantised weights.
-struct alignas(16) ActivationBlock {
+// One digit of 64 activations.
+struct alignas(32) Digits {
   int8_t codes[kBlockColumns];
+  // The rest describes the activations as rounded to this digit.
   float scale;
-  float sum;              // Of the rounded values; a weight's bias multiplies it.
+  float sum;              // A weight's bias multiplies it.
   float half_sums[2];     // For groups of 32.
   float quarter_sums[4];  // For groups of 16.
+};
+
+constexpr int kLowDigitSteps = 128;
+
+// Activations for integer dot products with quantised weights. They are high * high.scale, or more exactly
+// (high * kLowDigitSteps + low) * low.scale.
+struct ActivationBlock {
+  Digits high;
+  Digits low;
 };
 
 // One token of a matrix product. Float weights read `values`, quantised ones `blocks`.
@@ -23,6 +33,19 @@ struct ProductRow {
   const float* values;
   const ActivationBlock* blocks;
   float* out;  // For the first of the panels.
+};
+
+// This many tokens' activations stay in L2 while the panels pass over them.
+constexpr int kMostProductRows = 64;
+
+struct Product {
+  const Matrix& matrix;
+  int first_panel;
+  int panels;
+  const ProductRow* rows;
+  int count;
+  Precision precision;
+  Write write;
 };
 
 // One token of the delta rule for one head.
@@ -50,8 +73,8 @@ constexpr int kPartialExtra = 16;
 
 struct Kernels {
   const char* name;
-  void (*multiply)(const Matrix& matrix, int first_panel, int panels, const ProductRow* rows, int count, Write write);
-  void (*quantize)(const float* values, int count, ActivationBlock* blocks);
+  void (*multiply)(const Product& product);
+  void (*quantize)(const float* values, int count, Precision precision, ActivationBlock* blocks);
   float (*sum_of_squares)(const float* values, int count);
   // out = values * factor * gains
   void (*scale)(const float* values, float factor, const float* gains, int count, float* out);
@@ -65,11 +88,16 @@ struct Kernels {
                    float* out);
   void (*delta_rule)(float* state, int key_size, int tiles, const DeltaStep* steps, int count);
   void (*attend)(const AttentionSpan& span);
+  // Reads whole lines as fast as memory delivers them, which shows the machine's limit.
+  float (*read_through)(const std::byte* lines, size_t bytes);
 };
 
 extern const Kernels kScalarKernels;
 extern const Kernels kAvx2Kernels;
+extern const Kernels kAvxVnniKernels;
 extern const Kernels kAvx512Kernels;
+extern const Kernels kAmxKernels;
+extern const Kernels kNeonKernels;
 
 // The tables that this CPU can run, best first, none above `highest` (a value of SLUICE_ISA, or empty).
 std::vector<const Kernels*> supported_kernels(std::string_view highest = "");

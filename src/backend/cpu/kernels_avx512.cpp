@@ -13,7 +13,8 @@ namespace {
 
 constexpr int kLanes = 16;
 constexpr int kTileTokens = 8;
-constexpr bool kDotTakesWholeBytes = true;
+constexpr int kWidePanels = 4, kWideTokens = 6;
+constexpr bool kDotTakesWholeBytes = true, kDotSumsAreNarrow = false;
 
 #include "backend/cpu/vector_types.inl"
 
@@ -45,15 +46,20 @@ inline void store_bytes(Ints values, int8_t* out) {
 }
 
 inline Ints dot_step(Ints sums, Words codes, Ints activations) {
-  return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(codes), __m512i(activations)));
+  // With the intrinsic, GCC 12 copies each sum to another register and back.
+  asm("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(activations));
+  return sums;
 }
 
 inline Ints dot_finish(Ints sums, int16_t factor) { return sums * factor; }
 
 #include "backend/cpu/kernel_table.inl"
+// Then what builds on it.
+#include "backend/cpu/amx_unit.inl"
 
 }  // namespace
 
 constinit const Kernels kAvx512Kernels = make_kernels("avx512");
+constinit const Kernels kAmxKernels = make_kernels<AmxUnit>("amx");
 
 }  // namespace sluice::cpu

@@ -10,7 +10,8 @@ namespace {
 
 constexpr int kLanes = 4;
 constexpr int kTileTokens = 1;
-constexpr bool kDotTakesWholeBytes = true;
+constexpr int kWidePanels = 1, kWideTokens = 1;
+constexpr bool kDotTakesWholeBytes = true, kDotSumsAreNarrow = false;
 
 #include "backend/cpu/vector_types.inl"
 

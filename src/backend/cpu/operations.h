@@ -29,9 +29,7 @@ struct Machine {
 float inverse_rms(const Kernels& kernels, const float* values, int count, float epsilon);
 float sigmoid(float x);
 
-// `remainders` has room for a second rounded copy of `in`: what the first one leaves over.
-void project(const Machine& machine, const Projection& projection, Rows in, std::byte* remainders, Rows out,
-             Write write);
+void project(const Machine& machine, const Projection& projection, Rows in, Rows out, Write write);
 
 // One MLP and the tokens that go through it.
 struct MlpJob {
@@ -42,6 +40,7 @@ struct MlpJob {
 
 // The hidden activations of as many tokens as go through MLPs together.
 Rows mlp_scratch(Arena& arena, int width, int tokens);
+// All products take the precision of `hidden`.
 void run_mlps(const Machine& machine, std::span<const MlpJob> jobs, Rows hidden, Write write);
 
 void run_delta_net(const Machine& machine, const DeltaNet& net, std::span<const Segment> segments, Rows projected,

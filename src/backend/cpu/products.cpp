@@ -6,8 +6,7 @@
 namespace sluice::cpu {
 namespace {
 
-// This many tokens' activations stay in L2 while a task's panels pass over them.
-constexpr int kTaskTokens = 64;
+constexpr int kTaskTokens = kMostProductRows;
 // Long enough for prefetching to pay, short enough for the threads to finish together.
 constexpr size_t kTaskBytes = 128 * kKiB;
 constexpr int kMaxWaveTokens = 512;
@@ -15,7 +14,9 @@ constexpr int kBlockPanels = kBlockColumns / kPanelRows;
 
 using TaskRows = std::array<ProductRow, kTaskTokens>;
 
-int panels_per_task(const Matrix& matrix) { return std::max<int>(1, kTaskBytes / matrix.panel_bytes); }
+int panels_per_task(const Matrix& matrix) {
+  return round_up(std::max<int>(1, kTaskBytes / matrix.panel_bytes), kBlockPanels);
+}
 
 // At most kTaskTokens tokens of one job.
 struct Piece {
@@ -35,7 +36,7 @@ void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block,
   TaskRows rows{};
   const auto multiply = [&](const Matrix& matrix, auto& out) {
     for (int i = 0; i < count; ++i) rows[i] = {piece.rows[i].values, piece.rows[i].blocks, out[i]};
-    kernels.multiply(matrix, block * kBlockPanels, panels, rows.data(), count, Write::kSet);
+    kernels.multiply({matrix, block * kBlockPanels, panels, rows.data(), count, hidden.precision, Write::kSet});
   };
   multiply(piece.mlp->gate, gates);
   multiply(piece.mlp->up, ups);
@@ -44,7 +45,7 @@ void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block,
     float* values =
         quantized && !piece.hidden_squares ? ups[i] : hidden.row(piece.hidden_row + i) + block * kBlockColumns;
     kernels.gate_silu(ups[i], gates[i], columns, values);
-    if (quantized) kernels.quantize(values, columns, blocks_of(hidden, piece.hidden_row + i) + block);
+    if (quantized) kernels.quantize(values, columns, hidden.precision, blocks_of(hidden, piece.hidden_row + i) + block);
   }
 }
 
@@ -55,8 +56,8 @@ void compute_output(const Kernels& kernels, const Piece& piece, int first_panel,
     const int row = piece.hidden_row + i;
     rows[i] = {hidden.row(row), blocks_of(hidden, row), piece.rows[i].out + first_panel * kPanelRows};
   }
-  kernels.multiply(piece.mlp->down, first_panel, std::min(panels, piece.mlp->down.panels - first_panel), rows.data(),
-                   count, write);
+  kernels.multiply({piece.mlp->down, first_panel, std::min(panels, piece.mlp->down.panels - first_panel), rows.data(),
+                    count, hidden.precision, write});
 }
 
 // The pieces' MLPs all have one shape.
@@ -78,25 +79,9 @@ void run_wave(const Machine& machine, std::span<const Piece> pieces, Rows hidden
   });
 }
 
-void quantize_remainder(const Kernels& kernels, const float* values, const ActivationBlock* blocks, int width,
-                        ActivationBlock* out) {
-  for (; width > 0; width -= kBlockColumns, values += kBlockColumns, ++blocks) {
-    const int count = std::min(width, kBlockColumns);
-    float remainder[kBlockColumns];
-    for (int i = 0; i < count; ++i) remainder[i] = values[i] - blocks->scale * static_cast<float>(blocks->codes[i]);
-    kernels.quantize(remainder, count, out++);
-  }
-}
-
 }  // namespace
 
-void project(const Machine& machine, const Projection& projection, Rows in, std::byte* remainders, Rows out,
-             Write write) {
-  Rows left_over = in;
-  left_over.rounded = remainders;
-  machine.for_each_row(in.count, [&](int row) {
-    quantize_remainder(machine.kernels, in.row(row), blocks_of(in, row), in.width, blocks_of(left_over, row));
-  });
+void project(const Machine& machine, const Projection& projection, Rows in, Rows out, Write write) {
   std::array<int, Projection::kMaxMatrices + 1> first_parts{};
   for (int i = 0; i < projection.count; ++i) {
     first_parts[i + 1] =
@@ -113,17 +98,12 @@ void project(const Machine& machine, const Projection& projection, Rows in, std:
     const int first_row = task / parts * kTaskTokens;
     const int count = std::min(kTaskTokens, in.count - first_row);
     const int own_panels = std::min(panels, matrix.panels - first_panel);
-    // A remainder goes in as one more token that adds to the same output, so the weights are read once.
-    const bool twice = matrix.format.bits != 0;
-    std::array<ProductRow, 2 * kTaskTokens> rows;
-    int used = 0;
-    for (int row = first_row; row < first_row + count; ++row) {
-      float* target = out.row(row) + projection.starts[index] + first_panel * kPanelRows;
-      rows[used++] = {in.row(row), blocks_of(in, row), target};
-      if (twice) rows[used++] = {nullptr, blocks_of(left_over, row), target};
-      if (twice && write == Write::kSet) std::fill_n(target, own_panels * kPanelRows, 0.0F);
+    TaskRows rows;
+    for (int i = 0; i < count; ++i) {
+      const int row = first_row + i;
+      rows[i] = {in.row(row), blocks_of(in, row), out.row(row) + projection.starts[index] + first_panel * kPanelRows};
     }
-    machine.kernels.multiply(matrix, first_panel, own_panels, rows.data(), used, twice ? Write::kAdd : write);
+    machine.kernels.multiply({matrix, first_panel, own_panels, rows.data(), count, in.precision, write});
   });
 }
 

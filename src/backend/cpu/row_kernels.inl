@@ -1,33 +1,52 @@
+// `sums` are those of each quarter's whole numbers.
+inline void describe_digits(const float (&sums)[4], float scale, Digits& digits) {
+  digits.scale = scale;
+  for (int quarter = 0; quarter < 4; ++quarter) digits.quarter_sums[quarter] = sums[quarter] * scale;
+  digits.half_sums[0] = (sums[0] + sums[1]) * scale;
+  digits.half_sums[1] = (sums[2] + sums[3]) * scale;
+  digits.sum = (sums[0] + sums[1] + sums[2] + sums[3]) * scale;
+}
+
+template <Precision kPrecision>
 inline void quantize_block(const float* values, ActivationBlock& block) {
   Floats magnitudes{};
+#pragma GCC unroll 4
   for (int at = 0; at < kBlockColumns; at += kLanes) {
     magnitudes = larger(magnitudes, Floats(load<Words>(values + at) & 0x7FFFFFFF));
   }
   const float largest = lane_max(magnitudes);
   const float inverse = largest > 1e-30F ? 127 / largest : 0;
-  block.scale = largest / 127;
-  float sums[4];
+  float high_sums[4], whole_sums[4];
+#pragma GCC unroll 4
   for (int quarter = 0; quarter < 4; ++quarter) {
-    Floats sum{};
+    Floats high_sum{}, whole_sum{};
     for (int at = quarter * kBlockColumns / 4; at < (quarter + 1) * kBlockColumns / 4; at += kLanes) {
-      const Floats shifted = load<Floats>(values + at) * inverse + kRounder;
-      store_bytes(rounded_integer(shifted), block.codes + at);
-      sum += shifted - kRounder;
+      const Floats exact = load<Floats>(values + at) * inverse;
+      store_bytes(rounded_integer(exact + kRounder), block.high.codes + at);
+      const Floats high = exact + kRounder - kRounder;
+      high_sum += high;
+      if constexpr (kPrecision == Precision::kFine) {
+        const Floats low = (exact - high) * kLowDigitSteps + kRounder;
+        store_bytes(rounded_integer(low), block.low.codes + at);
+        whole_sum += high * kLowDigitSteps + (low - kRounder);
+      }
     }
-    sums[quarter] = lane_sum(sum);
-    block.quarter_sums[quarter] = sums[quarter] * block.scale;
+    high_sums[quarter] = lane_sum(high_sum);
+    if constexpr (kPrecision == Precision::kFine) whole_sums[quarter] = lane_sum(whole_sum);
   }
-  block.half_sums[0] = (sums[0] + sums[1]) * block.scale;
-  block.half_sums[1] = (sums[2] + sums[3]) * block.scale;
-  block.sum = (sums[0] + sums[1] + sums[2] + sums[3]) * block.scale;
+  describe_digits(high_sums, largest / 127, block.high);
+  if constexpr (kPrecision == Precision::kFine)
+    describe_digits(whole_sums, largest / (127 * kLowDigitSteps), block.low);
 }
 
-inline void quantize(const float* values, int count, ActivationBlock* blocks) {
-  for (; count >= kBlockColumns; count -= kBlockColumns, values += kBlockColumns) quantize_block(values, *blocks++);
+inline void quantize(const float* values, int count, Precision precision, ActivationBlock* blocks) {
+  const auto round_block =
+      precision == Precision::kFine ? quantize_block<Precision::kFine> : quantize_block<Precision::kCoarse>;
+  for (; count >= kBlockColumns; count -= kBlockColumns, values += kBlockColumns) round_block(values, *blocks++);
   if (count == 0) return;
   float padded[kBlockColumns] = {};
   __builtin_memcpy(padded, values, count * sizeof(float));
-  quantize_block(padded, *blocks);
+  round_block(padded, *blocks);
 }
 
 inline float sum_of_squares(const float* values, int count) {

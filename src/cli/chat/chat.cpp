@@ -1,3 +1,4 @@
+#include "base/ascii.h"
 #include "base/console.h"
 #include "base/system.h"
 #include "base/text_file.h"
@@ -5,7 +6,6 @@
 #include "cli/chat/session.h"
 #include "cli/report.h"
 #include "cli/server_client.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

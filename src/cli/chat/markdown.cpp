@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/ascii.h"
 #include "cli/chat/markdown_spans.h"
 #include "cli/chat/markdown_table.h"
 #include "cli/chat/screen_text.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numeric>
 
+#include "base/ascii.h"
 #include "cli/chat/markdown_spans.h"
 #include "cli/chat/screen_text.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "base/ascii.h"
 #include "base/error.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

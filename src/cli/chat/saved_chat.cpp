@@ -6,10 +6,10 @@
 #include <random>
 #include <sstream>
 
+#include "base/ascii.h"
 #include "base/error.h"
 #include "cli/chat/message_json.h"
 #include "cli/chat/screen_text.h"
-#include "hub/ascii.h"
 #include "hub/settings.h"
 
 namespace sluice::cli {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "base/ascii.h"
 #include "base/console.h"
 #include "base/system.h"
 #include "cli/chat/chat_list.h"
@@ -9,7 +10,6 @@
 #include "cli/chat/markdown.h"
 #include "cli/chat/piped_lines.h"
 #include "cli/chat/screen_text.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

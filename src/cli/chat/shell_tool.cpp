@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
+#include "base/ascii.h"
 #include "base/console.h"
 #include "base/error.h"
 #include "base/shell_command.h"
 #include "cli/chat/screen_text.h"
-#include "hub/ascii.h"
 
 namespace sluice::cli {
 namespace {

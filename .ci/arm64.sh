@@ -1,0 +1,35 @@
+#!/usr/bin/env bash
+# Cross-compiles the engine for ARM64, and runs its unit tests under qemu: arm64.sh [TARGET...]
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+build=$PWD/build-arm64
+root=$build/root
+tools/setup_packages.sh build arm64
+
+# The libraries are unpacked apart, since some of them cannot be installed beside this machine's own.
+if [ ! -d "$root" ]; then
+  mkdir -p "$build"/apt/{lists,archives}/partial
+  apt=(apt-get -qq -oAPT::Architecture=arm64 -oAPT::Architectures=arm64 -oAPT::Sandbox::User="$(id -un)"
+    -oDir::State="$build/apt" -oDir::State::status=/dev/null -oDir::Cache="$build/apt" -oDebug::NoLocking=1)
+  "${apt[@]}" update || true
+  "${apt[@]}" install --download-only -y --no-install-recommends libfmt-dev nlohmann-json3-dev \
+    libcli11-dev libpcre2-dev libutf8proc-dev liburing-dev libedit-dev libxxhash-dev libcurl4-openssl-dev libssl-dev \
+    libboost1.81-dev libjs-marked libgtest-dev libgmock-dev
+  # The cross compiler has its own copies of these, and two versions do not mix.
+  rm -f "$build"/apt/archives/{libc6-dev,libstdc++-12-dev,libgcc-12-dev}_*.deb
+  for package in "$build"/apt/archives/*.deb; do dpkg -x "$package" "$root.partial"; done
+  find "$root.partial" -type l -lname '/*' -printf '%l\0%p\0' | while IFS= read -rd '' target && IFS= read -rd '' link; do
+    ln -sfn "$root$target" "$link"
+  done
+  mv "$root.partial" "$root"
+fi
+
+# A Cortex-A76 is the oldest kind of core that has the dot products.
+export QEMU_LD_PREFIX=$root QEMU_CPU=cortex-a76
+export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig:$root/usr/share/pkgconfig
+cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
+  -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_SYSROOT="$root" -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
+cmake --build "$build" --target backend_tests engine_tests "$@"
+qemu-aarch64 "$build/tests/backend/backend_tests" --gtest_brief=1 --gtest_filter='Tiles.*:*/neon_prompt'
+qemu-aarch64 "$build/tests/engine/engine_tests" --gtest_brief=1 --gtest_filter='*EngineTest*'

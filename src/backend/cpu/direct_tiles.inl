@@ -1,0 +1,135 @@
+// Products that read panels as they lie, for a token or two, as fast as memory delivers.
+
+// A core keeps more reads in flight for several streams than for one.
+constexpr int kStreams = 8;
+// The hardware prefetcher stops at page edges and starts slowly, so each stream is also asked for by hand.
+constexpr int kPrefetchBytes = 768;
+
+inline void prefetch_ahead(const std::byte* line) { __builtin_prefetch(line + kPrefetchBytes); }
+
+template <class Codec, int kRunColumns, Precision kPrecision>
+struct QuantizedTile {
+  static constexpr int kDigits = kPrecision == Precision::kFine ? 2 : 1;
+  static constexpr int kMostTokens = kTileTokens > 1 ? 2 : 1;
+  static constexpr int kStep = kRunColumns < kUnitColumns ? kUnitColumns : kRunColumns;
+  static constexpr int kStepBytes = kStep / kUnitColumns * Codec::kUnitBytes;
+
+  // The product's panels `first`, `first + spacing` and so on, side by side.
+  template <int kTokens>
+  static void run(const Product& product, int first, int spacing, const ProductRow* rows) {
+    const Matrix& matrix = product.matrix;
+    const int streams = (product.panels - first + spacing - 1) / spacing;
+    const size_t stream_bytes = spacing * matrix.panel_bytes;
+    const int8_t* table = table_of(matrix.format);
+    const unsigned block_mask = (1U << matrix.block_shift) - 1;
+    const std::byte* lines = matrix.data + (product.first_panel + first) * matrix.panel_bytes;
+    const std::byte* header = nullptr;
+    Floats sums[kStreams][kTokens][kPanelVectors] = {};
+    for (unsigned column = 0; column < static_cast<unsigned>(matrix.columns); column += kStep, lines += kStepBytes) {
+      if ((column & block_mask) == 0) header = lines, lines += matrix.header_bytes;
+      for (int stream = 0; stream < streams; ++stream) {
+        const size_t offset = stream * stream_bytes;
+#pragma GCC unroll 17
+        for (int line = 0; line <= kStepBytes; line += kLineBytes) prefetch_ahead(lines + offset + line);
+        const Codec codes{lines + offset, table};
+        add<0>(matrix, header + offset, codes, column, rows, sums[stream]);
+        if constexpr (kRunColumns == 16) add<4>(matrix, header + offset, codes, column + 16, rows, sums[stream]);
+      }
+    }
+    for (int stream = 0; stream < streams; ++stream) {
+      for (int token = 0; token < kTokens; ++token) {
+        store_sums(sums[stream][token], rows[token].out + (first + stream * spacing) * kPanelRows, product.write);
+      }
+    }
+  }
+
+  template <int kFirstQuad, int kTokens>
+  [[gnu::always_inline]] static void add(const Matrix& matrix, const std::byte* header, Codec codes, unsigned column,
+                                         const ProductRow* rows, Floats (&sums)[kTokens][kPanelVectors]) {
+    const int8_t* inputs[kDigits * kTokens];
+#pragma GCC unroll 8
+    for (int i = 0; i < kDigits * kTokens; ++i) {
+      const ActivationBlock& block = rows[i / kDigits].blocks[column / kBlockColumns];
+      inputs[i] = (i % kDigits ? block.low : block.high).codes + (kRunColumns == 64 ? 0 : column % kBlockColumns);
+    }
+    Ints dots[kDigits * kTokens][kPanelVectors] = {};
+    dot_quads<kFirstQuad, kFirstQuad + kRunColumns / 4>(codes, inputs, dots);
+#pragma GCC unroll 4
+    for (int v = 0; v < kPanelVectors; ++v) {
+      const Scaling scaling = load_scaling<Codec, kRunColumns>(matrix, header, column, v);
+#pragma GCC unroll 8
+      for (int token = 0; token < kTokens; ++token) {
+        Ints whole = dots[kDigits * token][v];
+        if constexpr (kDigits == 2) whole = whole * kLowDigitSteps + dots[2 * token + 1][v];
+        sums[token][v] =
+            add_run<kRunColumns>(sums[token][v], whole, scaling, last_digits<kPrecision>(rows[token], column), column);
+      }
+    }
+  }
+};
+
+template <FloatType kType>
+struct FloatTile {
+  static constexpr int kMostTokens = kTileTokens;
+
+  template <int kTokens>
+  static void run(const Product& product, int first, int spacing, const ProductRow* rows) {
+    const Matrix& matrix = product.matrix;
+    for (int panel = first; panel < product.panels; panel += spacing) {
+      run_panel<kTokens>(matrix, matrix.data + (product.first_panel + panel) * matrix.panel_bytes, rows,
+                         panel * kPanelRows, product.write);
+    }
+  }
+
+  template <int kTokens>
+  static void run_panel(const Matrix& matrix, const std::byte* line, const ProductRow* rows, int out_column,
+                        Write write) {
+    constexpr int kLineColumns = kType == FloatType::kF32 ? 1 : 2;
+    Floats sums[kTokens][kPanelVectors] = {};
+    for (int column = 0; column < matrix.columns; column += kLineColumns, line += kLineBytes) {
+      prefetch_ahead(line + 2 * kPrefetchBytes);
+      const int next = column + 1 < matrix.columns ? column + 1 : column;  // An odd width ends in a zero weight.
+#pragma GCC unroll 4
+      for (int v = 0; v < kPanelVectors; ++v) {
+        const auto words = load<Words>(line + v * kVectorBytes);
+        auto first = Floats(kType == FloatType::kBF16 ? words << 16 : words);
+        auto second = Floats(words & 0xFFFF0000);
+        if constexpr (kType == FloatType::kF16) split_f16(words, first, second);
+#pragma GCC unroll 8
+        for (int token = 0; token < kTokens; ++token) {
+          sums[token][v] = multiply_add(first, splat(rows[token].values[column]), sums[token][v]);
+          if (kLineColumns == 2) sums[token][v] = multiply_add(second, splat(rows[token].values[next]), sums[token][v]);
+        }
+      }
+    }
+#pragma GCC unroll 8
+    for (int token = 0; token < kTokens; ++token) store_sums(sums[token], rows[token].out + out_column, write);
+  }
+};
+
+template <class Tile, int kTokens = Tile::kMostTokens>
+inline void run_tiles(const Product& product, int first, int spacing, const ProductRow* rows, int count) {
+  for (; count >= kTokens; count -= kTokens, rows += kTokens)
+    Tile::template run<kTokens>(product, first, spacing, rows);
+  if constexpr (kTokens > 1) run_tiles<Tile, kTokens / 2>(product, first, spacing, rows, count);
+}
+
+// From the product's panel `first` on. Each stream goes through successive panels.
+template <class Tile>
+inline void multiply_directly(const Product& product, int first = 0) {
+  const int spacing = (product.panels - first + kStreams - 1) / kStreams;
+  for (int i = 0; i < spacing; ++i) run_tiles<Tile>(product, first + i, spacing, product.rows, product.count);
+}
+
+inline float read_through(const std::byte* lines, size_t bytes) {
+  const size_t stream_bytes = bytes / kLineBytes / kStreams * kLineBytes;
+  Words seen{};
+  for (const std::byte* line = lines; line < lines + stream_bytes; line += kLineBytes) {
+#pragma GCC unroll 8
+    for (int stream = 0; stream < kStreams; ++stream) {
+      prefetch_ahead(line + stream * stream_bytes);
+      seen |= load<Words>(line + stream * stream_bytes);
+    }
+  }
+  return lane_max(Floats(seen));
+}

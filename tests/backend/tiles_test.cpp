@@ -1,0 +1,103 @@
+// Every tile of every instruction set gives a token the bits that it gets alone.
+
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "backend/amx_emulator.h"
+#include "backend/cpu/kernels.h"
+#include "base/cpu_features.h"
+#include "base/sizes.h"
+#include "support/random_matrix.h"
+
+namespace sluice::cpu {
+namespace {
+
+// Five panels and a chunk and a half, so that wide tiles leave something over in each direction.
+class Products {
+ public:
+  static constexpr int kRows = 5 * kPanelRows;
+
+  Products(const Kernels& kernels, Format format, Precision precision)
+      : weights_(format, kRows, round_up(384, format.block_columns()), 3), precision_(precision) {
+    weights_.matrix.data = weights_.panels.data();
+    std::mt19937 random(1);
+    for (int token = 0; token < kMostProductRows; ++token) {
+      for (float& value : inputs_.emplace_back(weights_.matrix.columns))
+        value = std::normal_distribution<float>()(random);
+      blocks_.emplace_back(weights_.matrix.columns / kBlockColumns);
+      kernels.quantize(inputs_.back().data(), weights_.matrix.columns, precision, blocks_.back().data());
+    }
+  }
+
+  std::vector<float> compute(const Kernels& kernels, int tokens, int at_once) const {
+    std::vector<float> out(tokens * kRows, 1);
+    std::vector<ProductRow> rows(tokens);
+    for (int token = 0; token < tokens; ++token) rows[token] = {nullptr, blocks_[token].data(), &out[token * kRows]};
+    for (int first = 0; first < tokens; first += at_once) {
+      kernels.multiply({weights_.matrix, 0, weights_.matrix.panels, &rows[first], at_once, precision_, Write::kAdd});
+    }
+    return out;
+  }
+
+  // Of the first token, against a typical output.
+  double error(const std::vector<float>& out) const {
+    double squared_error = 0, squared_weights = 0;
+    for (int row = 0; row < kRows; ++row) {
+      double exact = 1;
+      for (size_t i = 0; i < inputs_[0].size(); ++i) {
+        const double weight = weights_.values[row * inputs_[0].size() + i];
+        exact += weight * inputs_[0][i];
+        squared_weights += weight * weight;
+      }
+      squared_error += (out[row] - exact) * (out[row] - exact);
+    }
+    return std::sqrt(squared_error / squared_weights);
+  }
+
+ private:
+  RandomMatrix weights_;
+  Precision precision_;
+  std::vector<std::vector<float>> inputs_;
+  std::vector<std::vector<ActivationBlock>> blocks_;
+};
+
+void check_tiles(const Kernels& kernels, std::initializer_list<int> counts, const Kernels& witness) {
+  for (const Format format : Format::all()) {
+    if (format.bits == 0 || format.type != FloatType::kF16) continue;
+    for (const Precision precision : {Precision::kCoarse, Precision::kFine}) {
+      SCOPED_TRACE(std::string(kernels.name) + " " + format.name());
+      const Products products(kernels, format, precision);
+      const std::vector<float> alone = products.compute(witness, std::max(counts), 1);
+      EXPECT_LT(products.error(alone), precision == Precision::kFine ? 2e-4 : 0.02);
+      for (const int count : counts) {
+        EXPECT_TRUE(std::ranges::equal(products.compute(kernels, count, count),
+                                       std::span(alone).first(count * Products::kRows)))
+            << count << " tokens";
+      }
+    }
+  }
+}
+
+TEST(Tiles, DoNotChangeAResult) {
+  const std::vector<const Kernels*> tables = supported_kernels("amx");
+  for (const Kernels* kernels : tables) {
+    // Only plain C++ lacks the fused multiply-add.
+    const Kernels& witness = kernels == &kScalarKernels ? kScalarKernels : *tables.front();
+    check_tiles(*kernels, {2, 3, 4, 5, 6, 7, 9, 13, 17, kMostProductRows}, witness);
+  }
+}
+
+#if defined(__x86_64__)
+TEST(Tiles, OfAmxGiveTheVectorUnitsBitsUnderEmulation) {
+  if (!has_avx512_vnni()) GTEST_SKIP() << "this CPU lacks the AVX-512 that goes with AMX";
+  if (enable_amx()) GTEST_SKIP() << "this CPU has AMX, which the other tests run";
+  const AmxEmulator emulator;
+  check_tiles(kAmxKernels, {7, 8, 17}, kAvx512Kernels);
+  EXPECT_GT(AmxEmulator::products(), 0);
+  EXPECT_TRUE(AmxEmulator::is_released());
+}
+#endif
+
+}  // namespace
+}  // namespace sluice::cpu
