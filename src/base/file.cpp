@@ -16,7 +16,9 @@ namespace {
 
 [[noreturn]] void fail_to_write(const fs::path& path) {
   const bool is_full = errno == ENOSPC || errno == EDQUOT;
-  fail("cannot write {}: {}{}", path.string(), last_system_error(), is_full ? "; the disk is full" : "");
+  const std::string message = fmt::format("cannot write {}: {}", path.string(), last_system_error());
+  if (is_full) throw Interruption(message + "; the disk is full");
+  throw Error(message);
 }
 
 std::byte* bounce_buffer() {
@@ -75,7 +77,7 @@ void InputFile::read_at_least(uint64_t offset, std::span<std::byte> out, size_t 
 
 OutputFile::OutputFile(fs::path path, uint64_t size)
     : path_(std::move(path)), file_(open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)) {
-  if (!file_) fail("cannot create {}: {}", path_.string(), last_system_error());
+  if (!file_) fail_to_write(path_);
   if (ftruncate(file_.get(), size) != 0) fail_to_write(path_);
   if (size > 0 && fallocate(file_.get(), 0, 0, size) != 0 && errno != EOPNOTSUPP) fail_to_write(path_);
   enable_direct_access(file_.get());

@@ -19,6 +19,9 @@ std::string FileSet::read_text(const std::string& name) const {
   check_text_size(file->size(), file->name());
   std::string bytes(file->size(), '\0');
   file->read(0, std::as_writable_bytes(std::span(bytes)));
+  if (bytes.starts_with("version https://git-lfs.")) {
+    fail("{} is a Git LFS pointer, not the file itself; run `git lfs pull`", file->name());
+  }
   return decode_text(std::move(bytes), file->name());
 }
 

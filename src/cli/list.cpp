@@ -1,5 +1,5 @@
 #include "cli/report.h"
-#include "formats/packed_manifest.h"
+#include "formats/packed_repair.h"
 #include "hub/store.h"
 
 namespace sluice::cli {
@@ -11,16 +11,21 @@ struct Row {
   uint64_t bytes;
   std::string commit;
   std::string recipe;
+  bool update_incomplete = false;
 };
 
 Row describe(const StoredModel& model) {
-  if (!model.complete)
-    return {model.name.text(), "incomplete", allocated_bytes(PendingFolder::hidden_path(model.path))};
-  Row row{model.name.text(), "ready", allocated_bytes(model.path)};
+  const std::filesystem::path hidden = PendingFolder::hidden_path(model.path);
+  Row row{model.name.text(), model.complete ? "ready" : "incomplete",
+          allocated_bytes(model.path) + allocated_bytes(hidden)};
+  if (!model.complete) return row;
+  row.update_incomplete = std::filesystem::exists(hidden);
   try {
-    const Manifest manifest = read_manifest(Folder(model.path));
+    const Folder folder(model.path);
+    const Manifest manifest = read_manifest(folder);
     row.commit = manifest.provenance.commit;
     row.recipe = manifest.recipe;
+    if (!find_missing_bytes(folder, manifest).empty()) row.state = "damaged";
   } catch (const Error&) {
     row.state = "damaged";
   }
@@ -39,12 +44,14 @@ int run_list(const Arguments& arguments) {
     const Row row = describe(model);
     rows.push_back({{"name", row.name},
                     {"state", row.state},
+                    {"update_incomplete", row.update_incomplete},
                     {"bytes", row.bytes},
                     {"commit", row.commit},
                     {"recipe", row.recipe},
                     {"path", model.path.string()}});
-    text += fmt::format("{:<{}}  {:>10}  {:<10.10}  {}{}\n", row.name, width, describe_size(row.bytes), row.commit,
-                        row.state, row.recipe.empty() ? "" : "; " + row.recipe);
+    text += fmt::format("{:<{}}  {:>10}  {:<10.10}  {}{}{}\n", row.name, width, describe_size(row.bytes), row.commit,
+                        row.state, row.update_incomplete ? "; update incomplete" : "",
+                        row.recipe.empty() ? "" : "; " + row.recipe);
   }
   arguments.json ? print_json({{"models", rows}}) : print(text);
   if (models.empty() && !arguments.json)

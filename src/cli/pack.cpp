@@ -1,15 +1,34 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "cli/quantize_options.h"
+#include "cli/repair.h"
 #include "cli/report.h"
-#include "formats/packed.h"
-#include "hub/model_name.h"
+#include "cli/resume.h"
+#include "formats/packed_notes.h"
 
 namespace sluice::cli {
+namespace {
+
+FoundModel find_source(const Arguments& arguments) {
+  FoundModel found = find_model(arguments.model);
+  const std::optional<Provenance> job = read_unfinished_job(arguments.out);
+  if (!found.remote || !job || job->commit.empty() || job->source != found.provenance.source ||
+      job->options != recorded_options(arguments) || hub_checks_all_hashes()) {
+    return found;
+  }
+  const std::filesystem::path hidden = PendingFolder::hidden_path(resolve_target(arguments.out));
+  return at_commit_of(*job, std::move(found), {}, fmt::format("delete {} to start afresh", hidden.string()));
+}
+
+}  // namespace
 
 int run_pack(const Arguments& arguments) {
-  const FoundModel found = find_model(arguments.model);
-  const auto [source, options] = prepare_pack(found, arguments, "packing");
+  check_target(arguments.out);
+  const FoundModel found = find_source(arguments);
+  auto [source, options] = prepare_pack(found, arguments, "packing");
+  options.announce = [](EarlierWork earlier) {
+    if (earlier == EarlierWork::kDiscarded) fmt::print(stderr, "starting afresh, and discarding an unfinished pack\n");
+  };
   const size_t bytes = packed_bytes(*source);
   const Stopwatch stopwatch;
   if (!arguments.dry_run) {
@@ -26,7 +45,7 @@ int run_pack(const Arguments& arguments) {
   } else {
     print(fmt::format("packed {} into {} in {:.1f} s\n", describe_size(bytes), arguments.out, stopwatch.seconds()));
     print(describe_conversion(*source));
-    if (found.remote) print(describe_hashes(found.remote->totals()));
+    if (found.remote) print(describe_hashes(found.remote->totals(), std::nullopt));
   }
   return 0;
 }

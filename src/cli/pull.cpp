@@ -5,6 +5,8 @@
 #include "cli/quantize_options.h"
 #include "cli/repair.h"
 #include "cli/report.h"
+#include "cli/resume.h"
+#include "formats/packed_notes.h"
 #include "hub/store.h"
 
 namespace sluice::cli {
@@ -28,9 +30,14 @@ Outcome download(const FoundModel& found, const Arguments& arguments, size_t mem
   if (arguments.dry_run) return outcome;
 
   const fs::path path = store_path(name);
-  fmt::print(stderr, "{} {} at commit {:.10}: {} into {}\n",
-             options.resumable && fs::exists(PendingFolder::hidden_path(path)) ? "resuming" : "pulling", name.text(),
-             outcome.commit, describe_size(outcome.bytes), path.string());
+  options.announce = [&, recipe = source->recipe()](EarlierWork earlier) {
+    if (earlier == EarlierWork::kDiscarded) fmt::print(stderr, "starting afresh, and discarding an unfinished pull\n");
+    fmt::print(stderr, "{} {} at commit {:.10}{}: {} into {}\n",
+               earlier == EarlierWork::kResumed ? "resuming" : "pulling", name.text(), outcome.commit,
+               recipe.empty() ? "" : " (" + recipe + ")", describe_size(outcome.bytes), path.string());
+  };
+  options.afresh = arguments.force;
+  options.resuming_command = fmt::format("`sluice pull {}`", name.text());
   options.existing = PendingFolder::Existing::kReplace;
   options.buffer_bytes = memory_bytes / 5;
   write_packed(*source, path, options);
@@ -39,9 +46,26 @@ Outcome download(const FoundModel& found, const Arguments& arguments, size_t mem
   if (found.remote) {
     outcome.downloaded_bytes = found.remote->totals().downloaded_bytes;
     outcome.details["unchecked_files"] = found.remote->totals().unchecked;
-    outcome.notes += describe_hashes(found.remote->totals());
+    outcome.notes += describe_hashes(found.remote->totals(), name);
   }
   return outcome;
+}
+
+Arguments with_options(const std::map<std::string, std::string>& recorded, const Arguments& given) {
+  Arguments arguments = restore_options(recorded);
+  arguments.dry_run = given.dry_run;
+  return arguments;
+}
+
+// Empty unless a pull was stopped, and `arguments` ask for nothing else than it did.
+std::optional<Outcome> resume(const FoundModel& latest, const Arguments& arguments, size_t memory_bytes) {
+  const HubName& name = latest.hub_name.value();
+  const std::optional<Provenance> job = read_unfinished_job(store_path(name));
+  const std::map<std::string, std::string> options = recorded_options(arguments);
+  if (!job || arguments.force || (!options.empty() && options != job->options)) return std::nullopt;
+  const std::string way_out = fmt::format("`sluice pull --force {}` starts afresh", name.text());
+  return download(at_commit_of(*job, latest, {memory_bytes}, way_out), with_options(job->options, arguments),
+                  memory_bytes);
 }
 
 Manifest read_stored_manifest(const HubName& name) {
@@ -54,8 +78,11 @@ Manifest read_stored_manifest(const HubName& name) {
 
 Outcome check_stored(const HubName& name, const Manifest& manifest, const Arguments& arguments) {
   Outcome outcome{"already have", name, manifest.provenance.commit, total_bytes(manifest.parts)};
-  if (arguments.dry_run) return outcome;
   const Folder folder(store_path(name));
+  const std::vector<std::string> unchecked = read_unchecked(folder);
+  outcome.details["unchecked_files"] = unchecked;
+  outcome.notes = describe_unchecked(unchecked, name);
+  if (arguments.dry_run) return outcome;
   const std::vector<Damage> damage = find_damage(folder, manifest, show_progress("verifying"));
   if (damage.empty()) return outcome;
   fmt::print(stderr, "the stored model is damaged: {}\n", describe_damage(folder, manifest, damage[0]));
@@ -69,13 +96,21 @@ Outcome pull(const HubName& asked, const Arguments& arguments) {
       hub_is_offline() && !arguments.force ? find_stored_model(asked) : std::nullopt;
   const std::optional<FoundModel> found = enough ? std::nullopt : std::optional(find_original(asked));
   const HubName name = enough ? enough->name : found->hub_name.value();
+  if (found) {
+    if (std::optional<Outcome> outcome = resume(*found, arguments, kDownloadMemoryBytes)) return *outcome;
+  }
   if (!arguments.force && fs::exists(store_path(name))) {
     const Manifest manifest = read_stored_manifest(name);
     const bool is_current = !found || found->provenance.commit == manifest.provenance.commit;
     const std::map<std::string, std::string> options = recorded_options(arguments);
-    if (options != manifest.provenance.options && !(options.empty() && is_current)) {
+    const bool must_check = hub_checks_all_hashes() && !read_unchecked(Folder(store_path(name))).empty();
+    if (options != manifest.provenance.options && !(options.empty() && (is_current || must_check))) {
       fail("{} is already stored, with other bit widths ({}); pass --force to replace it", name.text(),
            manifest.recipe.empty() ? "as published" : manifest.recipe);
+    }
+    if (must_check) {
+      if (!found) fail("checking {} against the hub's hashes needs the hub; unset HF_HUB_OFFLINE", name.text());
+      return download(*found, with_options(manifest.provenance.options, arguments), kDownloadMemoryBytes);
     }
     if (is_current) return check_stored(name, manifest, arguments);
   }
@@ -90,7 +125,8 @@ ModelLocation obtain_model(const std::string& name, const EngineOptions& options
   {
     const FoundModel found = find_model(name, {memory_bytes});
     if (!found.remote) return {found.files, found.entry};
-    const Outcome outcome = download(found, {}, memory_bytes);
+    const std::optional<Outcome> resumed = resume(found, {}, memory_bytes);
+    const Outcome outcome = resumed ? *resumed : download(found, {}, memory_bytes);
     fmt::print(stderr, "{}", outcome.notes);
     path = store_path(outcome.name);
   }

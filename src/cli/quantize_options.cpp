@@ -7,6 +7,7 @@
 #include "cli/repair.h"
 #include "engine/calibration.h"
 #include "engine/generation.h"
+#include "formats/packed_texts.h"
 #include "formats/quantizing_source.h"
 
 namespace sluice::cli {
@@ -17,9 +18,6 @@ Importance calibrate_on(const std::string& path, const ModelSource& source, cons
   const std::vector<int32_t> tokens = encode_document(Tokenizer::load(source.files()), text);
   if (text.empty() || tokens.empty()) fail("{} is empty, so there is nothing to calibrate on", path);
   if (arguments.dry_run) return {};
-  // Packing would refuse too, but only after what may be hours.
-  if (std::filesystem::exists(arguments.out) && !std::filesystem::is_empty(arguments.out))
-    fail("{} already exists; remove it or choose another name", arguments.out);
   const bool shows_progress = standard_error_is_terminal();
   return calibrate(source, tokens, arguments.engine, [&](size_t done) {
     if (shows_progress) fmt::print(stderr, "\rcalibrating {:3}%", 100 * done / tokens.size());
@@ -39,7 +37,14 @@ std::unique_ptr<ModelSource> apply_quantize_options(std::unique_ptr<ModelSource>
 }
 
 PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const std::string& activity) {
+  if (found.remote && !arguments.dry_run) found.remote->check_cached_files(show_progress("checking the cache"));
   std::unique_ptr<ModelSource> source = open_model(found);
+  // Writing begins with this check.
+  if (arguments.dry_run) read_companion_texts(source->files());
+  if (!source->files().contains("tokenizer.json")) {
+    fmt::print(stderr, "warning: {} has no tokenizer.json, so the model will take only token ids\n",
+               source->files().describe());
+  }
   PackOptions options = found.pack_options(show_progress("checking hashes"));
   options.provenance.options = recorded_options(arguments);
   options.threads = arguments.engine.threads;
@@ -58,15 +63,27 @@ std::string describe_conversion(const ModelSource& source) {
   return describe("requantised on import", errors.requantized) + describe("quantised", errors.quantized);
 }
 
-std::string describe_hashes(const HubRepository::Totals& totals) {
+std::string describe_hashes(const HubRepository::Totals& totals, const std::optional<HubName>& stored_as) {
   const std::vector<std::string>& unchecked = totals.unchecked;
   std::string text =
       fmt::format("{} of {} files match the hub's hashes", totals.files - unchecked.size(), totals.files);
   if (totals.files_from_cache > 0)
     text += fmt::format(", {} came from the Hugging Face cache", totals.files_from_cache);
-  if (unchecked.empty()) return text + "\n";
-  return fmt::format("{}\nnot checked: {}{}; SLUICE_HUB_CHECK_ALL=1 checks every file, but takes more disk space\n",
-                     text, unchecked[0], unchecked.size() > 1 ? fmt::format(" and {} more", unchecked.size() - 1) : "");
+  text += "\n";
+  for (const std::string& name : totals.damaged_in_cache) {
+    text += fmt::format("{} is damaged in the Hugging Face cache, and came from the hub instead\n", name);
+  }
+  return text + describe_unchecked(unchecked, stored_as);
+}
+
+std::string describe_unchecked(const std::vector<std::string>& files, const std::optional<HubName>& stored_as) {
+  if (files.empty()) return "";
+  return fmt::format(
+      "not checked: {}{}; {} downloads it all again and checks every file against the hub's hashes, with more disk "
+      "space\n",
+      files[0], files.size() > 1 ? fmt::format(" and {} more", files.size() - 1) : "",
+      stored_as ? fmt::format("`SLUICE_HUB_CHECK_ALL=1 sluice pull {}`", stored_as->text())
+                : "packing anew with SLUICE_HUB_CHECK_ALL=1");
 }
 
 Json conversion_json(const ModelSource& source) {

@@ -27,6 +27,8 @@ PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const 
 std::string describe_conversion(const ModelSource& source);
 Json conversion_json(const ModelSource& source);
 
-std::string describe_hashes(const HubRepository::Totals& totals);
+// `stored_as` is empty for a model outside the store.
+std::string describe_hashes(const HubRepository::Totals& totals, const std::optional<HubName>& stored_as);
+std::string describe_unchecked(const std::vector<std::string>& files, const std::optional<HubName>& stored_as);
 
 }  // namespace sluice::cli

@@ -11,24 +11,12 @@ constexpr std::array kWidthOptions{std::pair{"experts", &Arguments::expert_bits}
                                    std::pair{"dense", &Arguments::dense_bits},
                                    std::pair{"embeddings", &Arguments::embedding_bits}};
 
-Arguments restore_options(const std::map<std::string, std::string>& recorded) {
-  Arguments arguments;
-  for (const auto& [name, bits] : kWidthOptions) {
-    const auto found = recorded.find(name);
-    if (found == recorded.end()) continue;
-    const std::string& text = found->second;
-    if (text.size() != 1 || text.find_first_of("234568") != 0) fail("the manifest records --{} {:.20}", name, text);
-    arguments.*bits = text[0] - '0';
-  }
-  return arguments;
-}
-
 FoundModel find_source(const Folder& folder, const Manifest& manifest, const std::vector<Damage>& damage,
                        const std::optional<std::string>& source) {
   uint64_t damaged_bytes = 0;
   for (const Damage& found : damage) damaged_bytes += found.part ? manifest.parts[*found.part].bytes : 0;
   const DownloadOptions options{.exact_reads = damaged_bytes <= total_bytes(manifest.parts) / 10};
-  if (source) return find_source_model(*source, options);
+  if (source) return find_source_model(*source, manifest.provenance, options);
 
   const Provenance& from = manifest.provenance;
   std::optional<HubName> name = HubName::parse(from.repository + "@" + from.commit);
@@ -51,6 +39,20 @@ std::map<std::string, std::string> recorded_options(const Arguments& arguments) 
   return options;
 }
 
+Arguments restore_options(const std::map<std::string, std::string>& recorded) {
+  Arguments arguments;
+  for (const auto& [name, bits] : kWidthOptions) {
+    const auto found = recorded.find(name);
+    if (found == recorded.end()) continue;
+    const std::string& text = found->second;
+    if (text.size() != 1 || text.find_first_of("234568") != 0) fail("the manifest records --{} {:.20}", name, text);
+    arguments.*bits = text[0] - '0';
+  }
+  return arguments;
+}
+
+bool was_calibrated(const Manifest& manifest) { return manifest.recipe.find("calibration") != std::string::npos; }
+
 std::string describe_damage(const Folder& folder, const Manifest& manifest, const Damage& damage) {
   const std::string part = damage.part ? ": " + manifest.parts[*damage.part].name() : "";
   return fmt::format("{}{} {}", folder.describe(damage.file), part, damage.problem);
@@ -61,7 +63,7 @@ uint64_t repair_model(const Folder& folder, const Manifest& manifest, const std:
   const std::vector<Damage> left = repair_manifest(folder, damage);
   if (left.empty()) return 0;
   Arguments as_packed = restore_options(manifest.provenance.options);
-  if (manifest.recipe.find("calibration") != std::string::npos) {
+  if (was_calibrated(manifest)) {
     if (!arguments.calibration_file) {
       fail("{} was packed with --calibration; to repair it, name the same text again", folder.describe());
     }
@@ -69,6 +71,7 @@ uint64_t repair_model(const Folder& folder, const Manifest& manifest, const std:
     as_packed.engine = arguments.engine;
   }
   const FoundModel found = find_source(folder, manifest, left, arguments.source);
+  if (found.remote) found.remote->check_cached_files(show_progress("checking the cache"));
   const std::unique_ptr<ModelSource> original = apply_quantize_options(open_model(found), as_packed);
   if (original->recipe() != manifest.recipe) {
     fail("cannot repair {}: it was converted as '{}', but would now be as '{}'; pack or pull it anew",

@@ -10,6 +10,10 @@ namespace sluice::cli {
 
 // The options that the manifest records, so that a repair can convert in the same way.
 std::map<std::string, std::string> recorded_options(const Arguments& arguments);
+// The reverse.
+Arguments restore_options(const std::map<std::string, std::string>& recorded);
+
+bool was_calibrated(const Manifest& manifest);
 
 // "FILE: TENSOR does not match its checksum"
 std::string describe_damage(const Folder& folder, const Manifest& manifest, const Damage& damage);

@@ -1,7 +1,9 @@
 #include "cli/progress.h"
+#include "cli/quantize_options.h"
 #include "cli/repair.h"
 #include "cli/report.h"
 #include "cli/source_errors.h"
+#include "formats/packed_notes.h"
 #include "hub/listed_hashes.h"
 
 namespace sluice::cli {
@@ -25,16 +27,26 @@ Json damage_json(const Manifest& manifest, const std::vector<Damage>& damage) {
   return list;
 }
 
-Report verify_packed(const Folder& folder, const Arguments& arguments) {
+std::string repair_options(const Manifest& manifest, const std::vector<Damage>& damage) {
+  if (damage.back().file == kManifestFile || damage.back().file == kSpareManifestFile) return "--repair";
+  return fmt::format("--repair{}{}", manifest.provenance.commit.empty() ? " --source SOURCE" : "",
+                     was_calibrated(manifest) ? " --calibration FILE" : "");
+}
+
+Report verify_packed(const FoundModel& model, const Arguments& arguments) {
+  const Folder& folder = model.folder();
   const Manifest manifest = read_surviving_manifest(folder);
+  const std::vector<std::string> unchecked = read_unchecked(folder);
+  const std::string note = describe_unchecked(unchecked, model.hub_name);
   const std::vector<Damage> damage = find_damage(folder, manifest, show_progress("verifying"));
   const size_t checksums = manifest.parts.size() + manifest.companions.size();
   Json json{{"intact", damage.empty() || arguments.repair},
             {"checksums", checksums},
-            {"damage", damage_json(manifest, damage)}};
+            {"damage", damage_json(manifest, damage)},
+            {"unchecked_files", unchecked}};
   if (damage.empty()) {
-    return {json, fmt::format("{} is intact: {} checksums match, over {}\n", arguments.model, checksums,
-                              describe_size(total_bytes(manifest.parts)))};
+    return {json, fmt::format("{} is intact: {} checksums match, over {}\n{}", arguments.model, checksums,
+                              describe_size(total_bytes(manifest.parts)), note)};
   }
   if (damage.size() > 1 || arguments.repair) {
     for (const Damage& found : std::span(damage).first(std::min(damage.size(), kMaxLines))) {
@@ -42,16 +54,14 @@ Report verify_packed(const Folder& folder, const Arguments& arguments) {
     }
   }
   if (!arguments.repair) {
-    const bool only_manifest = damage.back().file == kManifestFile || damage.back().file == kSpareManifestFile;
-    const bool needs_source = manifest.provenance.commit.empty() && !only_manifest;
     if (arguments.json) print_json(json);
-    fail("{}{}; `sluice verify {} --repair{}` mends it", describe_damage(folder, manifest, damage[0]),
-         count_faults(damage.size()), arguments.model, needs_source ? " --source SOURCE" : "");
+    fail("{}{}; `sluice verify {} {}` mends it", describe_damage(folder, manifest, damage[0]),
+         count_faults(damage.size()), arguments.model, repair_options(manifest, damage));
   }
   const uint64_t downloaded = repair_model(folder, manifest, damage, arguments);
   json["downloaded_bytes"] = downloaded;
-  return {json, fmt::format("repaired {}{}\n", arguments.model,
-                            downloaded > 0 ? "; downloaded " + describe_size(downloaded) : "")};
+  return {json, fmt::format("repaired {}{}\n{}", arguments.model,
+                            downloaded > 0 ? "; downloaded " + describe_size(downloaded) : "", note)};
 }
 
 Report verify_checkpoint(const FoundModel& found, const Arguments& arguments) {
@@ -73,8 +83,8 @@ Report verify_checkpoint(const FoundModel& found, const Arguments& arguments) {
     if (mismatches.size() > 1) fmt::print(stderr, "{} {}\n", found.files->describe(file), problem);
   }
   if (arguments.json) print_json(json);
-  fail("{} {}{}; download it again", found.files->describe(mismatches[0].file), mismatches[0].problem,
-       count_faults(mismatches.size()));
+  fail("{} {}{}; {}", found.files->describe(mismatches[0].file), mismatches[0].problem, count_faults(mismatches.size()),
+       found.way_out_of_damage());
 }
 
 }  // namespace
@@ -84,10 +94,12 @@ int run_verify(const Arguments& arguments) {
   const FileSet& files = *found.files;
   const bool is_packed = found.entry.empty() && (files.contains(kManifestFile) || files.contains(kSpareManifestFile) ||
                                                  files.contains(kDenseFile));
-  Report report = is_packed ? verify_packed(found.folder(), arguments) : verify_checkpoint(found, arguments);
+  Report report = is_packed ? verify_packed(found, arguments) : verify_checkpoint(found, arguments);
   if (is_packed) open_model(found);
   if (arguments.source && !arguments.repair) {
-    const Json groups = compare_with_source(*open_model(found), *open_model(find_source_model(*arguments.source)));
+    const Provenance from = is_packed ? read_surviving_manifest(files).provenance : Provenance{};
+    const Json groups =
+        compare_with_source(*open_model(found), *open_model(find_source_model(*arguments.source, from)));
     report.json["source_errors"] = groups;
     report.text += describe_source_errors(groups);
   }

@@ -1,7 +1,7 @@
 add_library(sluice_formats STATIC checkpoint.cpp config.cpp converting_source.cpp matrix.cpp model_source.cpp open_model.cpp packed_reader.cpp
                                   packed_writer.cpp safetensors.cpp)
 target_link_libraries(sluice_formats PUBLIC sluice_base)
-target_sources(sluice_formats PRIVATE package_files.cpp packed_parts.cpp packed_repair.cpp)
+target_sources(sluice_formats PRIVATE package_files.cpp packed_notes.cpp packed_parts.cpp packed_repair.cpp packed_texts.cpp)
 
 target_sources(sluice_formats PRIVATE importance.cpp quantize.cpp quantizing_source.cpp scale_search_baseline.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")

@@ -39,11 +39,17 @@ struct ScratchSpace {
   uint64_t free_bytes = 0;     // All that the disk can spare.
 };
 
+// What becomes of the work that an earlier run left.
+enum class EarlierWork : uint8_t { kNone, kResumed, kDiscarded };
+
 struct PackOptions {
   Provenance provenance;
   // Changes whenever the source's files do. Earlier work is resumed only under the same one.
   std::string fingerprint;
   bool resumable = true;
+  bool afresh = false;  // Discards earlier work, but leaves its own to be resumed.
+  std::string resuming_command = "the same command";
+  std::function<void(EarlierWork)> announce;  // Called once the work can start.
   PendingFolder::Existing existing = PendingFolder::Existing::kRefuse;
   std::optional<int> threads;
   size_t buffer_bytes = 256 * kMiB;    // For all threads together.
@@ -52,12 +58,17 @@ struct PackOptions {
   PackProgress resume_progress;  // Of checking earlier work.
   // Called before the weights are read, and with no space before the folder is deleted.
   std::function<void(const ScratchSpace&)> lend_space;
-  // Has the last word before the model appears.
-  std::function<void(bool resumed)> final_check;
+  // Has the last word before the model appears. Returns the source's files that it could not check.
+  std::function<std::vector<std::string>(bool resumed)> final_check;
 };
 
+// Absolute, without links and without a slash at the end.
+std::filesystem::path resolve_target(const std::filesystem::path& out);
+// Refuses an `out` that is taken or cannot be created, and writes nothing.
+void check_target(const std::filesystem::path& out);
+
 // `out` appears whole or not at all, and its bytes do not depend on threads or on resuming. After a kill or an
-// Interruption the same call goes on from there; any other failure leaves nothing behind.
+// Interruption, which a full disk is too, the same call goes on from there; any other failure leaves nothing behind.
 void write_packed(const ModelSource& source, const std::filesystem::path& out, const PackOptions& options);
 
 }  // namespace sluice

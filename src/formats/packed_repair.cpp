@@ -37,17 +37,10 @@ bool has_layout(const ModelSource& source, const Parts& expected) {
 
 }  // namespace
 
-std::vector<Damage> find_damage(const FileSet& files, const Manifest& manifest, const PackProgress& progress) {
+std::vector<Damage> find_missing_bytes(const FileSet& files, const Manifest& manifest) {
   std::vector<Damage> damage;
-  for (const char* name : {kManifestFile, kSpareManifestFile}) {
-    if (!is_readable(files, name)) damage.push_back({name, files.contains(name) ? "is damaged" : "is missing"});
-  }
   for (const auto& [name, checksum] : manifest.companions) {
-    if (!files.contains(name)) {
-      damage.push_back({name, "is missing"});
-    } else if (file_checksum(*files.open(name)) != checksum) {
-      damage.push_back({name, kMismatch});
-    }
+    if (!files.contains(name)) damage.push_back({name, "is missing"});
   }
   for (const char* name : {kDenseFile, kExpertsFile}) {
     const uint64_t expected = file_bytes(manifest.parts, name);
@@ -57,6 +50,18 @@ std::vector<Damage> find_damage(const FileSet& files, const Manifest& manifest, 
       damage.push_back({name, fmt::format("has {} bytes instead of {}", found, expected)});
     }
   }
+  return damage;
+}
+
+std::vector<Damage> find_damage(const FileSet& files, const Manifest& manifest, const PackProgress& progress) {
+  std::vector<Damage> damage;
+  for (const char* name : {kManifestFile, kSpareManifestFile}) {
+    if (!is_readable(files, name)) damage.push_back({name, files.contains(name) ? "is damaged" : "is missing"});
+  }
+  for (const auto& [name, checksum] : manifest.companions) {
+    if (files.contains(name) && file_checksum(*files.open(name)) != checksum) damage.push_back({name, kMismatch});
+  }
+  std::ranges::copy(find_missing_bytes(files, manifest), std::back_inserter(damage));
   std::vector<size_t> all(manifest.parts.size());
   std::iota(all.begin(), all.end(), 0);
   for (const size_t index : find_damaged_parts(files, manifest.parts, all, progress)) {

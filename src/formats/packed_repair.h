@@ -10,6 +10,9 @@ struct Damage {
   std::optional<size_t> part;  // An index into the manifest's; without one, it is about the file as a whole.
 };
 
+// Files that are missing, and weight files of the wrong size. Reads none of them.
+std::vector<Damage> find_missing_bytes(const FileSet& files, const Manifest& manifest);
+
 // Reads every byte of a packed model. Empty if all of it matches the manifest.
 std::vector<Damage> find_damage(const FileSet& files, const Manifest& manifest, const PackProgress& progress);
 

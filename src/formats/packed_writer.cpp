@@ -1,19 +1,18 @@
 #include <fcntl.h>
+#include <unistd.h>
 
 #include <algorithm>
 
 #include "base/json.h"
+#include "formats/packed_notes.h"
 #include "formats/packed_parts.h"
+#include "formats/packed_texts.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
 namespace {
 
-// What the model needs besides its weights, and the terms that it comes under.
-constexpr std::array kCompanionFiles{
-    "config.json",         "generation_config.json", "tokenizer.json",          "tokenizer_config.json",
-    "chat_template.jinja", "chat_template.json",     "special_tokens_map.json", "LICENSE"};
-
+constexpr const char* kJournalPrefix = "journal-";
 constexpr const char* kScratchFolder = "scratch";
 
 std::string hex(uint64_t checksum) { return fmt::format("{:016x}", checksum); }
@@ -68,9 +67,16 @@ class Journal {
   };
 
   // Each job has a name of its own, so that another job's journal is never found.
-  Journal(const fs::path& folder, const std::string& job) : path_(folder / ("journal-" + hex(text_checksum(job)))) {}
+  Journal(const fs::path& folder, const std::string& job)
+      : path_(folder / (kJournalPrefix + hex(text_checksum(job)))) {}
 
   const fs::path& path() const { return path_; }
+
+  static bool any_in(const fs::path& folder) {
+    return std::ranges::any_of(fs::directory_iterator(folder), [](const fs::directory_entry& entry) {
+      return entry.path().filename().string().starts_with(kJournalPrefix);
+    });
+  }
 
   std::vector<Entry> open() {
     file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
@@ -95,8 +101,8 @@ ScratchSpace check_free_space(const fs::path& folder, const fs::path& out, uint6
   const uint64_t needed = subtract_or_zero(weight_bytes + small_files, allocated_bytes(folder));
   const uint64_t free = fs::space(folder).available;
   if (free < needed) {
-    fail("not enough space: {} needs {}, but its disk has {} free", out.string(), describe_size(needed),
-         describe_size(free));
+    throw Interruption(fmt::format("not enough space: {} needs {}, but its disk has {} free", out.string(),
+                                   describe_size(needed), describe_size(free)));
   }
   return {folder / kScratchFolder, std::min(margin - small_files, free - needed), free - needed};
 }
@@ -106,7 +112,9 @@ class Loan {
  public:
   Loan(const ScratchSpace& space, const PackOptions& options) : folder_(space.folder), options_(options) {
     if (!options.lend_space) return;
-    fs::create_directory(folder_);
+    if (std::error_code error; !fs::create_directory(folder_, error)) {
+      throw Interruption(fmt::format("cannot create {}: {}", folder_.string(), error.message()));
+    }
     options.lend_space(space);
   }
   Loan(const Loan&) = delete;
@@ -141,16 +149,21 @@ std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& part
   return remaining;
 }
 
-void fill(PendingFolder& folder, const ModelSource& source, const fs::path& out, const PackOptions& options) {
-  Manifest manifest{options.provenance, source.recipe(), {}, lay_out_parts(source)};
-  Journal journal(folder.path(), options.fingerprint + manifest_text(source, manifest));
-  if (!options.resumable || !fs::exists(journal.path())) folder.clear();
+void fill(PendingFolder& folder, Journal& journal, const ModelSource& source, Manifest manifest,
+          std::map<std::string, std::string> texts, const fs::path& out, const PackOptions& options) {
   fs::remove_all(folder.path() / kScratchFolder);
-  std::optional<Loan> loan(std::in_place, check_free_space(folder.path(), out, total_bytes(manifest.parts)), options);
+  // First, so that a run that cannot start discards nothing.
+  const ScratchSpace space = check_free_space(folder.path(), out, total_bytes(manifest.parts));
+  EarlierWork earlier = EarlierWork::kResumed;
+  if (!options.resumable || options.afresh || !fs::exists(journal.path())) {
+    earlier = Journal::any_in(folder.path()) ? EarlierWork::kDiscarded : EarlierWork::kNone;
+    folder.clear();
+    write_job(folder.path(), options.provenance);
+  }
+  if (options.announce) options.announce(earlier);
+  std::optional<Loan> loan(std::in_place, space, options);
   const std::vector<size_t> remaining = resume(journal, folder.path(), manifest.parts, options.resume_progress);
-  for (const char* name : kCompanionFiles) {
-    if (!source.files().contains(name)) continue;
-    const std::string text = source.files().read_text(name);
+  for (const auto& [name, text] : std::exchange(texts, {})) {
     replace_file(folder.path() / name, text);
     manifest.companions[name] = text_checksum(text);
   }
@@ -158,26 +171,49 @@ void fill(PendingFolder& folder, const ModelSource& source, const fs::path& out,
     manifest.parts[index].checksum = checksum;
     journal.add({index, checksum});
   });
-  if (options.final_check) options.final_check(remaining.size() < manifest.parts.size());
+  std::vector<std::string> unchecked;
+  if (options.final_check) unchecked = options.final_check(remaining.size() < manifest.parts.size());
   loan.reset();
+  write_unchecked(folder.path(), unchecked);
   const std::string text = manifest_text(source, manifest);
   for (const char* name : {kSpareManifestFile, kManifestFile}) replace_file(folder.path() / name, text);
   fs::remove(journal.path());
+  fs::remove(folder.path() / kJobFile);
 }
 
 }  // namespace
 
 size_t packed_bytes(const ModelSource& source) { return total_bytes(lay_out_parts(source)); }
 
+fs::path resolve_target(const fs::path& out) {
+  const fs::path target = fs::weakly_canonical(fs::absolute(out));
+  return target.has_filename() ? target : target.parent_path();
+}
+
+void check_target(const fs::path& out) {
+  const fs::path target = resolve_target(out);
+  if (fs::exists(target) && !(fs::is_directory(target) && fs::is_empty(target))) {
+    fail("{} already exists; remove it or choose another name", out.string());
+  }
+  fs::path parent = target.parent_path();
+  while (!fs::exists(parent)) parent = parent.parent_path();
+  if (access((parent / "").c_str(), W_OK | X_OK) != 0) fail("cannot create {}: {}", out.string(), last_system_error());
+}
+
 void write_packed(const ModelSource& source, const fs::path& out, const PackOptions& options) {
+  std::map<std::string, std::string> texts = read_companion_texts(source.files());
+  Manifest manifest{options.provenance, source.recipe(), {}, lay_out_parts(source)};
   PendingFolder folder(out, options.existing);
+  // Under a name of its own, work that cannot be resumed is never taken for work that can.
+  Journal journal(folder.path(), options.resumable ? options.fingerprint + manifest_text(source, manifest) : "");
   try {
-    fill(folder, source, out, options);
+    fill(folder, journal, source, std::move(manifest), std::move(texts), out, options);
   } catch (const Interruption& interruption) {
-    if (!options.resumable) throw;
-    folder.keep();
+    const bool is_own = fs::exists(journal.path());
+    if (is_own ? options.resumable : Journal::any_in(folder.path())) folder.keep();
+    if (!is_own || !options.resumable) throw;
     throw Interruption(
-        fmt::format("{}; the same command resumes from {}", interruption.what(), folder.path().string()));
+        fmt::format("{}; {} resumes from {}", interruption.what(), options.resuming_command, folder.path().string()));
   }
   folder.publish();
 }

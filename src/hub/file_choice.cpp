@@ -7,18 +7,38 @@
 
 namespace sluice {
 
-std::optional<std::string> choose_file(const std::vector<std::string>& files, const HubName& name) {
-  const std::string wanted = lowercase(name.file);
-  std::array<std::vector<std::string>, 3> by_fit;
+namespace {
+
+// Best first.
+enum Fit : uint8_t { kWholeName, kWholeEnding, kQualifiedEnding, kAnyPart, kNoFit };
+
+// Before a type's name, these make it another quantisation.
+constexpr std::array kQualifiers{"ud-", "i1-"};
+
+bool is_mark(char c) { return c == '-' || c == '.' || c == '/'; }
+
+Fit fit_of(const std::string& file, const std::string& wanted) {
+  if (file == wanted) return kWholeName;
+  for (const char* rest : {"", ".gguf", "-00001-of-"}) {
+    const size_t at = file.rfind(wanted + rest);
+    if (wanted.empty() || at == std::string::npos || (!*rest && !file.ends_with(wanted))) continue;
+    const std::string before = "/" + file.substr(0, at);
+    if (!is_mark(before.back()) || wanted == "gguf") continue;
+    const bool is_qualified = std::ranges::any_of(kQualifiers, [&](std::string_view word) {
+      return before.ends_with(word) && is_mark(before[before.size() - word.size() - 1]);
+    });
+    return is_qualified ? kQualifiedEnding : kWholeEnding;
+  }
+  return file.find(wanted) == std::string::npos ? kNoFit : kAnyPart;
+}
+
+}  // namespace
+
+std::optional<std::string> choose_file(const std::vector<std::string>& files, const HubName& name, Among among) {
+  const Fit worst = among == Among::kAllFiles || name.file.empty() ? kAnyPart : kWholeEnding;
+  std::array<std::vector<std::string>, kNoFit> by_fit;
   for (const std::string& file : files) {
-    const std::string text = lowercase(file);
-    const auto has = [&](const std::string& part) { return text.find(part) != std::string::npos; };
-    const auto is_ending_after = [&](const char* mark) {
-      return has(mark + wanted + ".gguf") || has(mark + wanted + "-00001-of-");
-    };
-    if (text == wanted) by_fit[0].push_back(file);
-    if (is_ending_after("-") || is_ending_after(".")) by_fit[1].push_back(file);
-    if (has(wanted)) by_fit[2].push_back(file);
+    if (const Fit fit = fit_of(lowercase(file), lowercase(name.file)); fit <= worst) by_fit[fit].push_back(file);
   }
   for (const std::vector<std::string>& fitting : by_fit) {
     if (fitting.size() == 1) return fitting[0];

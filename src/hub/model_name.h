@@ -19,6 +19,8 @@ struct FoundModel : ModelLocation {
   const Folder& folder() const { return dynamic_cast<const Folder&>(*files); }
   // The files of a model on this machine whose hashes are known.
   std::vector<HubFile> hashed_files() const;
+  // For an error about one of those files.
+  std::string way_out_of_damage() const;
   // With the provenance, the fingerprint and the check of the source's hashes, which reports to `checking`.
   PackOptions pack_options(const PackProgress& checking) const;
 };
@@ -29,8 +31,9 @@ FoundModel find_model(const std::string& name, const DownloadOptions& options = 
 // The same without the hub.
 FoundModel find_local_model(const std::string& name);
 
-// As find_model(), but a hub name never means the store's copy.
-FoundModel find_source_model(const std::string& name, const DownloadOptions& options = {});
+// What `name` meant when a model was packed from it: the store's copy only if `packed` says so, and else the
+// original, at the commit that it records.
+FoundModel find_source_model(const std::string& name, const Provenance& packed, const DownloadOptions& options = {});
 
 // The original of a repository, never the store's copy: on the hub, or while offline in the Hugging Face cache.
 FoundModel find_original(const HubName& name, const DownloadOptions& options = {});

@@ -109,6 +109,7 @@ HubRepository::Totals HubRepository::totals() const {
     const FileState& state = states_[index];
     totals.files += state.hash != nullptr;
     totals.files_from_cache += state.cached != nullptr;
+    if (state.damaged_in_cache) totals.damaged_in_cache.push_back(listing_.files[index].name);
     if (state.hash && !state.hash->matched()) totals.unchecked.push_back(listing_.files[index].name);
   }
   return totals;
@@ -123,11 +124,11 @@ void HubRepository::check_hashes(bool resumed, const PackProgress& progress) con
   uint64_t total = 0;
   for (size_t index = 0; index < states_.size(); ++index) {
     const FileState& state = states_[index];
-    if (!state.hash) continue;
+    if (!state.hash || state.cached) continue;
     const std::vector<Extent> gaps = state.hash->gaps();
     uint64_t bytes = 0;
     for (const Extent& gap : gaps) bytes += gap.bytes;
-    if (state.cached || checks_all_ || (!resumed && bytes <= largest_gap_to_fill(listing_.files[index].bytes))) {
+    if (checks_all_ || (!resumed && bytes <= largest_gap_to_fill(listing_.files[index].bytes))) {
       missing[index] = cut_into_blocks(gaps);
       total += bytes;
     }
@@ -135,10 +136,6 @@ void HubRepository::check_hashes(bool resumed, const PackProgress& progress) con
   uint64_t done = 0;
   const auto advance = [&](uint64_t bytes) { progress(done += bytes, total); };
   for (const auto& [index, blocks] : missing) {
-    if (const FileState& state = states_[index]; state.cached) {
-      state.hash->add_whole(*state.cached, advance);
-      continue;
-    }
     for (std::span rest(blocks); !rest.empty(); rest = rest.subspan(1)) {
       cache_.get({index, rest[0]}, rest[0].bytes, rest.subspan(1, std::min(kBlocksAhead, rest.size() - 1)));
       advance(rest[0].bytes);
@@ -192,12 +189,27 @@ size_t HubRepository::start_reading(const std::string& name) const {
   const size_t index = file - listing_.files.begin();
   const std::lock_guard lock(mutex_);
   FileState& state = states_[index];
-  if (state.hash) return index;
-  if (const auto path = find_cached_file(name_, listing_.commit, *file)) {
-    state.cached = std::make_shared<InputFile>(*path);
-  }
-  state.hash = std::make_unique<FileHash>(*file, state.cached ? state.cached->name() : describe(name), room_);
+  if (!state.hash && !open_cached(*file, state)) state.hash = std::make_unique<FileHash>(*file, describe(name), room_);
   return index;
+}
+
+bool HubRepository::open_cached(const HubFile& file, FileState& state) const {
+  const auto path = find_cached_file(name_, listing_.commit, file);
+  if (!path) return false;
+  auto hash = std::make_unique<FileHash>(file, describe(file.name), room_);
+  const uint64_t total = cache_checked_bytes_ + file.bytes;
+  try {
+    auto cached = std::make_shared<const InputFile>(*path);
+    if (cache_check_)
+      hash->add_whole(*cached, [&](uint64_t bytes) { cache_check_(cache_checked_bytes_ += bytes, total); });
+    state.cached = std::move(cached);
+    state.hash = std::move(hash);
+  } catch (const Interruption&) {
+    throw;
+  } catch (const Error&) {
+    state.damaged_in_cache = true;
+  }
+  return !state.damaged_in_cache;
 }
 
 SharedBytes HubRepository::fetch(HubConnection& connection, const BlockCache::Key& key) const {

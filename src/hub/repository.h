@@ -25,7 +25,8 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
     uint64_t downloaded_bytes = 0;
     int files = 0;  // That were opened.
     int files_from_cache = 0;
-    std::vector<std::string> unchecked;  // Those not known to match the hub's hashes.
+    std::vector<std::string> unchecked;         // Those not known to match the hub's hashes.
+    std::vector<std::string> damaged_in_cache;  // Those that were therefore read from the hub.
   };
 
   HubRepository(HubName name, const DownloadOptions& options);
@@ -33,6 +34,8 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
   const std::string& commit() const { return listing_.commit; }
   std::vector<std::string> all_names() const;
   Totals totals() const;
+  // From now on, a file of the Hugging Face cache is hashed when it is first opened, and passed over if it differs.
+  void check_cached_files(PackProgress progress) const { cache_check_ = std::move(progress); }
   // For pieces that come before their turn in a file's hash.
   void borrow_space(const ScratchSpace& space) const;
   // Completes the hash of each file that has passed through all but whole. Throws if one differs. What a resumed
@@ -52,6 +55,7 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
   struct FileState {
     std::unique_ptr<FileHash> hash;  // Null until the file is opened.
     std::shared_ptr<const ByteSource> cached;
+    bool damaged_in_cache = false;
     // Where the hub last redirected to. Going there directly spares the hub's rate limit.
     std::string shortcut;
     bool shortcut_has_worked = false;
@@ -59,6 +63,7 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
   };
 
   size_t start_reading(const std::string& name) const;
+  bool open_cached(const HubFile& file, FileState& state) const;
   std::vector<FileHash*> started_hashes() const;
   SharedBytes fetch(HubConnection& connection, const BlockCache::Key& key) const;
   SharedBytes download(HubConnection& connection, const BlockCache::Key& key) const;
@@ -68,6 +73,8 @@ class HubRepository final : public FileSet, public std::enable_shared_from_this<
   bool checks_all_ = hub_checks_all_hashes();
   HubSettings settings_;
   Listing listing_;
+  mutable PackProgress cache_check_;
+  mutable uint64_t cache_checked_bytes_ = 0;
   mutable WaitingRoom room_;
   mutable std::atomic<uint64_t> downloaded_bytes_ = 0;
   mutable std::mutex mutex_;

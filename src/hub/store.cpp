@@ -5,6 +5,7 @@
 
 #include "base/ascii.h"
 #include "base/file.h"
+#include "formats/packed_manifest.h"
 #include "hub/file_choice.h"
 #include "hub/settings.h"
 
@@ -34,6 +35,34 @@ HubName name_of(const std::string& owner, const std::string& folder) {
 // The hub ignores letter case in these, so another spelling must not cost another download.
 bool is_same_repository(const HubName& a, const HubName& b) {
   return lowercase(a.repository()) == lowercase(b.repository());
+}
+
+std::vector<StoredModel> variants_of(const HubName& name) {
+  std::vector<StoredModel> variants = list_stored_models();
+  std::erase_if(variants, [&](const StoredModel& model) { return !is_same_repository(model.name, name); });
+  return variants;
+}
+
+bool was_pulled_at(const StoredModel& model, const std::string& commit) {
+  constexpr size_t kShortestCommit = 7;  // As Git abbreviates it.
+  if (commit.size() < kShortestCommit || !is_hex(commit, commit.size())) return false;
+  try {
+    return read_surviving_manifest(Folder(model.path)).provenance.commit.starts_with(commit);
+  } catch (const Error&) {
+    return false;
+  }
+}
+
+std::optional<StoredModel> choose_variant(const HubName& name, FunctionRef<bool(const StoredModel&)> is_candidate) {
+  std::map<std::string, StoredModel> by_file;
+  std::vector<std::string> files;
+  for (const StoredModel& model : variants_of(name)) {
+    if (!is_candidate(model)) continue;
+    if (model.name.file == name.file) return model;
+    if (!model.name.file.empty() && by_file.emplace(model.name.file, model).second) files.push_back(model.name.file);
+  }
+  const std::optional<std::string> file = choose_file(files, name, Among::kSomeFiles);
+  return file ? std::optional(by_file.at(*file)) : std::nullopt;
 }
 
 }  // namespace
@@ -68,30 +97,37 @@ std::vector<StoredModel> list_stored_models() {
   return models;
 }
 
-std::optional<StoredModel> find_stored_model(const HubName& name, bool or_incomplete) {
-  std::vector<StoredModel> variants = list_stored_models();
-  std::erase_if(variants, [&](const StoredModel& model) {
-    return !is_same_repository(model.name, name) || model.name.revision != name.revision ||
-           !(model.complete || or_incomplete);
-  });
-  std::vector<std::string> files;
-  for (const StoredModel& model : variants) {
-    if (model.name.file == name.file) return model;
-    if (!model.name.file.empty()) files.push_back(model.name.file);
-  }
-  const std::optional<std::string> file = choose_file(files, name);
-  if (!file) return std::nullopt;
-  return *std::ranges::find(variants, *file, [](const StoredModel& model) { return model.name.file; });
+std::optional<StoredModel> find_stored_model(const HubName& name) {
+  const auto has_revision = [&](const StoredModel& model) {
+    return model.complete && model.name.revision == name.revision;
+  };
+  if (std::optional<StoredModel> model = choose_variant(name, has_revision)) return model;
+  return choose_variant(name, [&](const StoredModel& model) { return was_pulled_at(model, lowercase(name.revision)); });
 }
 
+std::optional<StoredModel> find_model_to_remove(const HubName& name) {
+  return choose_variant(name, [&](const StoredModel& model) {
+    return model.name.revision == name.revision && model.name.file.empty() == name.file.empty();
+  });
+}
+
+std::string mention_stored_variants(const HubName& name) {
+  std::string names;
+  for (const StoredModel& model : variants_of(name)) {
+    names += (names.empty() ? "" : ", ") + model.name.text() + (model.complete ? "" : " in part");
+  }
+  return names.empty() ? "" : " (stored: " + names + ")";
+}
+
+// Creates nothing, since a full disk is the usual reason to remove a model.
 uint64_t remove_stored_model(const StoredModel& model) {
-  uint64_t bytes = 0;
+  uint64_t bytes = allocated_bytes(model.path);
   {
-    // This keeps a pull out, and the model loses its name before it loses any file.
-    PendingFolder doomed(model.path, PendingFolder::Existing::kReplace);
-    bytes = allocated_bytes(model.path) + allocated_bytes(doomed.path());
-    doomed.clear();
-    if (model.complete) fs::rename(model.path, doomed.path() / "removed");
+    std::optional<PendingFolder> unfinished;  // Refuses while a pull is running, and deletes what one has left.
+    if (fs::exists(PendingFolder::hidden_path(model.path))) {
+      bytes += allocated_bytes(unfinished.emplace(model.path, PendingFolder::Existing::kReplace).path());
+    }
+    fs::remove_all(model.path);
   }
   std::error_code owner_has_others;
   fs::remove(model.path.parent_path(), owner_has_others);

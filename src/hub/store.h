@@ -20,8 +20,15 @@ std::filesystem::path store_path(const HubName& name);
 // Sorted by name.
 std::vector<StoredModel> list_stored_models();
 
+// A complete one. The commit that it was pulled at may stand for its revision, and the only GGUF file may go unnamed.
 // Fails if `name` fits several.
-std::optional<StoredModel> find_stored_model(const HubName& name, bool or_incomplete = false);
+std::optional<StoredModel> find_stored_model(const HubName& name);
+
+// Complete or not, and with neither of those liberties.
+std::optional<StoredModel> find_model_to_remove(const HubName& name);
+
+// For an error: " (stored: NAME, NAME)" with the models of the same repository, or nothing.
+std::string mention_stored_variants(const HubName& name);
 
 // Returns the bytes that this frees.
 uint64_t remove_stored_model(const StoredModel& model);

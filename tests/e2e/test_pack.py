@@ -50,6 +50,15 @@ def test_dry_run_reports_and_writes_nothing(sluice, checkpoint, tmp_path):
     assert names_in(tmp_path) == []
 
 
+@pytest.mark.parametrize("out", ["taken", "taken/file", "taken/file/below"])
+def test_dry_run_refuses_what_the_real_run_refuses(sluice, checkpoint, tmp_path, out):
+    (tmp_path / "taken").mkdir()
+    (tmp_path / "taken/file").write_text("mine")
+    command = ("pack", checkpoint("mlx-4bit"), out)
+    assert out in (message := sluice.error(*command, "--dry-run"))
+    assert sluice.error(*command) == message
+
+
 def test_existing_out_is_refused_and_left_alone(sluice, checkpoint, tmp_path):
     (tmp_path / "precious").mkdir()
     (tmp_path / "precious" / "notes.txt").write_bytes(b"keep me")

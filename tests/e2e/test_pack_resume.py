@@ -72,7 +72,7 @@ mount -t tmpfs -o size={size} none disk || exit 77
 "$@" & pack=$!
 {meanwhile}
 wait $pack
-echo $? $(ls -A disk)
+echo $? $(LC_ALL=C ls -A disk)
 """
 FILL_IT = """
 until [ -s disk/.out.sluice-partial/journal-* ]; do kill -0 $pack || break; sleep 0.01; done
@@ -81,14 +81,14 @@ kill -STOP $pack; cat /dev/zero > disk/filler 2> /dev/null; kill -CONT $pack
 
 
 @pytest.mark.parametrize("meanwhile", [False, True])
-def test_full_disk_is_named_and_leaves_nothing(sluice, checkpoint, tmp_path, meanwhile):
+def test_full_disk_is_named_and_leaves_no_model(sluice, checkpoint, tmp_path, meanwhile):
     (tmp_path / "disk").mkdir()
     script = ON_A_SMALL_DISK.format(size="64m" if meanwhile else "1m", meanwhile=FILL_IT if meanwhile else "")
     launcher = ["unshare", "--map-root-user", "--mount", "bash", "-c", script, "bash"]
     output = sluice.attempt("pack", checkpoint("bulky"), "disk/out", *SLOWLY, launcher=launcher)
     if output.status != 0:
         pytest.skip(f"no small disk can be mounted here: {output.stderr}")
-    assert output.stdout.split() == (["1", "filler"] if meanwhile else ["1"])
+    assert output.stdout.split() == (["1", ".out.sluice-partial", "filler"] if meanwhile else ["1"])
     assert ("the disk is full" if meanwhile else "not enough space") in output.stderr
 
 

@@ -296,9 +296,125 @@ def test_refusal_half_way_loses_no_work(online, hub, tiny, refusal):
     assert result["unchecked_files"]
 
 
+def stop_part_way(online, hub, source, *command):
+    """Returns the error."""
+    hub.requests.clear()
+    hub.fault = lambda request: 404 if hub.weight_bytes_sent() > 0.7 * source_bytes(source) else None
+    message = online.error(*command)
+    assert "resumes" in message
+    hub.fault = lambda request: None
+    hub.requests.clear()
+    return message
+
+
+@pytest.fixture
+def floats(hub, checkpoint):
+    hub.publish(NAME, checkpoint("qwen3_5_moe"))
+    return checkpoint("qwen3_5_moe")
+
+
+@pytest.mark.parametrize("upstream_moves", [False, True])
+@pytest.mark.parametrize("command", [("pull", NAME), ("pull", NAME, "--dense", 8), ("score", NAME, "--ids", "ids.txt")])
+def test_resuming_keeps_the_commit_and_the_widths(online, hub, floats, command, upstream_moves):
+    online.ids_file([1, 2])
+    commit = hub.repositories[NAME].refs["main"]
+    stop_part_way(online, hub, floats, "pull", NAME, "--dense", 8)
+    if upstream_moves:
+        hub.publish(NAME, hub.files(NAME) | {"README.md": b"news"})
+    assert f"resuming {NAME} at commit {commit[:10]}" in online.run(*command).stderr
+    assert hub.weight_bytes_sent() < source_bytes(floats)
+    (model,) = online.json("list")["models"]
+    assert (model["name"], model["commit"]) == (NAME, commit)
+    assert weights(model["path"]) == packed_weights(online, floats, "--dense", 8)
+
+
+@pytest.mark.parametrize(("options", "widths"), [(("--dense", 4), ("--dense", 4)), (("--force",), ())])
+def test_other_options_start_afresh_and_say_so(online, hub, floats, options, widths):
+    stop_part_way(online, hub, floats, "pull", NAME, "--dense", 8)
+    said = online.run("pull", NAME, *options).stderr
+    assert "starting afresh" in said
+    assert "resuming" not in said
+    assert weights(online.folder / "home/models" / NAME) == packed_weights(online, floats, *widths)
+
+
+def test_stopped_replacement_is_listed_and_resumed(online, hub, floats):
+    online.run("pull", NAME)
+    (before,) = online.json("list")["models"]
+    assert f"`sluice pull {NAME}` resumes" in stop_part_way(online, hub, floats, "pull", NAME, "--force", "--dense", 8)
+    (model,) = online.json("list")["models"]
+    assert model["bytes"] > before["bytes"]
+    assert "ready; update incomplete" in online.run("list").stdout
+    assert "resuming" in online.run("pull", NAME).stderr
+    assert not online.json("list")["models"][0]["update_incomplete"]
+    assert weights(model["path"]) == packed_weights(online, floats, "--dense", 8)
+
+
+def test_commit_that_is_gone_has_a_way_out(online, hub, floats):
+    stop_part_way(online, hub, floats, "pull", NAME)
+    old = hub.repositories[NAME].refs["main"]
+    new = hub.publish(NAME, hub.files(NAME) | {"README.md": b"news"})
+    del hub.repositories[NAME].commits[old]
+    assert "--force" in online.error("pull", NAME)
+    assert online.json("pull", NAME, "--force")["commit"] == new
+
+
+def test_pack_from_the_hub_keeps_its_commit(online, hub, floats):
+    commit = hub.repositories[NAME].refs["main"]
+    stop_part_way(online, hub, floats, "pack", NAME, "out/")
+    hub.publish(NAME, hub.files(NAME) | {"README.md": b"news"})
+    assert "afresh" not in online.run("pack", NAME, "out/").stderr
+    assert json.loads((online.folder / "out/sluice.json").read_text())["hub"]["commit"] == commit
+
+
+def test_advice_on_unchecked_files_works(online, hub, floats):
+    stop_part_way(online, hub, floats, "pull", NAME, "--dense", 8)
+    unchecked = online.json("pull", NAME)["unchecked_files"]
+    assert unchecked
+    assert online.json("verify", NAME)["unchecked_files"] == unchecked
+    for command in ("verify", "pull"):
+        assert f"`SLUICE_HUB_CHECK_ALL=1 sluice pull {NAME}`" in online.run(command, NAME).stdout
+    checking = online.with_environment(SLUICE_HUB_CHECK_ALL=1)
+    assert "HF_HUB_OFFLINE" in checking.with_environment(HF_HUB_OFFLINE=1).error("pull", NAME)
+    assert weights(checking.json("pull", NAME)["path"]) == packed_weights(online, floats, "--dense", 8)
+    assert online.json("verify", NAME)["unchecked_files"] == []
+    assert checking.json("pull", NAME)["downloaded_bytes"] == 0
+
+
+def on_a_small_disk(online, limits, script):
+    """Runs `script` with the store on that disk, and sluice as "$@"."""
+    (online.folder / "home").mkdir()
+    mounted = f"mount -t tmpfs -o {limits} none home || exit 77\n{script}"
+    output = online.attempt(launcher=["unshare", "--map-root-user", "--mount", "bash", "-c", mounted, "bash"])
+    if output.status == 77 or output.stderr.startswith("unshare"):
+        pytest.skip(f"no small disk can be mounted here: {output.stderr}")
+    return output
+
+
+@pytest.mark.parametrize("options", ["", "--force"])
+def test_full_disk_keeps_an_unfinished_pull(online, hub, floats, options):
+    stop_part_way(online, hub, floats, "pull", NAME, "--dense", 8)
+    (online.folder / "home").rename(online.folder / "earlier")
+    script = f"""cp -r earlier/models home; cat /dev/zero > home/filler
+        "$@" pull {NAME} {options}; rm home/filler; "$@" pull {NAME} --json"""
+    output = on_a_small_disk(online, "size=64m", script)
+    assert "not enough space" in output.stderr
+    assert "resuming" in output.stderr
+    assert 0 < json.loads(output.stdout)["downloaded_bytes"] < source_bytes(floats)
+
+
+@pytest.mark.usefixtures("tiny")
+def test_remove_needs_no_space(online):
+    script = f""""$@" pull {NAME} >&2; for n in $(seq 64); do mkdir home/$n; done
+        "$@" remove {NAME} >&2 && ls -A home/models"""
+    output = on_a_small_disk(online, "size=64m,nr_inodes=64", script)
+    assert "No space left" in output.stderr
+    assert (output.status, output.stdout) == (0, "")
+
+
 @pytest.mark.parametrize("change", ["commit", "lost data"])
 def test_resuming_trusts_nothing_stale(online, hub, checkpoint_copy, change):
     source = checkpoint_copy("qwen3_moe")
+    first = packed_weights(online, source)
     hub.publish(NAME, source)
     hub.fault = lambda request: 503 if hub.weight_bytes_sent() > 0.6 * source_bytes(source) else None
     online.with_environment(SLUICE_HUB_RETRIES=1).error("pull", NAME)
@@ -312,6 +428,8 @@ def test_resuming_trusts_nothing_stale(online, hub, checkpoint_copy, change):
         assert any(dense.read_bytes())
         dense.write_bytes(bytes(dense.stat().st_size))
     hub.fault = lambda request: None
+    if change == "commit":
+        assert weights(online.json("pull", NAME)["path"]) == first
     assert weights(online.json("pull", NAME)["path"]) == packed_weights(online, source)
 
 
@@ -374,13 +492,43 @@ def test_damage_in_the_client_cache_is_found(online, hub, tiny):
     content = bytearray(shard.read_bytes())
     content[-2] ^= 1
     shard.write_bytes(content)
-    assert shard.name in online.error("verify", NAME)
-    assert shard.name in online.error("pull", NAME)
+    assert shard.name in (message := online.error("verify", NAME))
+    assert f"sluice pull {NAME}" in message
     assert shard.name in online.with_environment(HF_HUB_OFFLINE=1).error("pull", NAME)
     assert shard.name in online.error("pack", NAME, "out")
     assert shard.name in online.error("pack", shard.parent, "out")
     assert files_in_store(online) == []
     assert not (online.folder / "out").exists()
+
+
+@pytest.mark.parametrize(("pattern", "offset"), [("*.safetensors", -2), ("*.safetensors", 7), ("config.json", 0)])
+def test_pull_passes_over_damage_in_the_client_cache(online, hub, tiny, pattern, offset):
+    file = min(write_client_cache(hub, online.folder).glob(pattern))
+    content = bytearray(file.read_bytes())
+    content[offset] ^= 1
+    file.write_bytes(content)
+    assert f"{file.name} is damaged in the Hugging Face cache" in online.run("pull", NAME).stdout
+    assert {request.file for request in hub.requests if request.file} == {file.name}
+    assert weights(online.folder / "home/models" / NAME) == packed_weights(online, tiny)
+    (online.folder / "home/models" / NAME / "dense.bin").unlink()
+    (online.folder / "home/models" / NAME / "experts.bin").unlink()
+    online.run("verify", NAME, "--repair")
+
+
+@pytest.mark.parametrize("missing", ["tokenizer.json", "config.json", "chat_template.jinja"])
+def test_client_cache_without_a_text_is_completed(online, hub, missing):
+    hub.publish(NAME, DEMO_CHECKPOINT)
+    (write_client_cache(hub, online.folder) / missing).resolve().unlink()
+    assert online.json("generate", NAME, "--chat", "--prompt", "Hi", "--tokens", 2)["ids"]
+    assert {request.file for request in hub.requests if request.file} == {missing}
+
+
+@pytest.mark.parametrize("fault", [None, 404])
+def test_client_cache_runs_in_place_if_the_hub_has_no_more(online, hub, tiny, fault):
+    write_client_cache(hub, online.folder)
+    hub.fault = lambda request: fault
+    online.score(NAME, [1, 2])
+    assert states(online) == {}
 
 
 def test_edited_config_in_the_client_cache_still_packs(online, hub, tiny):
@@ -483,6 +631,35 @@ def test_bad_repository_leaves_nothing(online, hub, checkpoint, changes, cause):
     hub.publish(NAME, file_contents(checkpoint("qwen3")) | changes)
     assert cause in online.error("pull", NAME)
     assert files_in_store(online) == []
+
+
+@pytest.mark.parametrize("file", ["tokenizer.json", "tokenizer_config.json"])
+@pytest.mark.parametrize(
+    ("content", "cause"), [(LFS_POINTER, "Git LFS pointer"), (b'{"a": ', "not valid JSON"), (b"[]", "JSON object")]
+)
+def test_bad_text_is_refused_before_the_weights(online, hub, checkpoint_copy, file, content, cause):
+    source = checkpoint_copy("qwen3")
+    (source / file).write_bytes(content)
+    hub.publish(NAME, source)
+    for command in (("pull", NAME), ("pack", source, "out"), ("pack", source, "out", "--dry-run")):
+        assert cause in (message := online.error(*command))
+        assert file in message
+    assert hub.weight_bytes_sent() == 8 + struct.unpack_from("<Q", (source / "model.safetensors").read_bytes())[0]
+    assert files_in_store(online) == []
+
+
+@pytest.mark.parametrize("file", ["tokenizer.json", "chat_template.jinja", "config.json"])
+def test_running_in_place_names_a_pointer(sluice, tmp_path, file):
+    shutil.copytree(DEMO_CHECKPOINT, tmp_path / "clone")
+    (tmp_path / "clone" / file).write_bytes(LFS_POINTER)
+    assert f"{file} is a Git LFS pointer" in sluice.error("generate", "clone", "--chat", "--prompt", "Hi")
+
+
+@pytest.mark.usefixtures("tiny")
+def test_missing_tokenizer_is_only_a_warning(online):
+    assert "no tokenizer.json" in online.run("pull", NAME).stderr
+    assert len(online.score(NAME, [1, 2]).positions) == 2
+    assert "warning" not in online.run("pack", DEMO_CHECKPOINT, "out").stderr
 
 
 def test_nan_leaves_nothing(online, hub, checkpoint_copy):

@@ -54,5 +54,40 @@ def test_chosen_file_is_pulled_found_and_repaired(online, hub, published, argume
         damaged.write(b"damage")
     online.run("verify", arguments[0], "--repair")
     assert dense.read_bytes() == expected
-    online.run("remove", NAME)
+    online.run("remove", result["name"])
     assert online.json("list")["models"] == []
+
+
+@pytest.fixture
+def variants(hub, tmp_path):
+    content = from_case(CASES["qwen3_5-tied"]).write(tmp_path / "any.gguf").read_bytes()
+    hub.publish(NAME, {f"tiny-{kind}.gguf": content for kind in ("F16", "BF16", "Q6_K", "UD-Q6_K", "UD-Q6_K_XL")})
+
+
+@pytest.mark.usefixtures("variants")
+@pytest.mark.parametrize(("stored", "other"), [("BF16", "F16"), ("UD-Q6_K_XL", "Q6_K"), ("UD-Q6_K", "Q6_K")])
+def test_stored_file_never_stands_in_for_another(online, stored, other):
+    name = online.json("pull", f"{NAME}:{stored}")["name"]
+    offline = online.with_environment(HF_HUB_OFFLINE=1)
+    for command in ("remove", "verify", "info", "pull"):
+        assert f"(stored: {name})" in offline.error(command, f"{NAME}:{other}")
+    assert not online.json("info", f"{NAME}:{other}")["packed"]
+    assert f"(stored: {name})" in online.error("remove", NAME)
+    assert offline.json("info", NAME)["packed"]
+    assert offline.json("remove", f"{NAME}:{stored.lower()}")["name"] == name
+
+
+def test_cached_file_never_stands_in_for_another(sluice, tmp_path):
+    repository = tmp_path / "hf/hub/models--someone--tiny-GGUF"
+    (repository / "snapshots").mkdir(parents=True)
+    from_case(CASES["qwen3_5-tied"]).write(repository / "snapshots" / ("a" * 40) / "tiny-BF16.gguf")
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text("a" * 40)
+    sluice.run("info", f"{NAME}:BF16")
+    assert "HF_HUB_OFFLINE" in sluice.error("info", f"{NAME}:F16")
+
+
+@pytest.mark.usefixtures("variants")
+def test_part_of_a_name_finds_the_stored_file_through_the_hub(online):
+    online.run("pull", f"{NAME}:XL")
+    assert online.json("info", f"{NAME}:XL")["packed"]

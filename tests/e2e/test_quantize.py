@@ -107,8 +107,7 @@ def test_columns_that_no_group_divides_stay_floats(sluice, checkpoint, tmp_path)
 def test_requantising_warns_and_the_same_width_is_kept(sluice, checkpoint, tmp_path):
     source = checkpoint("mlx-4bit")
     assert "already quantised" in sluice.run("pack", source, "fewer", "--experts", 3).stderr
-    assert sluice.run("pack", source, "same", *all_at(4)).stderr == ""
-    sluice.run("pack", source, "plain")
+    assert sluice.run("pack", source, "same", *all_at(4)).stderr == sluice.run("pack", source, "plain").stderr
     for name in "dense.bin", "experts.bin":
         assert (tmp_path / "same" / name).read_bytes() == (tmp_path / "plain" / name).read_bytes()
 

@@ -142,6 +142,34 @@ def test_running_a_damaged_model_downloads_nothing(online, hub, pulled, device):
     online.run("verify", NAME)
 
 
+@pytest.mark.parametrize("kind", ["cut", "longer", "missing", "no config"])
+def test_list_sees_missing_bytes(online, pulled, kind):
+    DAMAGE[kind][0](pulled)
+    assert online.json("list")["models"][0]["state"] == "damaged"
+
+
+def test_pulled_commit_names_the_stored_model(online, pulled):
+    commit = manifest(pulled)["hub"]["commit"]
+    for revision in (commit, commit[:10]):
+        assert online.json("verify", f"{NAME}@{revision}")["intact"]
+    assert f"(stored: {NAME})" in online.error("verify", f"{NAME}@{'0' * 40}")
+    assert f"(stored: {NAME})" in online.error("remove", f"{NAME}@{commit}")
+
+
+def test_source_means_what_it_meant_to_pack(online, hub, checkpoint):
+    hub.publish(NAME, checkpoint("qwen3_5_moe"))
+    online.run("pack", NAME, "from-hub", "--experts", 4)
+    online.run("pull", NAME, "--experts", 3)
+    online.run("pack", NAME, "from-store", "--experts", 4)
+    hub.publish(NAME, checkpoint("qwen3"))
+    for packed in ("from-hub", "from-store"):
+        damage_expert(online.folder / packed)
+        online.run("verify", packed, "--repair", "--source", NAME)
+        assert online.json("verify", packed)["intact"]
+    groups = online.json("verify", NAME, "--source", NAME)["source_errors"]
+    assert any(group["relative_rms"] > 0 for group in groups.values())
+
+
 def test_repair_needs_the_hub(online, pulled):
     damage_expert(pulled)
     assert "HF_HUB_OFFLINE" in online.with_environment(HF_HUB_OFFLINE=1).error("verify", NAME, "--repair")
@@ -162,6 +190,7 @@ def test_calibrated_model_is_repaired_with_its_own_text(sluice, tmp_path):
     sluice.run("pack", DEMO_CHECKPOINT, "packed", "--experts", 3, "--calibration", "own.txt", "--threads", 1)
     flip(tmp_path / "packed/experts.bin", 99)
     repair = ("verify", "packed", "--repair", "--source", DEMO_CHECKPOINT)
+    assert "--repair --source SOURCE --calibration FILE`" in sluice.error("verify", "packed")
     assert "--calibration" in sluice.error(*repair)
     assert "cannot repair" in sluice.error(*repair, "--calibration", "other.txt")
     sluice.run(*repair, "--calibration", "own.txt")
