@@ -2,6 +2,8 @@
 
 #include <gtest/gtest.h>
 
+#include <set>
+
 #include "text/grammar/schema_compiler.h"
 #include "text/grammar/token_filter.h"
 
@@ -30,6 +32,11 @@ TEST(TokenFilter, MasksExactlyTheTokensThatTheMachineRejects) {
       {R"({"pattern": "^t[a-z ]{3,42}$"})", SchemaUse::kResponse, '"' + words + '"'},
       {R"({"pattern": "^[a-z ]{3,50}$", "maxLength": 43})", SchemaUse::kResponse, '"' + words + '"'},
       {R"({"pattern": "^[^,]{0,43}$", "maxLength": 45})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "^[^,]{1,43},?$"})", SchemaUse::kResponse, '"' + words + ",\""},
+      {R"({"pattern": "^[a-z ]{20,42}[^a-f]{1,3}$"})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"pattern": "^[^,]+dog$", "minLength": 30, "maxLength": 43})", SchemaUse::kResponse, '"' + words + '"'},
+      {R"({"anyOf": [{"pattern": "^[^e]{0,30}e$"}, {"pattern": "^[^,]{43},?$"}]})", SchemaUse::kResponse,
+       '"' + words + '"'},
       {R"({"pattern": "dog", "maxLength": 44})", SchemaUse::kResponse, '"' + words + '"'},
       {R"({"anyOf": [{"maxLength": 3}, {"pattern": "^.{0,6}$"}, {"const": "the quick"}]})", SchemaUse::kResponse,
        R"("the quick")"},
@@ -63,6 +70,24 @@ TEST(TokenFilter, MasksExactlyTheTokensThatTheMachineRejects) {
       state = after(chosen);
     }
     EXPECT_TRUE(machine.is_complete(state)) << test.schema;
+  }
+}
+
+// Each new state costs a search of the whole vocabulary.
+TEST(Machine, HasFewStatesForShortTokensAlongACountedRepeat) {
+  for (const char* schema : {R"({"pattern": "^[^,]{1,200},?$"})", R"({"pattern": "^[^,]+,$", "maxLength": 201})",
+                             R"({"anyOf": [{"pattern": "^[a-z]{1,200}$"}, {"pattern": "^[^,]{1,200}!$"}]})"}) {
+    Grammar grammar;
+    Budget budget;
+    const Answer answer{compile_schema(Json::parse(schema), SchemaUse::kResponse, grammar, budget)};
+    Machine machine(grammar);
+    StateId state = machine.next(machine.start(grammar.add_start(answer)), '"');
+    std::set<StateId> searched;
+    for (int i = 0; i < 200; ++i, state = machine.next(state, 'a')) {
+      ASSERT_NE(state, Machine::kDead) << schema;
+      searched.insert(machine.plain_tokens(state).short_rest);
+    }
+    EXPECT_LE(searched.size(), kShortRun + 2) << schema;
   }
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <limits>
 #include <map>
+#include <unordered_map>
 
 #include "text/unicode.h"
 
@@ -43,6 +44,13 @@ uint32_t count_plain(char32_t first, char32_t last) {
   return count;
 }
 
+// SplitMix64's finaliser.
+uint64_t mixed(uint64_t value) {
+  value = (value ^ value >> 30) * 0xBF58476D1CE4E5B9;
+  value = (value ^ value >> 27) * 0x94D049BB133111EB;
+  return value ^ value >> 31;
+}
+
 }  // namespace
 
 void Automaton::Draft::add(Edge edge) {
@@ -67,6 +75,32 @@ Automaton::Automaton(const std::vector<Draft>& drafts, Budget& budget) : states_
   edges_.shrink_to_fit();
   measure_runs(budget);
   find_repeats();
+  find_twins(budget);
+}
+
+// After n rounds, a state's hash stands for the plain texts of up to n characters that may follow it.
+void Automaton::find_twins(Budget& budget) {
+  for (uint32_t index = 0; index < state_count(); ++index) states_[index].twin = index;
+  // Few tokens fit a list of words, so its searches are short anyway.
+  if (std::all_of(edges_.begin(), edges_.end(), [](const Edge& edge) { return edge.first == edge.last; })) return;
+  budget.spend(kShortRun / 2 * (states_.size() + edges_.size()));
+  std::vector<uint64_t> labels;  // 0 for an edge without plain characters.
+  labels.reserve(edges_.size());
+  for (const Edge& edge : edges_)
+    labels.push_back(count_plain(edge.first, edge.last) > 0 ? mixed(uint64_t{edge.first} << 32 | edge.last) : 0);
+  std::vector<uint64_t> hashes(state_count());
+  std::vector<uint64_t> longer(state_count());
+  for (int round = 0; round < kShortRun; ++round, hashes.swap(longer)) {
+    for (uint32_t index = 0; index < state_count(); ++index) {
+      longer[index] = 0;
+      for (uint32_t edge = states_[index].first_edge; edge < states_[index + 1].first_edge; ++edge) {
+        if (labels[edge] != 0) longer[index] += mixed(labels[edge] + hashes[edges_[edge].target]);
+      }
+    }
+  }
+  std::unordered_map<uint64_t, uint32_t> firsts;
+  for (uint32_t index = 0; index < state_count(); ++index)
+    states_[index].twin = firsts.try_emplace(hashes[index], index).first->second;
 }
 
 void Automaton::find_repeats() {

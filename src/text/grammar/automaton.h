@@ -36,6 +36,7 @@ class Automaton {
     // In a counted repeat such as [a-z]{1,99}, its first state: the same plain texts may follow both, up to
     // longest_run. Otherwise the state itself.
     uint32_t repeat_start = 0;
+    uint32_t twin = 0;                  // The first state that the same plain texts may follow, up to kShortRun.
     uint8_t sure_run = kLongestRun;     // Any plain text of this length may follow.
     uint8_t longest_run = kLongestRun;  // No longer plain text may follow.
   };
@@ -63,6 +64,7 @@ class Automaton {
   uint32_t state_count() const { return states_.size() - 1; }
   void measure_runs(Budget& budget);
   void find_repeats();
+  void find_twins(Budget& budget);
 
   std::vector<State> states_;  // With one more at the end, which closes the last state's edges.
   std::vector<Edge> edges_;

@@ -143,6 +143,7 @@ Machine::PlainTokens Machine::plain_tokens(StateId state) {
   const Level& level = levels_[state];
   PlainTokens result;
   std::vector<Frame> rest;
+  std::vector<Frame> short_rest;
   for (Frame frame : level.frames) {
     const auto* text = std::get_if<Text>(&grammar_.rule(frame.rule));
     // Other bare text, such as a number, may end in the middle of a plain token.
@@ -165,9 +166,17 @@ Machine::PlainTokens Machine::plain_tokens(StateId state) {
       } else if (has_ample_room) {
         frame.count = 0;
       }
+      rest.push_back(frame);
+      if (int64_t{text->max_length} - frame.count >= int64_t{kShortRun} + farthest) {
+        frame.count = 0;
+        frame.place = text->automaton->state(frame.place).twin;
+      }
+    } else {
+      rest.push_back(frame);
     }
-    rest.push_back(frame);
+    short_rest.push_back(frame);
   }
+  result.short_rest = intern(level.with(std::move(short_rest)));
   result.rest = intern(level.with(std::move(rest)));
   return result;
 }

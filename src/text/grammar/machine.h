@@ -27,6 +27,7 @@ class Machine {
     int sure_length = 0;            // All up to this length,
     StateId rest = kDead;           // and those that may follow this state,
     int rest_length = kLongestRun;  // up to this length.
+    StateId short_rest = kDead;     // As `rest` for tokens up to kShortRun, and more likely to recur.
   };
 
   // `grammar` must be settled, and outlive the machine.

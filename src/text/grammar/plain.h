@@ -20,5 +20,7 @@ constexpr std::array<CharacterRange, 7> kPlainCharacters{
 
 // No token has more bytes, so a run of this many characters is as good as endless.
 constexpr int kLongestRun = 255;
+// Nearly all tokens have at most this many characters.
+constexpr int kShortRun = 16;
 
 }  // namespace sluice::grammar

@@ -5,7 +5,8 @@
 namespace sluice::grammar {
 namespace {
 
-constexpr size_t kRememberedSearches = 16;
+// Enough for the last states of a counted repeat, which have no twins, and a few more.
+constexpr size_t kRememberedSearches = kShortRun + 4;
 
 }  // namespace
 
@@ -50,7 +51,7 @@ void TokenFilter::search(std::span<const TrieNode> trie, StateId state, TokenSet
   }
 }
 
-const TokenSet& TokenFilter::plain_tokens_after(StateId state) {
+const TokenSet& TokenFilter::short_tokens_after(StateId state) {
   const auto known =
       std::find_if(searches_.begin(), searches_.end(), [&](const Search& s) { return s.state == state; });
   if (known != searches_.end()) {
@@ -58,7 +59,7 @@ const TokenSet& TokenFilter::plain_tokens_after(StateId state) {
   } else {
     if (searches_.size() == kRememberedSearches) searches_.pop_back();
     searches_.push_front({state, TokenSet(vocabulary_.size())});
-    search(vocabulary_.plain_trie(), state, searches_.front().found);
+    search(vocabulary_.short_trie(), state, searches_.front().found);
   }
   return searches_.front().found;
 }
@@ -68,7 +69,9 @@ void TokenFilter::mask(std::span<float> logits) {
   TokenSet allowed = plain.sure_length > 0 ? vocabulary_.plain_tokens() : TokenSet(vocabulary_.size());
   if (plain.sure_length > 0) vocabulary_.remove_plain_longer_than(plain.sure_length, allowed);
   if (plain.rest != Machine::kDead) {
-    allowed.add_all(plain_tokens_after(plain.rest));
+    held_[kLongRest] = plain.rest;
+    allowed.add_all(short_tokens_after(plain.short_rest));
+    search(vocabulary_.long_trie(), held_[kLongRest], allowed);
     vocabulary_.remove_plain_longer_than(plain.rest_length, allowed);
   }
   search(vocabulary_.other_trie(), held_[kCurrent], allowed);

@@ -27,14 +27,16 @@ class TokenFilter {
     TokenSet found;
   };
 
-  // Where `held_` keeps the state after the text so far, a search's first state, and the states along its path.
+  // Where `held_` keeps the state after the text so far, one that waits for its search, a search's first state, and
+  // the states along its path.
   static constexpr size_t kCurrent = 0;
-  static constexpr size_t kPath = 1;
+  static constexpr size_t kLongRest = 1;
+  static constexpr size_t kPath = 2;
 
   void make_room(size_t held);
   StateId after(std::string_view bytes);
   void search(std::span<const TrieNode> trie, StateId state, TokenSet& found);
-  const TokenSet& plain_tokens_after(StateId state);
+  const TokenSet& short_tokens_after(StateId state);
 
   const Vocabulary& vocabulary_;
   Grammar grammar_;

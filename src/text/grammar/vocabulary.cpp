@@ -99,21 +99,24 @@ Vocabulary::Vocabulary(const Tokenizer& tokenizer, std::vector<int32_t> end_toke
   for (const std::string_view text : markup) {
     if (const std::optional<int32_t> token = tokenizer.find(text)) markup_tokens_.push_back(*token);
   }
-  std::vector<Piece> plain;
+  std::vector<Piece> short_plain;
+  std::vector<Piece> long_plain;
   std::vector<Piece> other;
-  plain.reserve(size_);
+  short_plain.reserve(size_);
   for (int32_t token = 0; token < tokenizer.size(); ++token) {
     const std::string_view text = tokenizer.piece(token);
     if (text.empty() || text.size() > kLongestRun || tokenizer.find(text) == token) continue;
     if (std::find(end_tokens_.begin(), end_tokens_.end(), token) != end_tokens_.end()) continue;
     const int length = plain_length(text);
+    std::vector<Piece>& plain = length <= kShortRun ? short_plain : long_plain;
     (length > 0 ? plain : other).push_back({text.data(), static_cast<uint32_t>(text.size()), token});
     if (length == 0) continue;
     plain_tokens_.add(token);
     plain_by_length_[length].push_back(token);
   }
   for (std::vector<int32_t>& tokens : plain_by_length_) tokens.shrink_to_fit();
-  plain_trie_ = build_trie(std::move(plain));
+  short_trie_ = build_trie(std::move(short_plain));
+  long_trie_ = build_trie(std::move(long_plain));
   other_trie_ = build_trie(std::move(other));
 }
 

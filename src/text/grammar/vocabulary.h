@@ -45,7 +45,9 @@ class Vocabulary {
   std::span<const int32_t> markup_tokens() const { return markup_tokens_; }
   size_t size() const { return size_; }
 
-  std::span<const TrieNode> plain_trie() const { return plain_trie_; }
+  // Plain tokens up to kShortRun, longer ones, and all that are not plain.
+  std::span<const TrieNode> short_trie() const { return short_trie_; }
+  std::span<const TrieNode> long_trie() const { return long_trie_; }
   std::span<const TrieNode> other_trie() const { return other_trie_; }
   const TokenSet& plain_tokens() const { return plain_tokens_; }
   void remove_plain_longer_than(int characters, TokenSet& tokens) const;
@@ -55,7 +57,8 @@ class Vocabulary {
   std::vector<int32_t> end_tokens_;
   std::vector<int32_t> markup_tokens_;
   size_t size_;
-  std::vector<TrieNode> plain_trie_;
+  std::vector<TrieNode> short_trie_;
+  std::vector<TrieNode> long_trie_;
   std::vector<TrieNode> other_trie_;
   TokenSet plain_tokens_;
   std::vector<std::vector<int32_t>> plain_by_length_;
