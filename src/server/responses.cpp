@@ -18,14 +18,23 @@ namespace {
                   field);
 }
 
-// The memory for a copy of a value, and for that copy's text.
-size_t copy_cost(const Json& value) {
-  size_t cost = kCostPerJsonValue;
-  if (value.is_string()) return cost + 2 * value.get_ref<const std::string&>().size();
-  if (!value.is_structured()) return cost;
-  for (const auto& member : value.items()) cost += copy_cost(member.value()) + 2 * member.key().size();
-  return cost;
+size_t count_values(const Json& value) {
+  size_t count = 1;
+  if (!value.is_structured()) return count;
+  for (const Json& member : value) count += count_values(member);
+  return count;
 }
+
+size_t count_text_bytes(const Json& value) {
+  if (value.is_string()) return value.get_ref<const std::string&>().size();
+  size_t bytes = 0;
+  if (!value.is_structured()) return bytes;
+  for (const auto& member : value.items()) bytes += member.key().size() + count_text_bytes(member.value());
+  return bytes;
+}
+
+// The memory for a copy of a value, and for that copy's text.
+size_t copy_cost(const Json& value) { return kCostPerJsonValue * count_values(value) + 2 * count_text_bytes(value); }
 
 Json stored_output(const Call& call, const ResponseStore::Entry& entry) {
   call.memory.grow(entry.response_cost);
@@ -62,7 +71,8 @@ bool is_reference(const Field& item) {
 
 // The items of the previous response and all before it, and then the request's own.
 Json gather_items(const Call& call) {
-  call.memory.grow(copy_cost(call.body.json()));
+  // The input's text is counted once its payloads are gone. Until then it fits where the parser's buffers were.
+  call.memory.grow(copy_cost(call.body.json()) - 2 * count_text_bytes(call.body["input"].json()));
   Json items = Json::array();
   if (const std::optional<std::string> id = call.body["previous_response_id"].string()) {
     const auto previous = call.server.responses.find(*id);
@@ -75,7 +85,8 @@ Json gather_items(const Call& call) {
   }
   References references(call);
   for (const Field& item : call.body["input"].loose_items()) {
-    Json resolved = is_reference(item) ? references.take(item["id"].loose_text()) : item.json();
+    Json resolved = is_reference(item) ? references.take(item["id"].loose_text()) : without_payloads(item);
+    if (!is_reference(item)) call.memory.grow(2 * count_text_bytes(resolved));
     if (!resolved.is_null()) items.push_back(std::move(resolved));
   }
   return items;

@@ -1,6 +1,7 @@
 #include "server/responses_request.h"
 
 #include <algorithm>
+#include <array>
 
 #include "server/request_options.h"
 
@@ -128,7 +129,40 @@ bool is_unfinished_answer(const Field& item) {
   return item["role"].is("assistant") && (item["status"].is("in_progress") || item["status"].is("incomplete"));
 }
 
+// Of a part that is not text, read_content() shows only the type.
+Json content_without_payloads(const Field& content) {
+  if (content.is_array()) {
+    Json parts = Json::array();
+    for (const Json& part : content.json()) parts.push_back(content_without_payloads(Field(part)));
+    return parts;
+  }
+  if (!content.is_object() || content.first_of({"text", "refusal"})) return content.json();
+  const std::string type = content["type"].loose_text();
+  if (type.empty()) return content["image_url"] ? Json{{"type", "image"}} : content.json();
+  Json part = {{"type", type}};
+  if (content["content"]) part["content"] = content_without_payloads(content["content"]);
+  return part;
+}
+
 }  // namespace
+
+Json without_payloads(const Field& item) {
+  if (!item.is_object()) return content_without_payloads(item);
+  constexpr std::array kPayloads = {"image_url", "file_data", "input_audio", "result"};
+  Json::object_t copy;
+  copy.reserve(item.json().size());
+  for (const auto& [key, value] : item.json().get_ref<const Json::object_t&>()) {
+    const Field member(value);
+    if (key == "output" && member["content"]) {
+      copy.emplace_back(key, Json{{"content", content_without_payloads(member["content"])}});
+    } else if (key == "output" || key == "content") {
+      copy.emplace_back(key, content_without_payloads(member));
+    } else if (std::ranges::find(kPayloads, key) == kPayloads.end()) {
+      copy.emplace_back(key, value);
+    }
+  }
+  return copy;
+}
 
 ResponsesRequest read_responses_request(const Field& body, const Field& items) {
   const std::vector<Field> list = items.loose_items();

@@ -16,6 +16,9 @@ struct ResponsesRequest {
   ResponsesTools tools;
 };
 
+// A copy that reads the same, without the data of images, recordings and files.
+Json without_payloads(const Field& item);
+
 // `items` is the whole conversation, in place of the body's `input`. Settings may be refused; items never are.
 ResponsesRequest read_responses_request(const Field& body, const Field& items);
 

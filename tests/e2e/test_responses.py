@@ -155,12 +155,33 @@ def test_stored_responses_chain_and_can_be_fetched_and_deleted(demo_server):
             assert refusal.value.code == "previous_response_not_found"
 
 
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda data: user([{"type": "input_image", "image_url": data}]),
+        lambda data: user([{"image_url": {"url": data}}]),
+        lambda data: user([{"type": "input_audio", "input_audio": {"data": data}}]),
+        lambda data: {"type": "input_file", "file_data": data},
+        lambda data: {"type": "function_call_output", "output": [{"type": "input_image", "image_url": data}]},
+        lambda data: {"type": "function_call_output", "output": {"content": [{"type": "image", "data": data}]}},
+        lambda data: {"type": "computer_call_output", "output": {"type": "computer_screenshot", "image_url": data}},
+        lambda data: {"type": "image_generation_call", "result": data},
+    ],
+)
+def test_attachments_take_no_room(demo_server, wrap):
+    def respond(data):
+        return demo_server.post("/v1/responses", {"input": [wrap(data)] * 13, "max_output_tokens": 1}).json()
+
+    small, large = respond("A"), respond("A" * (1 << 20))
+    assert large["store"]
+    assert large["usage"]["input_tokens"] == small["usage"]["input_tokens"]
+
+
 def test_the_store_drops_the_least_recently_used(speaker):
     server = speaker(["Hi"])
 
     def store(mebibytes):
-        picture = {"type": "input_image", "image_url": "A" * (mebibytes << 20)}
-        return server.post("/v1/responses", {"input": [user([picture])]}).json()
+        return server.post("/v1/responses", {"input": [user("Hi") | {"id": "A" * (mebibytes << 20)}]}).json()
 
     def is_kept(response):
         return server.get(f"/v1/responses/{response['id']}").status == 200
