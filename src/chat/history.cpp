@@ -27,14 +27,45 @@ std::string without_billing_lines(std::string_view text) {
   return kept;
 }
 
-// Takes a think block from the start of `content`. Other servers return one without its opening tag.
-std::string take_reasoning(std::string& content) {
+bool begins_with_line_end(std::string_view text) { return text.starts_with('\n') || text.starts_with("\r\n"); }
+
+// Whether Markdown would show what follows `text` as code.
+bool ends_in_code(std::string_view text) {
+  std::string_view fence;
+  for (size_t end = text.find('\n'); end != text.npos; end = text.find('\n')) {
+    const std::string_view line = trim(text.substr(0, end));
+    text.remove_prefix(end + 1);
+    if (!line.starts_with("```") && !line.starts_with("~~~")) continue;
+    const std::string_view marks = line.substr(0, line.find_first_not_of(line[0]));
+    if (fence.empty()) {
+      if (line.find('`', marks.size()) == line.npos) fence = marks;
+    } else if (line == marks && marks.starts_with(fence)) {
+      fence = {};
+    }
+  }
+  return !fence.empty() || std::ranges::count(text, '`') % 2 == 1;
+}
+
+// Whether the tags around `thoughts` are markup, and not words of an answer about them. In doubt they are words, since
+// templates drop reasoning.
+bool is_think_block(bool is_opened, std::string_view thoughts, std::string_view rest) {
+  if (is_opened && begins_with_line_end(thoughts)) return true;
+  if (ends_in_code(thoughts)) return false;
+  if (is_opened) return !rest.starts_with(' ') && (!thoughts.starts_with(' ') || begins_with_line_end(rest));
+  // Other servers return a block without its opening tag.
+  return (thoughts.empty() || thoughts.ends_with('\n')) && thoughts.find(kThinkOpen) == thoughts.npos &&
+         (rest.starts_with("\n\n") || rest.starts_with("\r\n\r\n"));
+}
+
+// Takes a think block from the start of `content`.
+std::string take_reasoning(std::string& content, bool is_unfinished) {
   std::string_view text = trim_start(content);
   const bool is_opened = text.starts_with(kThinkOpen);
   if (is_opened) text.remove_prefix(kThinkOpen.size());
   const std::string_view thoughts = text.substr(0, text.find(kThinkClose));
   const std::string_view rest = text.substr(std::min(text.size(), thoughts.size() + kThinkClose.size()));
-  if (!is_opened && (!rest.starts_with("\n\n") || thoughts.find(kThinkOpen) != thoughts.npos)) return {};
+  const bool is_closed = thoughts.size() < text.size();
+  if (is_closed ? !is_think_block(is_opened, thoughts, rest) : !is_opened || !is_unfinished) return {};
   std::string reasoning(trim(thoughts));
   content = std::string(trim_start(rest));
   return reasoning;
@@ -142,10 +173,10 @@ std::vector<Message> mend_history(std::span<const Message> messages, const Templ
   return mender.finish();
 }
 
-Message mend_answer(const Message& message, const TemplateTraits& traits) {
+Message mend_answer(const Message& message, const TemplateTraits& traits, bool is_unfinished) {
   Message answer{
       .role = Role::kAssistant, .content = valid_utf8(message.content), .reasoning = valid_utf8(message.reasoning)};
-  if (traits.can_think && answer.reasoning.empty()) answer.reasoning = take_reasoning(answer.content);
+  if (traits.can_think && answer.reasoning.empty()) answer.reasoning = take_reasoning(answer.content, is_unfinished);
   for (const ToolCall& call : message.calls) {
     answer.calls.push_back({valid_utf8(call.id), valid_utf8(call.name), valid_utf8(call.arguments)});
   }

@@ -15,8 +15,9 @@ namespace sluice {
 // calls' order. What is added to `messages` later does not change how the earlier turns are mended.
 std::vector<Message> mend_history(std::span<const Message> messages, const TemplateTraits& traits);
 
-// Valid UTF-8, with reasoning that was sent inside the content moved out of it.
-Message mend_answer(const Message& message, const TemplateTraits& traits);
+// Valid UTF-8, with reasoning that was sent inside the content moved out of it. Only in an answer that the model is
+// to continue may that reasoning lack its closing tag.
+Message mend_answer(const Message& message, const TemplateTraits& traits, bool is_unfinished = false);
 
 // Whether a message is a user's own words. Templates drop the reasoning before the last such message.
 bool is_query(const Message& message);

@@ -103,7 +103,7 @@ PromptText write_prompt(const Conversation& conversation, const ChatTemplate& ch
   // An answer with calls is whole, so the model begins another.
   const bool continues = conversation.continues_last_message && !messages.empty() &&
                          messages.back().role == Role::kAssistant && messages.back().calls.empty();
-  const Message start = continues ? mend_answer(messages.back(), traits) : Message{};
+  const Message start = continues ? mend_answer(messages.back(), traits, /*is_unfinished=*/true) : Message{};
   const bool asks_for_answer = conversation.add_generation_prompt || conversation.continues_last_message;
 
   PromptText prompt;

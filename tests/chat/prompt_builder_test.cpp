@@ -182,8 +182,26 @@ TEST_P(Prompts, HaveControlTokensFromTheTemplateAlone) {
   }
 }
 
-TEST_P(Prompts, KeepAnAnswerThatMentionsTheEndOfThinking) {
-  EXPECT_TRUE(holds_in_order(render({user("A"), answer("It is </think> here."), user("B")}), {"It is </think> here."}));
+TEST_P(Prompts, KeepAnAnswerThatMentionsThinkTags) {
+  for (const char* text :
+       {"It is </think> here.", "<think> opens the thoughts. The fix is X.", "<think>\nis never closed.",
+        "<think> and </think> enclose them.", "<think>...</think> encloses them.", "<think> pairs with </think>.",
+        "<think>, then `</think>`.", "It ends with </think>\n\nThen comes the answer.",
+        "Write:\n```\nthoughts\n</think>\n\nanswer\n```", "Write:\r\n~~~text\r\n</think>\r\n\r\nanswer\r\n~~~",
+        "Write:\n````\n```\n</think>\n\n```\n````", "Write:\n\n    </think>\n\nDone."}) {
+    EXPECT_TRUE(holds_in_order(render({user("A"), answer(text), user("B")}), {text}));
+  }
+}
+
+TEST_P(Prompts, TakeAThinkBlockAsReasoning) {
+  if (!builder_.can_think()) return;
+  const std::string expected = render({user("A"), answer("Yes.", "Hm."), result("R")});
+  for (const char* text : {"<think>\nHm.\n</think>\n\nYes.", "<think>Hm.</think>Yes.", "<think> Hm. </think>\nYes.",
+                           "Hm.\n</think>\n\nYes.", "Hm.\r\n</think>\r\n\r\nYes."}) {
+    EXPECT_EQ(render({user("A"), answer(text), result("R")}), expected);
+  }
+  const Prompt begun = builder_.build({.messages = {user("A"), answer("<think>\nHm")}, .continues_last_message = true});
+  EXPECT_TRUE(begun.opens_reasoning && decode(begun.tokens).ends_with("assistant\n<think>\nHm"));
 }
 
 TEST_P(Prompts, ShowTheReasoningOfTheCurrentToolLoop) {
