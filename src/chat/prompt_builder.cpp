@@ -167,6 +167,8 @@ std::string PromptBuilder::render(const Conversation& conversation) const {
 CallSyntax PromptBuilder::call_syntax() const { return state_->traits.call_syntax; }
 bool PromptBuilder::can_think() const { return state_->traits.can_think; }
 
+void PromptBuilder::remember_in(TurnFiles files) { state_->memory.use_files(std::move(files)); }
+
 void PromptBuilder::remember(const Prompt& prompt, std::span<const int32_t> generated, const Message& answer) {
   const auto open = std::find(prompt.tokens.rbegin(), prompt.tokens.rend(), state_->turn_open);
   if (open == prompt.tokens.rend()) return;

@@ -12,6 +12,8 @@
 
 namespace sluice {
 
+class TurnFiles;
+
 struct Prompt {
   std::vector<int32_t> tokens;
   // Rising lengths, each less than the whole, at which later prompts are likely to part from this one: after the
@@ -39,6 +41,8 @@ class PromptBuilder {
   // When `answer` comes back as the turn after `prompt`, build() uses `generated` (without the end token) in
   // place of the template's spelling of it, wherever both mean the same. It keeps a bounded number of turns.
   void remember(const Prompt& prompt, std::span<const int32_t> generated, const Message& answer);
+  // Lets remembered turns outlive the process.
+  void remember_in(TurnFiles files);
 
  private:
   struct State;

@@ -49,20 +49,20 @@ uint64_t key_of(uint64_t context, const Message& answer) {
   return text_checksum(meaning);
 }
 
+size_t bytes_of(const RememberedTurn& turn) { return kNodeBytes + turn.tokens.capacity() * sizeof(int32_t); }
+
 }  // namespace
 
-size_t TurnMemory::Entry::bytes() const { return kNodeBytes + tokens.capacity() * sizeof(int32_t); }
+void TurnMemory::use_files(TurnFiles files) {
+  const std::lock_guard lock(mutex_);
+  files_ = std::move(files);
+}
 
 void TurnMemory::store(uint64_t context, const Message& answer, std::vector<int32_t> tokens) {
   tokens.shrink_to_fit();
-  Entry entry{key_of(context, answer), text_checksum(trim(answer.reasoning)), std::move(tokens)};
-  if (entry.bytes() > kMaxBytes) return;
+  RememberedTurn turn{key_of(context, answer), text_checksum(trim(answer.reasoning)), std::move(tokens)};
   const std::lock_guard lock(mutex_);
-  if (const auto old = by_key_.find(entry.key); old != by_key_.end()) erase(old->second);
-  bytes_ += entry.bytes();
-  entries_.push_front(std::move(entry));
-  by_key_[entries_.front().key] = entries_.begin();
-  while (bytes_ > kMaxBytes) erase(std::prev(entries_.end()));
+  if (add(std::move(turn)) && files_) files_->write(entries_.front());
 }
 
 std::optional<std::vector<int32_t>> TurnMemory::find(uint64_t context, const Message& answer) {
@@ -70,15 +70,30 @@ std::optional<std::vector<int32_t>> TurnMemory::find(uint64_t context, const Mes
   const std::string_view reasoning = trim(answer.reasoning);
   const bool takes_any_reasoning = reasoning.empty() && !answer.calls.empty();
   const std::lock_guard lock(mutex_);
-  const auto found = by_key_.find(key);
-  if (found == by_key_.end()) return std::nullopt;
-  if (!takes_any_reasoning && found->second->reasoning != text_checksum(reasoning)) return std::nullopt;
-  entries_.splice(entries_.begin(), entries_, found->second);
-  return entries_.front().tokens;
+  if (const auto found = by_key_.find(key); found != by_key_.end()) {
+    entries_.splice(entries_.begin(), entries_, found->second);
+  } else if (auto stored = files_ ? files_->read(key) : std::nullopt; !stored || !add(std::move(*stored))) {
+    return std::nullopt;
+  }
+  const RememberedTurn& turn = entries_.front();
+  if (!takes_any_reasoning && turn.reasoning != text_checksum(reasoning)) return std::nullopt;
+  if (files_) files_->keep(turn);
+  return turn.tokens;
 }
 
-void TurnMemory::erase(std::list<Entry>::iterator entry) {
-  bytes_ -= entry->bytes();
+// To the front. False if the turn alone is past the limit.
+bool TurnMemory::add(RememberedTurn turn) {
+  if (bytes_of(turn) > kMaxBytes) return false;
+  if (const auto old = by_key_.find(turn.key); old != by_key_.end()) erase(old->second);
+  bytes_ += bytes_of(turn);
+  entries_.push_front(std::move(turn));
+  by_key_[entries_.front().key] = entries_.begin();
+  while (bytes_ > kMaxBytes) erase(std::prev(entries_.end()));
+  return true;
+}
+
+void TurnMemory::erase(Entries::iterator entry) {
+  bytes_ -= bytes_of(*entry);
   by_key_.erase(entry->key);
   entries_.erase(entry);
 }

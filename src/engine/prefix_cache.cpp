@@ -109,6 +109,8 @@ void PrefixCache::add(const Sequence& sequence, Tokens tokens, std::vector<std::
   const StateKey key = pages.back().followed_by({});
   const uint64_t branch_bytes =
       pages.size() * StateFiles::file_bytes(layout_.page_bytes) + StateFiles::file_bytes(state.size());
+  // A new state must not hang from pages that have gone since its request began.
+  tree_.refresh();
   if (tree_.contains(key) || !tree_.could_hold(branch_bytes)) return;
   StateKey parent;
   StateTree::Pin pin(tree_, parent);

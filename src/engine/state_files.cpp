@@ -7,6 +7,7 @@
 
 #include "base/checksum.h"
 #include "base/file.h"
+#include "base/private_folder.h"
 #include "base/region.h"
 
 namespace sluice {
@@ -17,6 +18,8 @@ constexpr uint32_t kFormatVersion = 1;
 constexpr std::string_view kDraftSuffix = ".draft";
 // No write takes this long, so an older draft has lost its process.
 constexpr auto kDraftLifetime = std::chrono::minutes(10);
+// Changes that are closer together than this may leave a folder with the same time.
+constexpr auto kClockTick = std::chrono::milliseconds(50);
 constexpr size_t kHexDigits = 2 * sizeof(StateKey);
 constexpr size_t kPieceBytes = kMiB;
 
@@ -33,6 +36,10 @@ struct Header {
 
 Header header_for(const StatePart& part, std::span<const std::byte> content) {
   return {.key = part.key, .content_bytes = content.size(), .checksum = checksum(content)};
+}
+
+std::string name_of(const StatePart& part) {
+  return fmt::format("{}-{}-{}.{}", part.key.hex(), part.parent.hex(), part.length, part.length > 0 ? "state" : "page");
 }
 
 std::optional<StatePart> parse_name(std::string_view name) {
@@ -59,35 +66,48 @@ void write_blocks(const OutputFile& file, uint64_t offset, std::span<const std::
 }  // namespace
 
 StateFiles::StateFiles(const fs::path& folder) : folder_(folder / fmt::format("v{}", kFormatVersion)) {
-  std::error_code error;
-  fs::create_directories(folder_, error);
-  if (!error) fs::permissions(folder, fs::perms::owner_all, error);
-  if (!error) fs::permissions(folder_, fs::perms::owner_all, error);
-  if (error) fail("cannot create {}: {}", folder_.string(), error.message());
+  create_private_subfolder(folder_);
 }
 
 uint64_t StateFiles::file_bytes(size_t content_bytes) { return kDiskBlock + round_up(content_bytes, kDiskBlock); }
 
-std::vector<StateFiles::Listed> StateFiles::list() const {
-  std::vector<Listed> files;
+bool StateFiles::may_have_changed() const {
   std::error_code gone;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder_, gone)) {
-    const fs::file_time_type last_use = entry.last_write_time(gone);
-    const uint64_t bytes = gone ? 0 : entry.file_size(gone);
-    if (gone) continue;
-    if (entry.path().extension() == kDraftSuffix) {
-      if (fs::file_time_type::clock::now() - last_use > kDraftLifetime) fs::remove(entry.path(), gone);
-    } else if (const auto part = parse_name(entry.path().filename().string()); part && path_of(*part) == entry.path()) {
-      files.push_back({*part, bytes, last_use});
+  return fs::last_write_time(folder_, gone) != listed_version_ || gone;
+}
+
+std::vector<StatePart> StateFiles::list() {
+  const fs::file_time_type now = fs::file_time_type::clock::now();
+  std::error_code gone;
+  const fs::file_time_type version = fs::last_write_time(folder_, gone);
+  std::vector<StatePart> parts;
+  std::error_code unlisted;
+  for (fs::directory_iterator entry(folder_, unlisted), end; entry != end; entry.increment(unlisted)) {
+    const std::string name = entry->path().filename();
+    if (name.ends_with(kDraftSuffix)) {
+      if (entry->last_write_time(gone) < now - kDraftLifetime && !gone) fs::remove(entry->path(), gone);
+    } else if (const auto part = parse_name(name); part && name_of(*part) == name) {
+      parts.push_back(*part);
     }
   }
-  std::ranges::sort(files, {}, &Listed::last_use);
-  return files;
+  listed_version_ = !unlisted && version < now - kClockTick ? std::optional(version) : std::nullopt;
+  std::ranges::sort(parts);
+  return parts;
+}
+
+std::optional<StateFiles::Listed> StateFiles::describe(const StatePart& part) const {
+  const fs::path path = path_of(part);
+  std::error_code gone;
+  const fs::file_time_type last_use = fs::last_write_time(path, gone);
+  const uint64_t bytes = gone ? 0 : fs::file_size(path, gone);
+  if (gone) return std::nullopt;
+  return Listed{part, bytes, last_use};
 }
 
 // Without fsync: what a power cut damages fails its checksum and is computed again.
 void StateFiles::write(const StatePart& part, std::span<const std::byte> content) const {
   const fs::path draft = folder_ / fmt::format("{}-{:08x}{}", part.key.hex(), std::random_device()(), kDraftSuffix);
+  create_private_subfolder(folder_);
   try {
     const OutputFile file(draft, file_bytes(content.size()));
     fs::permissions(draft, fs::perms::owner_read | fs::perms::owner_write);
@@ -122,9 +142,6 @@ void StateFiles::remove(const StatePart& part) const {
   fs::remove(path_of(part), gone);
 }
 
-fs::path StateFiles::path_of(const StatePart& part) const {
-  return folder_ /
-         fmt::format("{}-{}-{}.{}", part.key.hex(), part.parent.hex(), part.length, part.length > 0 ? "state" : "page");
-}
+fs::path StateFiles::path_of(const StatePart& part) const { return folder_ / name_of(part); }
 
 }  // namespace sluice

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <compare>
 #include <filesystem>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -13,6 +15,8 @@ struct StatePart {
   StateKey key;
   StateKey parent;  // All zeros for a first page.
   int length = 0;   // Of the tokens, for a recurrent state. 0 for a page.
+
+  auto operator<=>(const StatePart&) const = default;
 };
 
 // The prefix cache's folder. A file's name says what it is, so a listing is the whole index, and other processes
@@ -30,9 +34,13 @@ class StateFiles {
 
   static uint64_t file_bytes(size_t content_bytes);
 
-  // The least recently used first. Removes what killed processes left half written.
-  std::vector<Listed> list() const;
-  // The file appears whole or not at all.
+  // Whether list() could say something new.
+  bool may_have_changed() const;
+  // In ascending order. Removes what killed processes left half written.
+  std::vector<StatePart> list();
+  // Nothing if the file is gone.
+  std::optional<Listed> describe(const StatePart& part) const;
+  // The file appears whole or not at all. A folder that was deleted is created again.
   void write(const StatePart& part, std::span<const std::byte> content) const;
   // Fails if the file is missing, damaged or of another size.
   void read(const StatePart& part, std::span<std::byte> content) const;
@@ -43,6 +51,7 @@ class StateFiles {
   std::filesystem::path path_of(const StatePart& part) const;
 
   std::filesystem::path folder_;
+  std::optional<std::filesystem::file_time_type> listed_version_;  // The folder's change time.
 };
 
 }  // namespace sluice

@@ -1,6 +1,7 @@
 #include "engine/state_tree.h"
 
 #include <algorithm>
+#include <set>
 
 #include "base/error.h"
 
@@ -11,6 +12,10 @@ namespace {
 constexpr size_t kMaxStates = 2048;
 // A turn leaves about this many states, which turns the order of their files into an age.
 constexpr int kStatesPerRequest = 2;
+// A server stores its states when it is next idle, so an older stray is unlikely to get one.
+constexpr auto kStrayPatience = std::chrono::hours(1);
+
+using FileTime = std::filesystem::file_time_type;
 
 bool is_state(const StatePart& part) { return part.length > 0; }
 
@@ -34,36 +39,76 @@ StateTree::StateTree(StateLimits limits) : limits_(std::move(limits)) {
     limits_.disk_bytes = 0;
     return;
   }
-  load_index();
+  refresh();
+}
+
+void StateTree::refresh() {
+  if (!files_) return;
+  if (files_->may_have_changed()) {
+    const std::vector<StatePart> listed = files_->list();
+    forget_lost(listed);
+    std::vector<StateFiles::Listed> unknown;
+    for (const StatePart& part : listed) {
+      const auto known = nodes_.find(part.key);
+      if (known != nodes_.end() && known->second.part == part && known->second.file_bytes > 0) continue;
+      if (const auto file = files_->describe(part)) unknown.push_back(*file);
+    }
+    adopt(std::move(unknown));
+  }
   make_disk_room(0);
 }
 
-// From the roots down, so that whatever has lost an ancestor is left out.
-void StateTree::load_index() {
-  if (!files_) return;
-  const std::vector<StateFiles::Listed> listed = files_->list();
-  std::multimap<StateKey, const StateFiles::Listed*> by_parent;
-  std::map<StateKey, int64_t> last_uses;
-  for (const StateFiles::Listed& file : listed) {
-    by_parent.emplace(file.part.parent, &file);
-    if (is_state(file.part)) last_uses.emplace(file.part.key, now_ = std::ssize(last_uses) / kStatesPerRequest);
+// Even what is still in memory: writing it again would undo a deletion or an eviction. The rest of a branch stays on
+// the disk, where another process may need it.
+void StateTree::forget_lost(const std::vector<StatePart>& listed) {
+  std::set<StateKey> lost;
+  for (const auto& [key, node] : nodes_) {
+    if (node.file_bytes > 0 && !std::ranges::binary_search(listed, node.part)) lost.insert(key);
   }
-  std::vector<StateKey> pages{StateKey{}};
-  for (size_t i = 0; i < pages.size(); ++i) {
-    while (const auto child = by_parent.extract(pages[i])) {
-      const StateFiles::Listed& file = *child.mapped();
-      if (contains(file.part.key) || file.part.key == StateKey{} || file.file_bytes == 0) {
-        files_->remove(file.part);
-        continue;
-      }
-      Node& node = insert(file.part);
-      disk_bytes_ += node.file_bytes = file.file_bytes;
-      node.last_use = last_uses[file.part.key];
-      if (!is_state(file.part)) pages.push_back(file.part.key);
+  if (!lost.empty()) erase_states([&](const Node& node) { return lost.contains(node.part.key); }, Files::kLeave);
+}
+
+// States whose branches are whole join the tree. The other files become the strays.
+void StateTree::adopt(std::vector<StateFiles::Listed> files) {
+  for (const StateFiles::Listed& stray : strays_) disk_bytes_ -= stray.file_bytes;
+  std::ranges::sort(files, {}, &StateFiles::Listed::last_use);
+  std::map<StateKey, const StateFiles::Listed*> pages;
+  std::vector<const StateFiles::Listed*> states;
+  for (const StateFiles::Listed& file : files) {
+    disk_bytes_ += file.file_bytes;
+    if (file.file_bytes == 0 || file.part.key == StateKey{}) continue;
+    if (is_state(file.part)) {
+      states.push_back(&file);
+    } else {
+      pages.emplace(file.part.key, &file);
     }
   }
-  for (const auto& [parent, orphan] : by_parent) files_->remove(orphan->part);
-  for (const StateKey& page : pages) const Pin drops_a_page_without_states(*this, page);
+  const auto is_rooted = [&](const StatePart& part) {
+    const auto parent = nodes_.find(part.parent);
+    return parent == nodes_.end() ? part.parent == StateKey{} : !is_state(parent->second.part);
+  };
+  int64_t newer_states = std::ssize(states);
+  for (const StateFiles::Listed* state : states) {
+    const int64_t last_use = now_ - --newer_states / kStatesPerRequest;
+    std::vector<const StateFiles::Listed*> branch{state};
+    // Each page is tried once, which also ends a cycle of names.
+    while (!is_rooted(branch.back()->part)) {
+      const auto page = pages.extract(branch.back()->part.parent);
+      if (!page) break;
+      branch.push_back(page.mapped());
+    }
+    if (!is_rooted(branch.back()->part)) continue;
+    for (; !branch.empty() && !contains(branch.back()->part.key); branch.pop_back()) {
+      Node& node = insert(branch.back()->part);
+      node.file_bytes = branch.back()->file_bytes;
+      node.last_use = last_use;
+    }
+  }
+  std::erase_if(files, [&](const StateFiles::Listed& file) {
+    const auto node = nodes_.find(file.part.key);
+    return node != nodes_.end() && node->second.part == file.part && node->second.file_bytes > 0;
+  });
+  strays_ = std::move(files);
 }
 
 SchedulerStatus::PrefixCache StateTree::usage() const {
@@ -90,7 +135,8 @@ bool StateTree::make_room(size_t bytes) {
 }
 
 void StateTree::add(const StatePart& part, std::vector<std::byte> content) {
-  if (is_state(part) && states_ >= kMaxStates) evict_cheapest([](const Node&) { return true; });
+  while (is_state(part) && states_ >= kMaxStates && evict_cheapest([](const Node&) { return true; })) {
+  }
   memory_bytes_ += content.size();
   insert(part).content = std::move(content);
 }
@@ -112,17 +158,27 @@ bool StateTree::read(const StateKey& key, std::span<std::byte> content) const {
 }
 
 void StateTree::discard(const StateKey& key) {
+  // Otherwise a damaged page would stay for a stray's sake, and come back.
+  if (const auto found = nodes_.find(key); files_ && found != nodes_.end() && found->second.file_bytes > 0) {
+    files_->remove(found->second.part);
+    disk_bytes_ -= std::exchange(found->second.file_bytes, 0);
+  }
+  erase_states([&](const Node& node) { return node.part.key == key; }, Files::kRemove);
+}
+
+void StateTree::erase_states(const std::function<bool(const Node&)>& needs, Files files) {
   std::vector<StateKey> states;
   for (const auto& [state, node] : nodes_) {
-    if (is_state(node.part) && any_on_branch(node, [&](const Node& part) { return part.part.key == key; }))
-      states.push_back(state);
+    if (is_state(node.part) && any_on_branch(node, needs)) states.push_back(state);
   }
-  for (const StateKey& state : states) erase(nodes_.at(state));
+  for (const StateKey& state : states) erase(nodes_.at(state), files);
 }
 
 void StateTree::start_request() {
+  refresh();
   ++now_;
   disk_works_ = true;
+  is_writing_ = false;
 }
 
 void StateTree::touch(const StateKey& state) {
@@ -132,11 +188,15 @@ void StateTree::touch(const StateKey& state) {
   if (files_ && found->second.file_bytes > 0) files_->touch(found->second.part);
 }
 
+// Processes that write at once can pass the limit together. The last to finish sees it all, and trims.
 bool StateTree::write_one() {
-  Node* node = next_to_spill(false);
-  if (!node) return false;
-  const Pin pin(*this, node->part.key);
-  return write(*node);
+  if (!std::exchange(is_writing_, false)) refresh();
+  if (Node* node = next_to_spill(false)) {
+    const Pin pin(*this, node->part.key);
+    is_writing_ = write(*node);
+  }
+  if (!is_writing_) refresh();
+  return is_writing_;
 }
 
 StateTree::Node& StateTree::insert(const StatePart& part) {
@@ -154,12 +214,12 @@ void StateTree::release(StateKey key) {
 }
 
 // A loop, since a branch has thousands of pages.
-void StateTree::erase(const Node& node) {
+void StateTree::erase(const Node& node, Files files) {
   for (const Node* doomed = &node; doomed;) {
     const StatePart part = doomed->part;
     if (doomed->content) memory_bytes_ -= doomed->content->size();
     disk_bytes_ -= doomed->file_bytes;
-    if (files_ && doomed->file_bytes > 0) files_->remove(part);
+    if (files == Files::kRemove) remove_file(*doomed);
     if (is_state(part)) {
       --states_;
       if (--state_lengths_[part.length] == 0) state_lengths_.erase(part.length);
@@ -168,6 +228,24 @@ void StateTree::erase(const Node& node) {
     const auto parent = nodes_.find(part.parent);
     doomed = parent != nodes_.end() && --parent->second.holders == 0 ? &parent->second : nullptr;
   }
+}
+
+// A page that a stray hangs from becomes one too.
+void StateTree::remove_file(const Node& node) {
+  if (!files_ || node.file_bytes == 0) return;
+  const auto child = std::ranges::find(strays_, node.part.key, [](const auto& stray) { return stray.part.parent; });
+  if (child == strays_.end()) return files_->remove(node.part);
+  strays_.push_back({node.part, node.file_bytes, child->last_use});
+  disk_bytes_ += node.file_bytes;
+}
+
+bool StateTree::remove_stray(FileTime unused_since) {
+  const auto oldest = std::ranges::min_element(strays_, {}, &StateFiles::Listed::last_use);
+  if (!files_ || oldest == strays_.end() || oldest->last_use > unused_since) return false;
+  files_->remove(oldest->part);
+  disk_bytes_ -= oldest->file_bytes;
+  strays_.erase(oldest);
+  return true;
 }
 
 bool StateTree::any_on_branch(const Node& state, const std::function<bool(const Node&)>& test) const {
@@ -193,7 +271,9 @@ bool StateTree::evict_cheapest(const std::function<bool(const Node&)>& helps) {
 
 bool StateTree::make_disk_room(uint64_t bytes) {
   while (disk_bytes_ + bytes > limits_.disk_bytes) {
-    if (!evict_cheapest([](const Node& part) { return part.file_bytes > 0; })) return false;
+    if (!remove_stray(FileTime::clock::now() - kStrayPatience) &&
+        !evict_cheapest([](const Node& part) { return part.file_bytes > 0; }) && !remove_stray(FileTime::max()))
+      return false;
   }
   return true;
 }
@@ -206,6 +286,10 @@ bool StateTree::write(Node& node) {
     if (!disk_works_) return false;
     files_->write(node.part, *node.content);
     disk_bytes_ += node.file_bytes = bytes;
+    if (const auto old = std::ranges::find(strays_, node.part, &StateFiles::Listed::part); old != strays_.end()) {
+      disk_bytes_ -= old->file_bytes;
+      strays_.erase(old);
+    }
   } catch (const Error& error) {
     const std::string_view message = error.what();
     // The file's name differs each time; the cause follows it.

@@ -37,6 +37,10 @@ class StateTree {
   // Starts with what earlier processes left on the disk.
   explicit StateTree(StateLimits limits);
 
+  // Catches up with what other processes, or the user, did to the folder, and keeps it within the limit. Nothing may
+  // be pinned.
+  void refresh();
+
   bool contains(const StateKey& key) const { return nodes_.contains(key); }
   // Whether a branch of this size can be kept at all.
   bool could_hold(uint64_t bytes) const {
@@ -57,10 +61,10 @@ class StateTree {
   // Removes every state that needs this part.
   void discard(const StateKey& key);
 
-  // States age by one.
+  // Refreshes, and states age by one.
   void start_request();
   void touch(const StateKey& state);
-  // Copies one part to the disk. False if there was none to copy.
+  // Copies one part to the disk. False if there was none to copy. Refreshes before and after a run of these.
   bool write_one();
 
  private:
@@ -73,10 +77,16 @@ class StateTree {
     uint64_t order = 0;       // Of adding; parents come first.
   };
 
-  void load_index();
+  enum class Files : uint8_t { kRemove, kLeave };
+
+  void forget_lost(const std::vector<StatePart>& listed);
+  void adopt(std::vector<StateFiles::Listed> files);
+  void erase_states(const std::function<bool(const Node&)>& needs, Files files);
+  void remove_file(const Node& node);
+  bool remove_stray(std::filesystem::file_time_type unused_since);
   Node& insert(const StatePart& part);
   void release(StateKey key);
-  void erase(const Node& node);
+  void erase(const Node& node, Files files = Files::kRemove);
   bool any_on_branch(const Node& state, const std::function<bool(const Node&)>& test) const;
   bool evict_cheapest(const std::function<bool(const Node&)>& helps);
   bool make_disk_room(uint64_t bytes);
@@ -86,12 +96,15 @@ class StateTree {
   StateLimits limits_;
   std::optional<StateFiles> files_;
   bool disk_works_ = true;  // A failure rests the disk until the next request.
+  bool is_writing_ = false;
   std::string last_warning_;
   std::map<StateKey, Node> nodes_;
+  // Files on no whole branch, such as pages whose state another process still holds in memory.
+  std::vector<StateFiles::Listed> strays_;
   std::map<int, int> state_lengths_;
   size_t states_ = 0;
   size_t memory_bytes_ = 0;
-  uint64_t disk_bytes_ = 0;
+  uint64_t disk_bytes_ = 0;  // With the strays.
   int64_t now_ = 0;
   uint64_t added_ = 0;
 };

@@ -12,8 +12,8 @@ constexpr int kTokensBetweenKept = 2048;
 
 void Task::attach(Sequence& sequence, std::span<const int32_t> held, PrefixCache& cache) {
   sequence_ = &sequence;
-  const int shared = std::max(common_length(held, reusable()), cache.shared_length(reusable()));
   if (!has_started()) cache.start_request();
+  const int shared = std::max(common_length(held, reusable()), cache.shared_length(reusable()));
   cache.restore(sequence, held, reusable());
   last_kept_ = sequence.length();
   provisional_ = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "chat/turn_files.h"
 #include "engine/generation.h"
 #include "engine/scheduler.h"
 #include "service/chat_job.h"
@@ -105,11 +106,7 @@ class ModelService final : public Service {
     options.has_prefix_cache = true;
     options.reserved_bytes += kServiceBytes + options.sequences * kBytesPerSequence;
     engine_ = settings_.start_engine(*source_, options);
-    const MemoryPlan& plan = engine_->placement().plan;
-    cache_ = std::make_unique<PrefixCache>(
-        *engine_, state_identity(location, *source_, plan),
-        StateLimits{plan.prefix_cache_bytes, settings_.cache_disk_bytes, settings_.cache_folder,
-                    [this](const std::string& cause) { settings_.warn("prefix cache: " + cause); }});
+    open_cache(location);
     description_ = describe_model(settings_.name, *source_, *engine_);
     description_.can_think = builder_ && builder_->can_think();
     if (settings_.cache_disk_bytes > 0) {
@@ -155,10 +152,27 @@ class ModelService final : public Service {
 
   const Tokenizer& tokenizer() const override { return tokenizer_; }
   const ModelDescription& model() const override { return description_; }
-  ServiceStatus status() const override { return scheduler_->status(); }
   void close() override { scheduler_->close(); }
 
+  ServiceStatus status() const override {
+    ServiceStatus status = scheduler_->status();
+    // As the user gave it, with the turns' share.
+    if (status.prefix_cache.disk_limit > 0) status.prefix_cache.disk_limit = settings_.cache_disk_bytes;
+    return status;
+  }
+
  private:
+  void open_cache(const ModelLocation& location) {
+    const MemoryPlan& plan = engine_->placement().plan;
+    const std::string identity = state_identity(location, *source_, plan);
+    const uint64_t turn_bytes = TurnFiles::share_of(settings_.cache_disk_bytes);
+    if (builder_ && turn_bytes > 0) builder_->remember_in({settings_.cache_folder, identity, turn_bytes});
+    cache_ = std::make_unique<PrefixCache>(
+        *engine_, identity,
+        StateLimits{plan.prefix_cache_bytes, settings_.cache_disk_bytes - turn_bytes, settings_.cache_folder,
+                    [this](const std::string& cause) { settings_.warn("prefix cache: " + cause); }});
+  }
+
   // A base model has no template, and can still continue text.
   void load_template() {
     try {

@@ -55,8 +55,12 @@ def system_length(server, **fields):
     return len(server.post("/tokenize", {"content": prompt.split("<|im_start|>user")[0]}).json()["tokens"])
 
 
+def cache_folder(sluice):
+    return sluice.folder / "home/prefix-cache"
+
+
 def state_files(sluice):
-    return sorted((sluice.folder / "home/prefix-cache/v1").iterdir())
+    return sorted((cache_folder(sluice) / "v1").iterdir())
 
 
 @pytest.mark.parametrize("thinking", [True, False])
@@ -152,6 +156,48 @@ def test_states_are_private_and_outlive_a_kill(serve, sluice):
     assert {stat.S_IMODE(path.stat().st_mode) for path in files} == {0o600}
     assert stat.S_IMODE(files[0].parent.stat().st_mode) == 0o700
     assert cached(say(serve("demo"), SYSTEM + user("Hello!"))) >= length(first) - 8
+
+
+def tool_loop(server, fields, sends_reasoning):
+    """A call that the template would spell otherwise than the model did, and a long result."""
+    forced = {"tool_choice": "required", "parallel_tool_calls": False, "max_tokens": 200}
+    call = answer_of(say(server, user(QUESTION), **fields | forced))
+    if not sends_reasoning:
+        assert call.pop("reasoning_content")
+    result = {"role": "tool", "tool_call_id": call["tool_calls"][0]["id"], "content": prose("the file", 40)}
+    return [*user(QUESTION), call, result]
+
+
+@pytest.mark.parametrize("sends_reasoning", [True, False])
+def test_a_tool_loop_outlives_a_kill(serve, sluice, sends_reasoning):
+    flagged = tool("read_file", "Reads a file.", path={"enum": ["probe.txt"]}, all={"type": "boolean"})
+    fields = {"tools": [flagged if sends_reasoning else READ_FILE], "max_tokens": 1}
+    server = serve("demo")
+    messages = tool_loop(server, fields, sends_reasoning)
+    before = say(server, messages, **fields)
+    server.wait_until(
+        lambda status: len(list(cache_folder(sluice).glob("v1/*.state"))) == status["cache"]["checkpoints"]
+    )
+    server.stop(SIGKILL)
+    assert cached(say(serve("demo"), messages, **fields)) >= length(before) - 8
+
+
+def test_no_disk_space_means_no_files(serve, sluice):
+    server = serve("demo", "--cache-disk", 0)
+    assert say(server, user("Hello!"), max_tokens=200)["choices"][0]["finish_reason"] == "stop"
+    assert server.stop() == 0
+    assert not cache_folder(sluice).exists()
+
+
+def test_servers_share_their_states_and_the_disk_limit(serve, sluice):
+    servers = [serve("demo", "--cache-disk", "4M") for _ in range(2)]
+    first = say(servers[0], SYSTEM + user("Hello!"))
+    servers[0].wait_until(lambda status: status["cache"]["disk_bytes"] >= status["cache"]["memory_bytes"])
+    assert cached(say(servers[1], SYSTEM + user("Hello!"))) >= system_length(servers[1]) > cached(first)
+    for topic in range(8):
+        say(servers[topic % 2], system(prose(f"topic {topic}", 20)) + user("Hi"))
+    assert [server.stop() for server in servers] == [0, 0]
+    assert 2 << 20 < sum(path.stat().st_size for path in cache_folder(sluice).glob("*/*")) <= 4 << 20
 
 
 def test_the_disk_limit_holds(serve, sluice):

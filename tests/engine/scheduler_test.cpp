@@ -206,8 +206,9 @@ TEST_P(SchedulerTest, AnyDamagedOrMissingFileIsComputedAgain) {
       restart();
       warnings_.clear();
       for (const fs::path& file : files(extension)) damage(file);
+      const bool is_missing = files(extension).empty();
       EXPECT_EQ(run(tokens, {70}), 0);
-      EXPECT_FALSE(warnings_.empty());
+      EXPECT_EQ(warnings_.empty(), is_missing) << "other processes evict files, which is no fault";
       restart();
       EXPECT_EQ(run(tokens, {70}), 89);
     }
@@ -237,6 +238,7 @@ TEST_P(SchedulerTest, AFailingDiskCostsOnlyTheStoring) {
   limits_.memory_bytes = 3 * layout_.recurrent_bytes + 8 * layout_.page_bytes;
   restart();
   fs::remove_all(folder_.path());
+  std::ofstream(folder_.path()) << "in the folder's way";
   for (int i = 0; i < 3; ++i) {
     const Tokens tokens = random_tokens(100 + 40 * i);
     run(tokens);
