@@ -78,8 +78,8 @@ ChatTemplate read_template(const std::string& name) {
 
 std::vector<std::string> template_names() {
   std::vector<std::string> names;
-  for (const std::filesystem::path file : std::filesystem::directory_iterator(SLUICE_TEMPLATES)) {
-    if (file.extension() == ".jinja") names.push_back(file.stem());
+  for (const auto& file : std::filesystem::directory_iterator(SLUICE_TEMPLATES)) {
+    if (file.path().extension() == ".jinja") names.push_back(file.path().stem());
   }
   std::ranges::sort(names);
   return names;

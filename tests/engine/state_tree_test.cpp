@@ -89,7 +89,7 @@ TEST_F(SharedFolder, GivesUpPagesThatAKilledProcessLeftBeforeAnyState) {
     StateTree killed = open();
     add(killed, "abc");
   }
-  for (const fs::path file : fs::directory_iterator(folder_.path() / "v1"))
+  for (const fs::directory_entry& file : fs::directory_iterator(folder_.path() / "v1"))
     fs::last_write_time(file, fs::file_time_type::clock::now() - std::chrono::hours(2));
   StateTree tree = open(6);
   const std::vector<StateKey> states{add(tree, "xx"), add(tree, "yy")};
