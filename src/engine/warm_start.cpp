@@ -47,11 +47,12 @@ void WarmStart::save() const {
   // Earlier runs fade, since the experts of another kind of work are worse than none.
   for (size_t i = 0; i < uses.size(); ++i)
     text += fmt::format("{}\n", uses[i] / 2 + uses[i] % 2 + earlier_uses_[i] / 2);
-  std::error_code ignored;
-  std::filesystem::create_directories(file_.parent_path(), ignored);
-  std::filesystem::permissions(file_.parent_path(), std::filesystem::perms::owner_all, ignored);
   try {
+    create_private_subfolder(file_.parent_path());
     replace_file(file_, text);
+    std::error_code ignored;
+    std::filesystem::permissions(file_, std::filesystem::perms::owner_read | std::filesystem::perms::owner_write,
+                                 ignored);
   } catch (const Error&) {  // The next start is cold.
   }
 }
