@@ -71,7 +71,7 @@ StateId Machine::step(const Level& level, uint8_t byte) {
   Moves moves;
   for (const Frame& frame : level.frames) {
     if (frame.phase == Phase::kParameterEnd) {
-      if (frame.step < kParameterEnd.size() && kParameterEnd[frame.step] == byte)
+      if (frame.step < kParameterEnd.size() && kParameterEnd[frame.step] == static_cast<char>(byte))
         ++moves.advanced.emplace_back(frame).step;
       continue;
     }
