@@ -4,6 +4,8 @@
 #include <fstream>
 #include <numeric>
 
+#include "base/private_folder.h"
+
 namespace sluice {
 namespace {
 
