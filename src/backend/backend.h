@@ -11,6 +11,8 @@
 
 namespace sluice {
 
+class ThreadPool;
+
 struct DeviceInfo {
   std::string name;
   bool has_own_memory = false;
@@ -34,6 +36,8 @@ class Backend {
   virtual ~Backend() = default;
 
   virtual const DeviceInfo& device() const = 0;
+  // The threads that compute, if they are the host's. They are free between operations.
+  virtual ThreadPool* threads() { return nullptr; }
 
   virtual std::unique_ptr<Region> reserve(size_t max_bytes) = 0;
   // `source` may be reused when this returns.

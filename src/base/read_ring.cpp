@@ -32,7 +32,11 @@ void ReadRing::start(const FileRange& range, std::byte* out, int tag) {
   io_uring_prep_read(entry, range.file->descriptor(), out, range.bytes, range.offset);
   io_uring_sqe_set_data64(entry, tag);
   ++under_way_;
-  io_uring_submit(ring_.get());  // If this is refused for now, the entry stays queued for wait().
+}
+
+void ReadRing::submit() {
+  // If this is refused for now, the entries stay queued for wait().
+  if (io_uring_sq_ready(ring_.get()) > 0) io_uring_submit(ring_.get());
 }
 
 void ReadRing::wait() {

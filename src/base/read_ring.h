@@ -27,6 +27,8 @@ class ReadRing {
 
   // At most `depth` reads may be under way.
   void start(const FileRange& range, std::byte* out, int tag);
+  // Hands the reads started since the last call to the system, all at once.
+  void submit();
   // Until there is something to collect.
   void wait();
   std::optional<Completion> collect();

@@ -10,6 +10,11 @@
 
 namespace sluice {
 
+void touch_pages(std::byte* data, size_t bytes, size_t stride) {
+  for (size_t at = 0; at < bytes; at += stride) data[at] = std::byte{0};
+  if (bytes > 0) data[bytes - 1] = std::byte{0};
+}
+
 HostRegion::HostRegion(size_t max_bytes) : reserved_(round_up(max_bytes, kGranule) + kGranule) {
   mapping_ = mmap(nullptr, reserved_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (mapping_ == MAP_FAILED) fail("cannot reserve {} of addresses: {}", describe_size(reserved_), last_system_error());

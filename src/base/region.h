@@ -20,6 +20,9 @@ class Region {
   virtual void resize(size_t bytes) = 0;
 };
 
+// Makes the system back these bytes with pages now, by writing a zero to one in every `stride`.
+void touch_pages(std::byte* data, size_t bytes, size_t stride);
+
 // Aligned for direct reads, and on huge pages where the system grants them.
 class HostRegion final : public Region {
  public:

@@ -5,8 +5,8 @@
 namespace sluice {
 namespace {
 
-// Longer than a disk read or the sampling of a token, after which the next step follows at once.
-constexpr double kSpinSeconds = 0.005;
+// Longer than the gaps between the steps of a pass. Spinning through a disk read would use up power, or a CPU quota.
+constexpr double kSpinSeconds = 0.0003;
 constexpr int kSpinsBeforeYield = 256;
 
 // Spins briefly, then lets reader threads and other programs have the core.

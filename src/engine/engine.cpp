@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "base/thread_pool.h"
 #include "experts/device_store.h"
 #include "model/decoder.h"
 
@@ -25,6 +26,7 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
       workspace_(backend_.reserve(workspace_bytes(source.config(), backend_, max_rows_))) {
   for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(backend_, state_layout_, plan_.context);
   if (plan_.total_experts > 0) make_store(options);
+  const std::jthread while_loading = touch_empty_cache();
   decoder_ = std::make_unique<Decoder>(source, backend_, store_.get(), plan_.embedding_place, timeline_);
   backend_.finish();
 }
@@ -33,8 +35,9 @@ Engine::~Engine() = default;
 
 void Engine::make_store(const EngineOptions& options) {
   const int host_slots = plan_.gpu ? plan_.ram_slots : plan_.max_slots;
-  auto host = std::make_unique<HostStore>(source_, host_slots,
-                                          make_expert_loader(source_, environment("SLUICE_IO") != "pool"), &timeline_);
+  auto host = std::make_unique<HostStore>(
+      source_, host_slots, make_expert_loader(source_, environment("SLUICE_IO") != "pool", backend_.threads()),
+      &timeline_);
   host->resize(host_slots);
   const bool preload_host = options.preload && host_slots == plan_.total_experts;
   if (!plan_.gpu) {
@@ -50,6 +53,17 @@ void Engine::make_store(const EngineOptions& options) {
     device->preload_host();
   }
   store_ = std::move(device);
+}
+
+// Clearing a new page can take longer than reading it, and loading the dense weights leaves the other cores idle.
+std::jthread Engine::touch_empty_cache() {
+  const auto* host = dynamic_cast<const HostStore*>(store_.get());
+  if (!host || host->table().holds_everything() || backend_.threads()->threads() == 1) return {};
+  return std::jthread([&table = host->table()](const std::stop_token& stop) {
+    for (int slot = 0; slot < table.size() && !stop.stop_requested(); ++slot) {
+      touch_pages(table.address(slot), table.slot_bytes(), kDiskBlock);
+    }
+  });
 }
 
 bool Engine::step(const Batch& batch) {

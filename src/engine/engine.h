@@ -2,6 +2,7 @@
 
 #include <deque>
 #include <memory>
+#include <thread>
 
 #include "base/timeline.h"
 #include "engine/placement.h"
@@ -50,6 +51,7 @@ class Engine {
 
  private:
   void make_store(const EngineOptions& options);
+  std::jthread touch_empty_cache();
   void check(const Batch& batch) const;
   size_t bytes_with(const Sequence& sequence, int length) const;
   bool fits(size_t sequence_bytes, int rows, int slots) const;

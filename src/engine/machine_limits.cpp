@@ -62,6 +62,7 @@ double measure_disk(const ModelSource& source, int depth) {
     ++ended;
     if (stopwatch.seconds() > kDiskSeconds || started == kMostReads) continue;
     start(outcome->slot);
+    loader->submit();
     ++started;
   }
   return static_cast<double>(bytes) / stopwatch.seconds();

@@ -49,6 +49,7 @@ void HostStore::prefetch(int layer, std::span<const ExpertUse> guesses, int limi
     table_.pin(*slot, guess.heat);
     guessed_.push_back(*slot);
   }
+  loader_->submit();
 }
 
 void HostStore::open(int layer, std::span<const ExpertUse> uses) {
@@ -78,8 +79,13 @@ std::span<const ExpertView> HostStore::next() {
   release(delivered_);
   views_.clear();
   if (undelivered_ == 0) return {};
-  start_waiting_reads();
-  while (collect_read(ready_.empty())) start_waiting_reads();
+  // All arrivals come first, so that the reads that replace them go out in one system call.
+  const auto collect_arrivals = [&] {
+    while (collect_read(false)) {
+    }
+    start_waiting_reads();
+  };
+  for (collect_arrivals(); ready_.empty(); collect_arrivals()) collect_read(true);
   while (!ready_.empty() && (waiting_.empty() || views_.size() < kGroupWhileReading)) {
     views_.push_back({ready_.front().id, table_.address(ready_.front().slot)});
     delivered_.push_back(ready_.front().slot);
@@ -110,10 +116,11 @@ std::optional<int> HostStore::start_read(int layer, ExpertUse use, bool is_guess
 void HostStore::start_waiting_reads() {
   while (!waiting_.empty() && reading_.size() < kQueueDepth) {
     const std::optional<int> slot = start_read(layer_, waiting_.front(), false);
-    if (!slot) return;
+    if (!slot) break;
     reading_[*slot] = waiting_.front().id;
     waiting_.pop_front();
   }
+  loader_->submit();
 }
 
 bool HostStore::collect_read(bool wait) {

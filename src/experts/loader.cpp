@@ -7,41 +7,82 @@
 #include <unordered_map>
 
 #include "base/read_ring.h"
+#include "base/region.h"
+#include "base/thread_pool.h"
 
 namespace sluice {
 namespace {
 
 class RingLoader final : public ExpertLoader {
  public:
-  RingLoader(const ModelSource& source, std::unique_ptr<ReadRing> ring) : source_(source), ring_(std::move(ring)) {}
+  RingLoader(const ModelSource& source, std::unique_ptr<ReadRing> ring, ThreadPool* helpers)
+      : source_(source), ring_(std::move(ring)), helpers_(helpers ? *helpers : alone_) {}
 
-  void start(const Read& read) override {
-    reads_[read.slot] = read;
-    ring_->start(source_.locate_expert(read.layer, read.expert), read.out, read.slot);
+  void start(const Read& read) override { held_back_.push_back(read); }
+
+  void submit() override {
+    // The system would clear a new slot's pages within the call, on this thread alone.
+    helpers_.run(static_cast<int>(held_back_.size()), [&](int i) {
+      touch_pages(held_back_[i].out, source_.expert_layout(held_back_[i].layer).bytes, HostRegion::kGranule);
+    });
+    for (const Read& read : held_back_) {
+      reads_[read.slot] = read;
+      ring_->start(source_.locate_expert(read.layer, read.expert), read.out, read.slot);
+    }
+    held_back_.clear();
+    ring_->submit();
   }
 
-  void wait() override { ring_->wait(); }
+  void wait() override {
+    submit();
+    if (outcomes_.empty()) ring_->wait();
+  }
 
   std::optional<Outcome> collect() override {
-    const std::optional<ReadRing::Completion> completion = ring_->collect();
-    if (!completion) return std::nullopt;
-    const Read read = reads_.extract(completion->tag).mapped();
+    if (outcomes_.empty()) check_arrivals();
+    if (outcomes_.empty()) return std::nullopt;
+    Outcome outcome = std::move(outcomes_.front());
+    outcomes_.pop_front();
+    return outcome;
+  }
+
+ private:
+  struct Arrival {
+    Read read;
+    size_t bytes;
+  };
+
+  void check_arrivals() {
+    arrivals_.clear();
+    while (const std::optional<ReadRing::Completion> completion = ring_->collect()) {
+      arrivals_.push_back({reads_.extract(completion->tag).mapped(), completion->bytes});
+    }
+    outcomes_.resize(arrivals_.size());
+    helpers_.run(static_cast<int>(arrivals_.size()), [&](int i) { outcomes_[i] = check(arrivals_[i]); });
+  }
+
+  Outcome check(const Arrival& arrival) const {
+    const Read& read = arrival.read;
     try {
-      if (completion->bytes == source_.expert_layout(read.layer).bytes) {
+      if (arrival.bytes == source_.expert_layout(read.layer).bytes) {
         source_.check_expert(read.layer, read.expert, read.out);
       } else {
         source_.read_expert(read.layer, read.expert, read.out);  // Finishes a short read, or names the cause.
       }
     } catch (...) {
-      return Outcome{read.slot, std::current_exception()};
+      return {read.slot, std::current_exception()};
     }
-    return Outcome{read.slot};
+    return {read.slot};
   }
 
- private:
   const ModelSource& source_;
   std::unique_ptr<ReadRing> ring_;
+  ThreadPool alone_{1};
+  ThreadPool& helpers_;
+  std::vector<Read> held_back_;
   std::unordered_map<int, Read> reads_;
+  std::vector<Arrival> arrivals_;
+  std::deque<Outcome> outcomes_;
 };
 
 class PoolLoader final : public ExpertLoader {
@@ -99,10 +140,10 @@ class PoolLoader final : public ExpertLoader {
 
 }  // namespace
 
-std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring) {
+std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring, ThreadPool* helpers) {
   if (allow_ring && source.locate_expert(0, 0).file) {
     if (auto ring = ReadRing::create(ExpertLoader::kMaxReads))
-      return std::make_unique<RingLoader>(source, std::move(ring));
+      return std::make_unique<RingLoader>(source, std::move(ring), helpers);
   }
   return std::make_unique<PoolLoader>(source);
 }

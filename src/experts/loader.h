@@ -8,6 +8,8 @@
 
 namespace sluice {
 
+class ThreadPool;
+
 // Reads experts in the background. Its destructor waits for the reads under way.
 class ExpertLoader {
  public:
@@ -27,15 +29,17 @@ class ExpertLoader {
   };
 
   virtual ~ExpertLoader() = default;
-  // At most kMaxReads may be under way.
+  // At most kMaxReads may be under way. A read may be held back until submit() or wait().
   virtual void start(const Read& read) = 0;
+  virtual void submit() {}
   // Until there is something to collect.
   virtual void wait() = 0;
   virtual std::optional<Outcome> collect() = 0;
 };
 
 // io_uring where the source's experts can be read as they lie, the system allows it and `allow_ring` is set.
-// Otherwise a pool of threads that ask the source.
-std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring);
+// Otherwise a pool of threads that ask the source. `helpers` share the work before and after io_uring's reads.
+std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring,
+                                                 ThreadPool* helpers = nullptr);
 
 }  // namespace sluice

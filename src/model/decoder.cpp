@@ -11,8 +11,8 @@ namespace {
 constexpr size_t kStagingFloats = kMiB / sizeof(float);
 // With this many choices for each expert, a pass needs nearly all of them.
 constexpr int kChoicesToNeedAll = 8;
-// A wrong guess delays the reads that follow it, and a mixer lasts only as long as about two.
-constexpr int kGuessReads = 2;
+// A wrong guess delays the reads that follow it, and a mixer lasts only as long as about three.
+constexpr int kGuessReads = 3;
 
 std::vector<float> rotary_frequencies(const ModelConfig& config) {
   const int size = config.attention.rotary_size;

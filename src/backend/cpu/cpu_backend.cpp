@@ -81,6 +81,7 @@ class CpuBackend final : public Backend {
                 .block_bytes = sizeof(ActivationBlock)} {}
 
   const DeviceInfo& device() const override { return device_; }
+  ThreadPool* threads() override { return &pool_; }
 
   std::unique_ptr<Region> reserve(size_t max_bytes) override { return std::make_unique<HostRegion>(max_bytes); }
   void write(void* target, std::span<const std::byte> source) override {

@@ -9,6 +9,7 @@ namespace sluice::cpu {
 namespace {
 
 constexpr int kStretchTokens = 32;
+constexpr int kPrefetchRows = 3;
 constexpr float kL2Epsilon = 1e-6F;
 
 using HeadRows = float[kStretchTokens][kMaxHeadSize];
@@ -55,7 +56,14 @@ class KeyHeadTask {
     return (row < 0 ? history_ + (shape_.conv_taps - 1 + row) * shape_.channels : projected_.row(row)) + channel;
   }
 
+  // A task's piece of each row is too short, and too far from the next, for the hardware to fetch ahead.
+  void prefetch(int row, int column, int count) const {
+    if (row + kPrefetchRows >= projected_.count) return;
+    for (int i = 0; i < count; i += kPanelRows) __builtin_prefetch(projected_.row(row + kPrefetchRows) + column + i);
+  }
+
   void convolve(int row, int channel, int count, float* out) const {
+    prefetch(row, channel, count);
     std::array<const float*, kMaxConvTaps> inputs;
     for (int tap = 0; tap < shape_.conv_taps; ++tap) inputs[tap] = input(row - (shape_.conv_taps - 1) + tap, channel);
     kernels_.convolve(inputs.data(), net_.conv + channel, shape_.channels, shape_.conv_taps, count, out);
@@ -84,6 +92,7 @@ class KeyHeadTask {
                         net_.state_tiles, steps.data(), count);
     for (int i = 0; i < count; ++i) {
       float* mixed = values_[i];
+      prefetch(first + i, net_.z_start + head * size, size);
       kernels_.scale(mixed, inverse_rms(kernels_, mixed, size, net_.norm.epsilon), net_.norm.gain, size, mixed);
       kernels_.gate_silu(mixed, projected_.row(first + i) + net_.z_start + head * size, size,
                          out_.row(first + i) + head * size);

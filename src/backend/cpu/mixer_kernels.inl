@@ -28,9 +28,16 @@ inline void delta_rule_tiles(float* state, int key_size, int column, const Delta
       const Floats k = splat(step.key[key]);
       const Floats q = splat(step.query[key]);
       const Floats next = splat(next_key[key]);
+      // The tiles that follow come from memory meanwhile.
+      for (int tile = 0; token == 0 && tile < kTiles; ++tile)
+        __builtin_prefetch(at(key, 0) + (kTiles + tile) * tile_floats);
+      // All loads come first: tiles lie a multiple of 4 KiB apart, so a load would wait for the other tile's store.
+      Floats held[kVectors];
+#pragma GCC unroll 8
+      for (int v = 0; v < kVectors; ++v) held[v] = load<Floats>(at(key, v));
 #pragma GCC unroll 8
       for (int v = 0; v < kVectors; ++v) {
-        const Floats updated = multiply_add(k, delta[v], load<Floats>(at(key, v)) * step.decay);
+        const Floats updated = multiply_add(k, delta[v], held[v] * step.decay);
         store(at(key, v), updated);
         out[v] = multiply_add(updated, q, out[v]);
         recalled[v] = multiply_add(updated, next, recalled[v]);
@@ -42,39 +49,56 @@ inline void delta_rule_tiles(float* state, int key_size, int column, const Delta
 }
 
 inline void delta_rule(float* state, int key_size, int tiles, const DeltaStep* steps, int count) {
-  constexpr int kTiles = kLanes == 16 ? 2 : 1;
+  constexpr int kTiles = kLanes == 16 ? 4 : 1;
   const size_t tile_floats = static_cast<size_t>(key_size) * kStateColumns;
   int tile = 0;
   for (; tile + kTiles <= tiles; tile += kTiles) {
     delta_rule_tiles<kTiles>(state + tile * tile_floats, key_size, tile * kStateColumns, steps, count);
   }
-  if (tile < tiles) delta_rule_tiles<1>(state + tile * tile_floats, key_size, tile * kStateColumns, steps, count);
+  for (; tile < tiles; ++tile)
+    delta_rule_tiles<1>(state + tile * tile_floats, key_size, tile * kStateColumns, steps, count);
 }
 
-// sums[query] += the sum over `depth` of factors[query][i] * the 16 halves at row i.
-template <int kQueries>
-inline void add_weighted_halves(const float* factors, int factor_stride, const std::byte* halves, int row_bytes,
-                                int depth, float* sums, int sum_stride) {
-  Floats tile[kQueries][kPanelVectors];
+// sums[query] += the sum over `depth` of factors[query][i] * the halves at row i, for kVectors vectors of them.
+template <int kQueries, int kVectors>
+inline void add_weighted_vectors(const float* factors, int factor_stride, const std::byte* halves, int row_bytes,
+                                 int depth, float* sums, int sum_stride) {
+  Floats tile[kQueries][kVectors];
 #pragma GCC unroll 16
-  for (int i = 0; i < kQueries * kPanelVectors; ++i) {
-    tile[i / kPanelVectors][i % kPanelVectors] =
-        load<Floats>(sums + i / kPanelVectors * sum_stride + i % kPanelVectors * kLanes);
+  for (int i = 0; i < kQueries * kVectors; ++i) {
+    tile[i / kVectors][i % kVectors] = load<Floats>(sums + i / kVectors * sum_stride + i % kVectors * kLanes);
   }
   for (int row = 0; row < depth; ++row, halves += row_bytes) {
+    __builtin_prefetch(halves + kLineBytes);  // For the next tile.
+    Floats values[kVectors];
 #pragma GCC unroll 4
-    for (int v = 0; v < kPanelVectors; ++v) {
-      const Floats values = load_f16(halves + v * kVectorBytes / 2);
+    for (int v = 0; v < kVectors; ++v) values[v] = load_f16(halves + v * kVectorBytes / 2);
 #pragma GCC unroll 8
-      for (int query = 0; query < kQueries; ++query) {
-        tile[query][v] = multiply_add(values, splat(factors[query * factor_stride + row]), tile[query][v]);
-      }
+    for (int query = 0; query < kQueries; ++query) {
+      const Floats factor = splat(factors[query * factor_stride + row]);
+#pragma GCC unroll 4
+      for (int v = 0; v < kVectors; ++v) tile[query][v] = multiply_add(values[v], factor, tile[query][v]);
     }
   }
 #pragma GCC unroll 16
-  for (int i = 0; i < kQueries * kPanelVectors; ++i) {
-    store(sums + i / kPanelVectors * sum_stride + i % kPanelVectors * kLanes,
-          tile[i / kPanelVectors][i % kPanelVectors]);
+  for (int i = 0; i < kQueries * kVectors; ++i) {
+    store(sums + i / kVectors * sum_stride + i % kVectors * kLanes, tile[i / kVectors][i % kVectors]);
+  }
+}
+
+// The same for `width` halves, which is rounded up to 16.
+template <int kQueries>
+inline void add_weighted_halves(const float* factors, int factor_stride, const std::byte* halves, int row_bytes,
+                                int depth, int width, float* sums, int sum_stride) {
+  constexpr int kVectors = kPanelVectors == 1 ? 2 : kPanelVectors;
+  int at = 0;
+  for (; at + kVectors * kLanes - kPanelRows < width; at += kVectors * kLanes) {
+    add_weighted_vectors<kQueries, kVectors>(factors, factor_stride, halves + 2 * at, row_bytes, depth, sums + at,
+                                             sum_stride);
+  }
+  if (at < width) {
+    add_weighted_vectors<kQueries, kPanelVectors>(factors, factor_stride, halves + 2 * at, row_bytes, depth, sums + at,
+                                                  sum_stride);
   }
 }
 
@@ -108,17 +132,11 @@ inline void attend_page(const float* queries, int count, int size, const std::by
   const int stride = size + kPartialExtra;
   for (; count >= kQueries; count -= kQueries, queries += kQueries * size, partials += kQueries * stride) {
     alignas(64) float scores[kQueries * kPagePositions] = {};
-    for (int at = 0; at < positions; at += kPanelRows) {
-      add_weighted_halves<kQueries>(queries, size, keys + 2 * at, 2 * kPagePositions, size, scores + at,
-                                    kPagePositions);
-    }
+    add_weighted_halves<kQueries>(queries, size, keys, 2 * kPagePositions, size, positions, scores, kPagePositions);
     for (int query = 0; query < kQueries; ++query) {
       weigh_scores(scores + query * kPagePositions, positions, partials + query * stride, size);
     }
-    for (int at = 0; at < size; at += kPanelRows) {
-      add_weighted_halves<kQueries>(scores, kPagePositions, values + 2 * at, 2 * size, positions, partials + at,
-                                    stride);
-    }
+    add_weighted_halves<kQueries>(scores, kPagePositions, values, 2 * size, positions, size, partials, stride);
   }
   if constexpr (kQueries > 1) attend_page<kQueries / 2>(queries, count, size, keys, positions, partials);
 }

@@ -9,6 +9,7 @@ struct Chunk {
   Scaling scalings[kChunkColumns / 16][kWideVectors];  // One for each run.
   unsigned first_column;
   unsigned columns;
+  int out_column;  // Negative unless this is the last chunk.
 };
 
 using WideSums = Floats[kWideVectors];
@@ -62,6 +63,10 @@ void widen(const Matrix& matrix, const std::byte* panels, Chunk& chunk) {
 template <int kValueBits, int kRunColumns, Precision kPrecision, int kTokens>
 [[gnu::noinline]] void run_wide_tile(const Chunk& chunk, const ProductRow* rows, WideSums* sums, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
+  for (int token = 0; chunk.out_column >= 0 && token < kTokens; ++token) {
+    for (int panel = 0; panel < kWidePanels; ++panel)
+      __builtin_prefetch(rows[token].out + chunk.out_column + panel * kPanelRows, 1, 2);
+  }
   for (unsigned at = 0; at < chunk.columns; at += kRunColumns) {
     ahead.step();
     const unsigned column = chunk.first_column + at;
@@ -136,6 +141,7 @@ inline int multiply_widely(const Product& product) {
     for (chunk.first_column = 0; chunk.first_column < columns; chunk.first_column += kChunkColumns) {
       const unsigned end = chunk.first_column + kChunkColumns;
       chunk.columns = (end < columns ? end : columns) - chunk.first_column;
+      chunk.out_column = end < columns ? -1 : done * kPanelRows;
       widen<Codec, kRunColumns>(matrix, panels, chunk);
       Lookahead ahead{panels + (end < columns ? end / kChunkColumns * chunk_bytes : kWidePanels * matrix.panel_bytes),
                       matrix.panel_bytes, (chunk_bytes / kLineBytes + steps - 1) / steps};
