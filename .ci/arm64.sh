@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Cross-compiles the engine for ARM64, and runs its unit tests under qemu: arm64.sh [TARGET...]
+# Cross-compiles for ARM64. Under qemu, it runs the kernels' tests and holds the logits against transformers'.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -30,6 +30,12 @@ export QEMU_LD_PREFIX=$root QEMU_CPU=cortex-a76
 export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig:$root/usr/share/pkgconfig
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_SYSROOT="$root" -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
-cmake --build "$build" --target backend_tests engine_tests "$@"
+cmake --build "$build" --target demo backend_tests
 qemu-aarch64 "$build/tests/backend/backend_tests" --gtest_brief=1 --gtest_filter='Tiles.*:*/neon_prompt'
-qemu-aarch64 "$build/tests/engine/engine_tests" --gtest_brief=1 --gtest_filter='*EngineTest*'
+
+printf '#!/bin/sh\nexec qemu-aarch64 "%s" "$@"\n' "$build/sluice" >"$build/emulated"
+chmod +x "$build/emulated"
+"$build/emulated" info demo | grep 'CPU (neon'
+make venv
+SLUICE_BINARY=$build/emulated "${VENV:-.venv}/bin/python" -m pytest tests/e2e/test_logits.py -n auto \
+  -k 'prompt-then-decode and cpu'

@@ -35,7 +35,13 @@ TEST_F(Chat, EveryTemplateMatchesTransformers) {
       const Json& variables = conversations[i]["variables"];
       expect_outcome(records[i], [&] { return chat.render(variables); });
       if (!records[i].contains("ids")) continue;
-      EXPECT_EQ(chat.encode(variables, tokenizer_), records[i]["ids"].get<Ids>());
+      const Ids expected = records[i]["ids"].get<Ids>();
+      EXPECT_EQ(tokenizer_.encode(chat.render(variables)), expected);
+      // transformers lets a message spell a token such as <think>, which here stays text.
+      const std::string messages = variables["messages"].dump();
+      if (tokenizer_.encode(messages) == tokenizer_.encode_plain(messages)) {
+        EXPECT_EQ(chat.encode(variables, tokenizer_), expected);
+      }
     }
   }
 }
@@ -57,6 +63,13 @@ TEST_F(Chat, SpecialTokensInTheConversationStayText) {
   std::string text;
   for (const int32_t id : ids) text += tokenizer_.piece(id);
   EXPECT_EQ(text, chat.render(variables));
+}
+
+TEST_F(Chat, SoDoAddedTokensThatAreNotSpecial) {
+  const Json variables = json(R"({"messages": ["<think><tool_call></think>"]})");
+  const Ids ids = ChatTemplate("{{ messages[0] }}<think>").encode(variables, tokenizer_);
+  EXPECT_EQ(count(ids, "<think>"), 1);
+  EXPECT_EQ(count(ids, "<tool_call>") + count(ids, "</think>"), 0);
 }
 
 TEST_F(Chat, QuotedTextIsEncodedWithItsNeighbours) {
