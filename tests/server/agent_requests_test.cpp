@@ -45,8 +45,8 @@ TEST(AnthropicRequest, DropsOnlyTheBillingLineAndLeavesLaterSystemTextInPlace) {
     "system": [{"type": "text", "text": "x-anthropic-billing-header: cch=1;\nBe kind."}, {"text": "Be brief."}],
     "messages": [{"role": "user", "content": "x-anthropic-billing-header: mine"},
                  {"role": "system", "content": [{"type": "text", "text": "It is Monday."}]}]})");
-  EXPECT_EQ(describe(conversation),
-            (Lines{"system: Be kind.\n\nBe brief.", "user: x-anthropic-billing-header: mine", "system: It is Monday."}));
+  EXPECT_EQ(describe(conversation), (Lines{"system: Be kind.\n\nBe brief.", "user: x-anthropic-billing-header: mine",
+                                           "system: It is Monday."}));
 }
 
 TEST(AnthropicRequest, PutsResultsBeforeTheUsersWordsAndRemindersInsideThem) {
@@ -102,10 +102,10 @@ TEST(ResponsesRequest, JoinsNeighbouringItemsIntoOneTurn) {
     {"role": "developer", "content": "Hurry."},
     {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Gist."}], "encrypted_content": "gAAA"},
     {"type": "local_shell_call", "call_id": "c", "action": {"command": ["ls"]}}]})");
-  EXPECT_EQ(describe(conversation), (Lines{"system: Be brief.", "user: Go",
-                                           R"(assistant (Hm.): On it. <a files__ls {}> <b patch {"input":"x\n"}>)",
-                                           "tool (a): one", "tool (b): two", "system: Hurry.",
-                                           R"(assistant (Gist.):  <c local_shell {"command":["ls"]}>)"}));
+  EXPECT_EQ(describe(conversation),
+            (Lines{"system: Be brief.", "user: Go",
+                   R"(assistant (Hm.): On it. <a files__ls {}> <b patch {"input":"x\n"}>)", "tool (a): one",
+                   "tool (b): two", "system: Hurry.", R"(assistant (Gist.):  <c local_shell {"command":["ls"]}>)"}));
 }
 
 TEST(ResponsesRequest, KeepsToolsApartWhoseFlatNamesAreTheSame) {
