@@ -70,6 +70,8 @@ bool Engine::step(const Batch& batch) {
   check(batch);
   if (batch.rows() > max_rows_) throw std::logic_error("a batch has more rows than the memory plan allows");
   if (batch.rows() == 0) return true;
+  const std::optional<EmbeddedPictures> embedded = embed_pictures(batch);
+  if (!embedded) return false;
   size_t bytes = sequence_bytes();
   for (const BatchEntry& entry : batch.entries) {
     const Sequence& sequence = *entry.sequence;
@@ -77,9 +79,51 @@ bool Engine::step(const Batch& batch) {
                               sequence.held_bytes());
   }
   make_room(bytes, batch.rows());
-  const bool finished = decoder_->forward(batch, workspace_->data());
+  const bool finished = decoder_->forward(batch, *embedded, workspace_->data());
   timeline_.flush();
   return finished;
+}
+
+// Nothing if the work was cancelled.
+std::optional<EmbeddedPictures> Engine::embed_pictures(const Batch& batch) {
+  const auto lend_bytes = [&](size_t bytes) { return lend(bytes); };
+  const auto is_cancelled = [&] { return batch.is_cancelled && batch.is_cancelled(); };
+  EmbeddedPictures embedded;
+  for (const BatchEntry& entry : batch.entries) {
+    const int start = entry.sequence->length();
+    for (const Picture& picture : entry.pictures) {
+      if (picture.end() <= start || picture.start >= start + std::ssize(entry.tokens)) continue;
+      const PictureEmbeddings cells = picture.embed({backend_.threads(), most_to_lend(), lend_bytes, is_cancelled});
+      if (!cells) return std::nullopt;
+      if (std::ssize(*cells) != int64_t{picture.end() - picture.start} * source_.config().hidden_size)
+        throw std::logic_error("a picture's embeddings do not fill its cells");
+      embedded[&picture] = cells;
+    }
+  }
+  return embedded;
+}
+
+size_t Engine::most_to_lend() const {
+  if (plan_.gpu) return plan_.lent_bytes;
+  const size_t kept = sequence_bytes() + round_up(plan_.min_slots * plan_.slot_bytes, plan_.granule);
+  return subtract_or_zero(plan_.pool_bytes + plan_.recurrent_bytes, kept) / plan_.granule * plan_.granule;
+}
+
+// Beside a GPU, the plan has set the memory aside. The next pass gives the expert cache its slots back.
+std::unique_ptr<Region> Engine::lend(size_t bytes) {
+  if (bytes > most_to_lend()) {
+    fail("the image needs {} of memory, but the conversations leave only {}", describe_size(bytes),
+         describe_size(most_to_lend()));
+  }
+  if (!plan_.gpu) {
+    workspace_->resize(workspace_bytes_ = 0);
+    const size_t kv = subtract_or_zero(sequence_bytes(), plan_.recurrent_bytes);
+    const int slots = plan_.slots_beside(kv + round_up(bytes, plan_.granule));
+    if (store_ && slots < store_->slots()) store_->resize(slots);
+  }
+  auto region = std::make_unique<HostRegion>(bytes);
+  region->resize(bytes);
+  return region;
 }
 
 StoreCounts Engine::counts() const {
@@ -152,8 +196,8 @@ void Engine::check(const Batch& batch) const {
         length > static_cast<size_t>(plan_.context)) {
       fail("the sequence would have {} tokens, but the context holds {}", length, plan_.context);
     }
-    for (const int32_t token : entry.tokens) {
-      if (token < 0 || token >= vocabulary)
+    for (int index = entry.sequence->length(); const int32_t token : entry.tokens) {
+      if (!picture_at(index++, entry.pictures) && (token < 0 || token >= vocabulary))
         fail("the token id {} is outside the model's vocabulary of {}", token, vocabulary);
     }
   }

@@ -53,6 +53,9 @@ class Engine {
   void make_store(const EngineOptions& options);
   std::jthread touch_empty_cache();
   void check(const Batch& batch) const;
+  std::optional<EmbeddedPictures> embed_pictures(const Batch& batch);
+  size_t most_to_lend() const;
+  std::unique_ptr<Region> lend(size_t bytes);
   size_t bytes_with(const Sequence& sequence, int length) const;
   bool fits(size_t sequence_bytes, int rows, int slots) const;
   void make_room(size_t sequence_bytes, int rows);

@@ -16,7 +16,7 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
   };
 
   int32_t sampled = 0;
-  BatchEntry entry{&sequence, request.prompt};
+  BatchEntry entry{.sequence = &sequence, .tokens = request.prompt, .pictures = request.pictures};
   Batch batch{
       .entries = {&entry, 1},
       .on_logits = [&](const BatchEntry&, int, std::span<const float> logits) { sampled = sampler.sample(logits); },

@@ -13,6 +13,7 @@ namespace sluice {
 
 struct GenerationRequest {
   std::vector<int32_t> prompt;  // Continues the sequence; not empty.
+  std::vector<Picture> pictures;
   std::optional<int> max_tokens;
   SamplingSettings sampling;
   std::vector<int32_t> end_tokens;

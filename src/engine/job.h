@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "model/picture.h"
+
 namespace sluice {
 
 // A request as the scheduler sees it. The callbacks run on the scheduler's thread, and must not block.
@@ -24,6 +26,7 @@ class Job {
   virtual void on_end(Outcome outcome, std::exception_ptr error) = 0;
 
   std::vector<int32_t> prompt;     // Not empty.
+  std::vector<Picture> pictures;   // In the prompt, in order.
   std::vector<int> branch_points;  // Lengths of the prompt that later ones are likely to share.
   bool generates = true;           // Else it only reads the prompt's last logits.
   std::atomic<bool> cancelled = false;

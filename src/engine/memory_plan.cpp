@@ -59,6 +59,7 @@ class Planner {
 
   MemoryPlan plan() {
     plan_.granule = device_.granule;
+    plan_.lent_bytes = round_up(options_.lent_bytes, HostRegion::kGranule);
     plan_.dense_bytes = whole(Weights::bytes(source_));
     plan_.recurrent_bytes = whole(state_.recurrent_bytes);
     plan_.slot_bytes = source_.largest_expert_bytes();
@@ -84,7 +85,9 @@ class Planner {
   }
 
   size_t pool_floor(int context) const {
-    return workspace(std::max(kMinChunkRows, options_.sequences)) + kv_bytes(context) + cache_bytes(plan_.min_slots);
+    const size_t lent = device_.has_own_memory ? 0 : plan_.lent_bytes;
+    return std::max(lent, workspace(std::max(kMinChunkRows, options_.sequences))) + kv_bytes(context) +
+           cache_bytes(plan_.min_slots);
   }
 
   int slot_limit() const {
@@ -163,7 +166,7 @@ class Planner {
     plan_.pool_bytes = gpu.bytes - device_.overhead_bytes - core_bytes();
 
     const size_t floor = round_up(plan_.min_slots * plan_.slot_bytes, HostRegion::kGranule);
-    size_t spare = settle_host_budget(floor);
+    size_t spare = settle_host_budget(floor + plan_.lent_bytes);
     place_embedding(spare);
     if (plan_.total_experts == 0) return;
     const size_t room = (floor + spare) / HostRegion::kGranule * HostRegion::kGranule;

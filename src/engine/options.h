@@ -29,6 +29,7 @@ struct EngineOptions {
   // For calibration, on the CPU only.
   InputRecorder* recorder = nullptr;
   size_t reserved_bytes = 0;  // Of the host's budget, for what the caller will allocate later.
+  size_t lent_bytes = 0;      // Of host memory, that encoding an image needs for a while.
   bool has_prefix_cache = false;
   std::optional<size_t> prefix_cache_bytes;
 };

@@ -45,7 +45,9 @@ std::vector<Ranked> weigh_unranked(std::span<const float> logits, FunctionRef<fl
 Sampler::Sampler(const SamplingSettings& settings, std::span<const int32_t> prompt)
     : settings_(settings), random_(settings.seed) {
   if (settings.repetition_penalty == 1) return;
-  for (const int32_t token : prompt) times_generated_[token] = 0;
+  for (const int32_t token : prompt) {
+    if (token >= 0) times_generated_[token] = 0;  // The others are a picture's cells.
+  }
 }
 
 std::span<const float> Sampler::penalize(std::span<const float> logits) {

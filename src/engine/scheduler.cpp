@@ -269,7 +269,7 @@ void Scheduler::run_decode_pass(std::span<Task* const> tasks) {
   std::vector<BatchEntry> entries(tasks.size());
   for (size_t i = 0; i < tasks.size(); ++i) {
     tokens[i] = tasks[i]->tokens().back();
-    entries[i] = {&tasks[i]->sequence(), {&tokens[i], 1}};
+    entries[i] = {.sequence = &tasks[i]->sequence(), .tokens = {&tokens[i], 1}, .pictures = tasks[i]->job().pictures};
   }
   engine_.step({Path::kDecode, entries, [&](const BatchEntry& entry, int, std::span<const float> logits) {
                   tasks[&entry - entries.data()]->take_logits(logits);

@@ -64,7 +64,7 @@ int Task::run_chunk(Engine& engine, PrefixCache& cache, int rows, const std::fun
 
   const bool is_last = end == length();
   const bool reports = !has_answer();
-  const BatchEntry entry{sequence_, tokens().subspan(start, end - start), is_last ? 1 : 0, save_points};
+  const BatchEntry entry{sequence_, tokens().subspan(start, end - start), is_last ? 1 : 0, save_points, job_->pictures};
   const bool finished =
       engine.step({.entries = {&entry, 1},
                    .on_logits = [&](const BatchEntry&, int, std::span<const float> logits) { take_logits(logits); },

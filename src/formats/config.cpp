@@ -62,7 +62,33 @@ void refuse_unsupported_variants(const JsonFields& text) {
   }
   const JsonFields rope = rope_settings(text);
   const std::string kind = rope.text("rope_type", rope.text("type", "default"));
-  if (kind != "default" && kind != "mrope") fail("{}: the RoPE scaling '{}' is not supported", text.file(), kind);
+  if (kind != "default" && kind != "mrope" && kind != "yarn")
+    fail("{}: the RoPE scaling '{}' is not supported", text.file(), kind);
+}
+
+std::array<int, 3> read_rope_sections(const JsonFields& rope) {
+  std::array sections{11, 11, 10};
+  const SortedJson& listed = rope.list("mrope_section");
+  for (size_t axis = 0; !listed.is_null() && axis < sections.size(); ++axis) {
+    if (axis >= listed.size() || !listed[axis].is_number_unsigned() || listed[axis] > kMaxHeadSize)
+      rope.reject("mrope_section", "three numbers of rotary pairs");
+    sections[axis] = listed[axis].get<int>();
+  }
+  return sections;
+}
+
+void read_yarn(const JsonFields& rope, ModelConfig& config) {
+  if (rope.text("rope_type", rope.text("type", "default")) != "yarn") return;
+  if (rope.has("mscale") && rope.has("mscale_all_dim")) rope.reject("mscale_all_dim", "absent; give attention_factor");
+  Yarn yarn;
+  yarn.trained_positions = rope.integer("original_max_position_embeddings", 1, kMaxPositions, config.max_positions);
+  yarn.factor = rope.number("factor", 1, kMaxYarnFactor)
+                    .value_or(static_cast<float>(config.max_positions) / static_cast<float>(yarn.trained_positions));
+  yarn.fast_turns = rope.number("beta_fast", 1e-3F, 1e6F).value_or(yarn.fast_turns);
+  yarn.slow_turns = rope.number("beta_slow", 1e-3F, 1e6F).value_or(yarn.slow_turns);
+  yarn.truncate = rope.flag("truncate", true);
+  yarn.attention_factor = rope.number("attention_factor", 1e-3F, 1e3F);
+  config.stretch_context(yarn);
 }
 
 AttentionShape read_attention(const JsonFields& text, const Architecture& architecture, int hidden_size) {
@@ -146,6 +172,12 @@ int ModelConfig::count_layers(bool LayerKind::*feature) const {
   return static_cast<int>(std::ranges::count(layers, true, feature));
 }
 
+void ModelConfig::stretch_context(const Yarn& settings) {
+  yarn = settings;
+  const double stretched = std::min<double>(kMaxPositions, double{settings.factor} * settings.trained_positions);
+  max_positions = std::max(max_positions, static_cast<int>(stretched));
+}
+
 ModelConfig read_model_config(const FileSet& files) {
   const auto document = read_json_file<SortedJson>(files, "config.json");
   const JsonFields top(document, files.describe("config.json"));
@@ -160,6 +192,8 @@ ModelConfig read_model_config(const FileSet& files) {
   config.norm_epsilon = text.number("rms_norm_eps", 0, 1).value_or(1e-6F);
   config.rope_theta = text.number("rope_theta", 1, 1e30F).value_or(10000);
   config.rope_theta = rope_settings(text).number("rope_theta", 1, 1e30F).value_or(config.rope_theta);
+  config.rope_sections = read_rope_sections(rope_settings(text));
+  read_yarn(rope_settings(text), config);
   config.tied_embeddings = top.flag("tie_word_embeddings", text.flag("tie_word_embeddings", false));
   config.layers = read_layers(text, architecture);
   config.attention = read_attention(text, architecture, config.hidden_size);

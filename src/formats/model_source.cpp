@@ -143,6 +143,13 @@ void ModelSource::lower_experts_per_token(int count) {
   config_.moe.per_token = count;
 }
 
+void ModelSource::stretch_context(float factor) {
+  Yarn yarn = config_.yarn.value_or(Yarn{.trained_positions = config_.max_positions});
+  yarn.factor = factor;
+  config_.max_positions = yarn.trained_positions;
+  config_.stretch_context(yarn);
+}
+
 size_t ModelSource::all_expert_bytes() const {
   size_t bytes = 0;
   for (const ExpertLayout& layout : expert_layouts_) bytes += layout.bytes * config_.moe.experts;

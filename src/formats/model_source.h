@@ -20,9 +20,12 @@ constexpr const char* kEmbeddingName = "embed_tokens";
 
 // A weight outside the routed experts. Names are Hugging Face's, less the prefix and ".weight".
 struct Tensor {
+  // Only the core is loaded with the model. A table is read row by row, and the tower for each image.
+  enum class Part : uint8_t { kCore, kTable, kVision };
   std::string name;
   Matrix matrix;           // Without data.
   bool is_vector = false;  // Then it is rows x columns plain F32 values, not panels.
+  Part part = Part::kCore;
 
   size_t bytes() const { return is_vector ? sizeof(float) * matrix.rows * matrix.columns : matrix.bytes; }
 };
@@ -73,6 +76,11 @@ class ModelSource {
 
   // Makes the config choose fewer experts for a token than the model was trained with.
   void lower_experts_per_token(int count);
+  // Switches YaRN on, for `factor` times the context that the model was trained on.
+  void stretch_context(float factor);
+
+  // The drafter that came with the model, or null. Fails if it is there but unusable.
+  virtual std::unique_ptr<ModelSource> open_drafter() const { return nullptr; }
 
   virtual bool is_packed() const = 0;
   // Describes how the values are converted, so that two conversions of the same files can be told apart.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <span>
 
+#include "model/picture.h"
 #include "model/sequence.h"
 
 namespace sluice {
@@ -20,6 +21,7 @@ struct BatchEntry {
   std::span<const int32_t> tokens;
   int logit_rows = 1;                      // How many of the last tokens get logits.
   std::span<const SavePoint> save_points;  // Those outside these tokens are ignored.
+  std::span<const Picture> pictures;       // All of the sequence's, in order.
 };
 
 // One token, several sequences and a chunk of a long prompt differ only in this data.

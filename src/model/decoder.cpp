@@ -14,15 +14,6 @@ constexpr int kChoicesToNeedAll = 8;
 // A wrong guess delays the reads that follow it, and a mixer lasts only as long as about three.
 constexpr int kGuessReads = 3;
 
-std::vector<float> rotary_frequencies(const ModelConfig& config) {
-  const int size = config.attention.rotary_size;
-  std::vector<float> frequencies;
-  for (int i = 0; i < size; i += 2) {
-    frequencies.push_back(1 / std::pow(config.rope_theta, static_cast<float>(i) / static_cast<float>(size)));
-  }
-  return frequencies;
-}
-
 }  // namespace
 
 struct Decoder::Pass {
@@ -55,15 +46,15 @@ Decoder::Decoder(const ModelSource& source, Backend& backend, ExpertStore* store
       weights_(source, backend),
       embedding_(source, embedding_place, weights_.lm_head.matrices[0].data),
       heat_(static_cast<int>(config_.layers.size()), config_.moe.experts),
-      frequencies_(rotary_frequencies(config_)),
+      rotary_(config_),
       staging_(kStagingFloats) {}
 
-bool Decoder::forward(const Batch& batch, std::byte* workspace) {
+bool Decoder::forward(const Batch& batch, const EmbeddedPictures& embedded, std::byte* workspace) {
   const Timeline::Span span(&timeline_, Activity::kDense, batch.path == Path::kPrompt ? "prompt pass" : "decode step");
   const Workspace buffers(config_, backend_, batch.rows(), workspace);
   const Pass pass{batch, buffers, Slicing(batch, open_sequences(batch), buffers.size.slice_rows)};
   backend_.begin(batch.path, pass.slicing.segments, config_, buffers.size, buffers.scratch);
-  write_inputs(pass);
+  write_inputs(pass, embedded);
   if (pass.is_replayable() && is_resident()) {
     if (pass.is_cancelled()) return false;
     backend_.replay(pass.replay_key(-1), [&] { run_resident_layers(pass); });
@@ -99,7 +90,7 @@ std::vector<Segment> Decoder::open_sequences(const Batch& batch) {
   return segments;
 }
 
-void Decoder::write_inputs(const Pass& pass) {
+void Decoder::write_inputs(const Pass& pass, const EmbeddedPictures& embedded) {
   const Timeline::Span span(&timeline_, Activity::kDense, "embeddings");
   const auto write_rows = [&](Rows target, FunctionRef<void(int, float*)> fill) {
     const int step = static_cast<int>(staging_.size()) / std::max(1, target.stride);
@@ -112,15 +103,15 @@ void Decoder::write_inputs(const Pass& pass) {
   int first_row = 0;
   for (const BatchEntry& entry : pass.batch.entries) {
     const int rows = static_cast<int>(entry.tokens.size());
-    write_rows(pass.buffers.residual.slice(first_row, rows),
-               [&](int row, float* out) { embedding_.look_up(entry.tokens[row], out); });
-    write_rows(pass.buffers.rotation.slice(first_row, rows), [&](int row, float* out) {
-      for (size_t i = 0; i < frequencies_.size(); ++i) {
-        const float angle = static_cast<float>(entry.sequence->length_ + row) * frequencies_[i];
-        out[i] = std::cos(angle);
-        out[frequencies_.size() + i] = std::sin(angle);
-      }
+    const int start = entry.sequence->length_;
+    write_rows(pass.buffers.residual.slice(first_row, rows), [&](int row, float* out) {
+      const Picture* picture = picture_at(start + row, entry.pictures);
+      if (!picture) return embedding_.look_up(entry.tokens[row], out);
+      const size_t width = config_.hidden_size;
+      std::copy_n(embedded.at(picture)->data() + (start + row - picture->start) * width, width, out);
     });
+    write_rows(pass.buffers.rotation.slice(first_row, rows),
+               [&](int row, float* out) { rotary_.fill(position_of(start + row, entry.pictures), out); });
     first_row += rows;
   }
 }

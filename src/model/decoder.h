@@ -8,6 +8,7 @@
 #include "model/batch.h"
 #include "model/embedding.h"
 #include "model/pass_layout.h"
+#include "model/rotary.h"
 #include "model/weights.h"
 
 namespace sluice {
@@ -24,13 +25,13 @@ class Decoder {
 
   // `workspace` must hold a Workspace for the batch's rows. Returns false if the pass was cancelled.
   // Then, or if it throws, the batch's sequences are left half advanced, and not intact.
-  bool forward(const Batch& batch, std::byte* workspace);
+  bool forward(const Batch& batch, const EmbeddedPictures& embedded, std::byte* workspace);
 
  private:
   struct Pass;
 
   std::vector<Segment> open_sequences(const Batch& batch);
-  void write_inputs(const Pass& pass);
+  void write_inputs(const Pass& pass, const EmbeddedPictures& embedded);
   bool is_resident() const;
   void run_resident_layers(const Pass& pass);
   bool run_layer(const Pass& pass, const Layer& layer);
@@ -50,7 +51,7 @@ class Decoder {
   Weights weights_;
   Embedding embedding_;
   ExpertHeat heat_;
-  std::vector<float> frequencies_;  // Of the rotary pairs.
+  Rotary rotary_;
   std::vector<float> staging_;
 };
 

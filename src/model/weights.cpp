@@ -10,7 +10,7 @@ namespace sluice {
 namespace {
 
 bool is_in_core(const ModelSource& source, const Tensor& tensor) {
-  return tensor.name != kEmbeddingName || source.config().tied_embeddings;
+  return tensor.part == Tensor::Part::kCore && (tensor.name != kEmbeddingName || source.config().tied_embeddings);
 }
 
 // Copies the tensors in, and then describes the layers in terms of them.

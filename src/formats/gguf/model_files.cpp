@@ -98,6 +98,9 @@ class ConfigWriter {
     if (has("rope.freq_base")) json["rope_theta"] = metadata_.number(key("rope.freq_base"));
     if (const std::string kind = metadata_.text(key("rope.scaling.type"), "none"); kind != "none") {
       json["rope_scaling"]["rope_type"] = kind;
+      if (has("rope.scaling.factor")) json["rope_scaling"]["factor"] = metadata_.number(key("rope.scaling.factor"));
+      if (has("rope.scaling.original_context_length"))
+        json["rope_scaling"]["original_max_position_embeddings"] = positive("rope.scaling.original_context_length");
     }
   }
 
