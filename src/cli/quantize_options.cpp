@@ -45,6 +45,8 @@ PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const 
     fmt::print(stderr, "warning: {} has no tokenizer.json, so the model will take only token ids\n",
                source->files().describe());
   }
+  if (!source->tower_problem().empty())
+    fmt::print(stderr, "warning: the model will not read images: {}\n", source->tower_problem());
   PackOptions options = found.pack_options(show_progress("checking hashes"));
   options.provenance.options = recorded_options(arguments);
   options.threads = arguments.engine.threads;

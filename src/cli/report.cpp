@@ -10,10 +10,10 @@ namespace {
 
 using BytesByFormat = std::map<std::string, size_t>;
 
-BytesByFormat dense_formats(const ModelSource& source) {
+BytesByFormat dense_formats(const ModelSource& source, Tensor::Part part = Tensor::Part::kCore) {
   BytesByFormat formats;
   for (const Tensor& tensor : source.tensors()) {
-    if (!tensor.is_vector) formats[tensor.matrix.format.name()] += tensor.bytes();
+    if (!tensor.is_vector && tensor.part == part) formats[tensor.matrix.format.name()] += tensor.bytes();
   }
   return formats;
 }
@@ -72,6 +72,10 @@ std::string describe_geometry(const ModelConfig& config) {
 
 std::string describe_weights(const ModelSource& source) {
   std::string text = report_line("dense", describe_formats(dense_formats(source)));
+  if (source.tower())
+    text +=
+        report_line("vision", describe_formats(dense_formats(source, Tensor::Part::kVision)) + "; read for each image");
+  if (!source.tower_problem().empty()) text += report_line("vision", "cannot be used: " + source.tower_problem());
   if (source.all_expert_bytes() == 0) return text;
   return text +
          report_line(
@@ -127,7 +131,8 @@ Json geometry_json(const ModelConfig& config) {
 Json weights_json(const ModelSource& source) {
   return {{"packed", source.is_packed()},
           {"dense_bytes_by_type", dense_formats(source)},
-          {"expert_bytes_by_type", expert_formats(source)}};
+          {"expert_bytes_by_type", expert_formats(source)},
+          {"vision_bytes_by_type", dense_formats(source, Tensor::Part::kVision)}};
 }
 
 Json placement_json(const Placement& placement, const ModelSource& source) {

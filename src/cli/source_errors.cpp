@@ -14,6 +14,7 @@ namespace {
 const char* group_of(const Tensor& tensor) {
   const auto has = [&](const char* part) { return tensor.name.find(part) != std::string::npos; };
   if (tensor.is_vector) return "vectors";
+  if (tensor.part == Tensor::Part::kVision) return "vision";
   if (tensor.name == kEmbeddingName) return "embeddings";
   if (tensor.name == "lm_head") return "head";
   if (has("linear_attn.")) return "delta_net";
@@ -43,17 +44,22 @@ std::vector<float> read_vector(const ModelSource& source, const Tensor& tensor) 
 }
 
 void expect_same_geometry(const ModelSource& model, const ModelSource& source) {
-  const auto shape = [](const ModelSource& one, size_t index) -> std::string {
-    if (index == one.tensors().size())
-      return one.all_expert_bytes() == 0 ? "no more tensors"
-                                         : fmt::format("experts of width {}", one.config().moe.width);
-    const Tensor& tensor = one.tensors()[index];
-    return fmt::format("{} [{}, {}]", tensor.name, tensor.matrix.rows, tensor.matrix.columns);
+  // The model may have been packed without a part that is not core.
+  const auto shapes = [&](const ModelSource& one) {
+    std::vector<std::string> list;
+    for (const Tensor& tensor : one.tensors()) {
+      if (tensor.part == Tensor::Part::kCore || model.find_tensor(tensor.name))
+        list.push_back(fmt::format("{} [{}, {}]", tensor.name, tensor.matrix.rows, tensor.matrix.columns));
+    }
+    list.push_back(one.all_expert_bytes() == 0 ? "no more tensors"
+                                               : fmt::format("experts of width {}", one.config().moe.width));
+    return list;
   };
-  for (size_t i = 0; i <= std::min(model.tensors().size(), source.tensors().size()); ++i) {
-    if (shape(model, i) == shape(source, i)) continue;
+  const std::vector<std::string> ours = shapes(model);
+  const std::vector<std::string> theirs = shapes(source);
+  if (const auto [our, their] = std::ranges::mismatch(ours, theirs); our != ours.end() && their != theirs.end()) {
     fail("{} is not the source of {}: it has {} where the model has {}", source.files().describe(),
-         model.files().describe(), shape(source, i), shape(model, i));
+         model.files().describe(), *their, *our);
   }
   const ModelConfig& config = model.config();
   if (config.delta_net.tiled_heads != source.config().delta_net.tiled_heads &&

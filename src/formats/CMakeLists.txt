@@ -12,4 +12,5 @@ add_subdirectory(gguf)
 
 target_sources(sluice_formats PRIVATE finite.cpp quantization_config.cpp recognize_matrix.cpp stored_matrix.cpp
                                       tensor_table.cpp)
+target_sources(sluice_formats PRIVATE stored_tower.cpp tower.cpp)
 add_subdirectory(peers)

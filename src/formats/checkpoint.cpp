@@ -10,6 +10,7 @@
 #include "formats/converting_source.h"
 #include "formats/safetensors.h"
 #include "formats/stored_matrix.h"
+#include "formats/stored_tower.h"
 
 namespace sluice {
 namespace {
@@ -44,11 +45,19 @@ class Checkpoint final : public ConvertingSource {
     for (size_t layer = 0; layer < config_.layers.size(); ++layer) {
       if (config_.layers[layer].routed) expert_layouts_[layer] = find_expert_layout(static_cast<int>(layer));
     }
+    tower_problem_ = describe_failure([&] {
+      if (conventions_.name_tower) conventions_.name_tower(stored_);
+      stored_tower_ = StoredTower::find(stored_, conventions_.quantization);
+      if (stored_tower_)
+        add_tower([&](const TowerShape& shape, Tensor& tensor) { stored_tower_->locate(shape, tensor); });
+    });
   }
 
  private:
   void convert_rows(const Tensor& tensor, RowRange rows, std::byte* panels) const override {
-    convert(matrices_.at(tensor.name), rows, panels);
+    if (tensor.part != Tensor::Part::kVision) return convert(matrices_.at(tensor.name), rows, panels);
+    if (const auto error = stored_tower_.value().convert_panels(tensor, rows.first, rows.count, panels))
+      note_requantized(*error);
   }
 
   void convert_rows(ExpertMatrix which, RowRange rows, std::byte* panels) const override {
@@ -80,6 +89,7 @@ class Checkpoint final : public ConvertingSource {
   }
 
   std::vector<float> convert_vector(const Tensor& tensor) const override {
+    if (tensor.part == Tensor::Part::kVision) return stored_tower_.value().read_vector(tensor);
     const StoredTensor& stored = find_vector(tensor);
     const std::vector<float> original = stored.read_floats();
     const bool is_logarithm = stored.name.ends_with("A_log");
@@ -176,6 +186,7 @@ class Checkpoint final : public ConvertingSource {
   Conventions conventions_;
   std::string prefix_;
   std::map<std::string, StoredMatrix> matrices_;
+  std::optional<StoredTower> stored_tower_;
 };
 
 }  // namespace

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include "formats/model_source.h"
 #include "formats/quantization_config.h"
 #include "formats/tensor_table.h"
@@ -9,8 +11,9 @@ namespace sluice {
 // What a table's tensors do not say themselves.
 struct Conventions {
   QuantizationConfig quantization;
-  float gain_shift = 0;        // Added to the weights of every norm but the delta net's.
-  float gated_norm_shift = 0;  // Added to those of the delta net's norm.
+  float gain_shift = 0;                          // Added to the weights of every norm but the delta net's.
+  float gated_norm_shift = 0;                    // Added to those of the delta net's norm.
+  std::function<void(TensorTable&)> name_tower;  // Adds the vision tower's tensors, if they lie apart.
 };
 
 // A model whose tensors have Hugging Face's or MLX's names, converted to the engine's layout as it is read.

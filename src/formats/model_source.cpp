@@ -103,9 +103,22 @@ ModelSource::ModelSource(std::shared_ptr<const FileSet> files, ModelConfig confi
       expert_layouts_(config_.layers.size()) {}
 
 const Tensor& ModelSource::tensor(const std::string& name) const {
+  if (const Tensor* found = find_tensor(name)) return *found;
+  throw std::logic_error("no tensor is called " + name);
+}
+
+const Tensor* ModelSource::find_tensor(const std::string& name) const {
   const auto found = std::ranges::find(tensors_, name, &Tensor::name);
-  if (found == tensors_.end()) throw std::logic_error("no tensor is called " + name);
-  return *found;
+  return found == tensors_.end() ? nullptr : &*found;
+}
+
+void ModelSource::add_tower(FunctionRef<void(const TowerShape&, Tensor&)> locate) {
+  const std::optional<TowerShape> shape = read_tower_shape(*files_, config_.hidden_size);
+  if (!shape) return;
+  std::vector<Tensor> tensors = list_tower_tensors(*shape);
+  for (Tensor& tensor : tensors) locate(*shape, tensor);
+  tensors_.insert(tensors_.end(), tensors.begin(), tensors.end());
+  tower_ = shape;
 }
 
 ConversionErrors ModelSource::conversion_errors() const {

@@ -13,6 +13,7 @@
 #include "formats/config.h"
 #include "formats/matrix.h"
 #include "formats/quantize.h"
+#include "formats/tower.h"
 
 namespace sluice {
 
@@ -70,6 +71,11 @@ class ModelSource {
   const ModelConfig& config() const { return config_; }
   const std::vector<Tensor>& tensors() const { return tensors_; }
   const Tensor& tensor(const std::string& name) const;
+  const Tensor* find_tensor(const std::string& name) const;
+  // Empty unless the tensors include a vision tower.
+  const std::optional<TowerShape>& tower() const { return tower_; }
+  // Empty unless the files have a tower that cannot be used.
+  const std::string& tower_problem() const { return tower_problem_; }
   const ExpertLayout& expert_layout(int layer) const { return expert_layouts_[layer]; }
   size_t largest_expert_bytes() const;
   size_t all_expert_bytes() const;
@@ -101,11 +107,15 @@ class ModelSource {
   ModelSource(std::shared_ptr<const FileSet> files, ModelConfig config);
 
   void note_requantized(const WeightError& error) const;
+  // Appends the tensors of the tower that config.json describes, if any. `locate` checks each and sets its format.
+  void add_tower(FunctionRef<void(const TowerShape&, Tensor&)> locate);
 
   std::shared_ptr<const FileSet> files_;
   ModelConfig config_;
   std::vector<Tensor> tensors_;
   std::vector<ExpertLayout> expert_layouts_;
+  std::optional<TowerShape> tower_;
+  std::string tower_problem_;
 
  private:
   mutable std::mutex requantized_mutex_;

@@ -5,6 +5,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <future>
+#include <limits>
 
 #include "base/region.h"
 #include "base/system.h"
@@ -73,10 +74,11 @@ uint64_t chosen_bytes(const Parts& parts, std::span<const size_t> chosen) {
   return bytes;
 }
 
-// Negative for the embeddings, the last norm and the head.
+// Negative for the embeddings, the last norm and the head. The vision tower follows all layers.
 long layer_of(const PackedPart& part) {
   constexpr std::string_view kPrefix = "layers.";
   if (part.is_expert()) return part.layer;
+  if (part.tensor.starts_with(kTowerPrefix)) return std::numeric_limits<long>::max();
   return part.tensor.starts_with(kPrefix) ? std::strtol(part.tensor.c_str() + kPrefix.size(), nullptr, 10) : -1;
 }
 

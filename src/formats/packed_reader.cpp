@@ -62,6 +62,9 @@ class PackedModel final : public ModelSource {
     for (size_t layer = 0; layer < layers_.size(); ++layer) {
       if (config_.layers[layer].routed) add_experts(entry("experts", fmt::format("layers.{}", layer)), layer);
     }
+    // The config alone does not tell: the source may have lacked the tower, or an earlier release left it out.
+    if (manifest.object("tensors").has(kPatchKernelName))
+      add_tower([&](const TowerShape&, Tensor& tensor) { add_tensor(entry("tensors", tensor.name), tensor); });
   }
 
   bool is_packed() const override { return true; }

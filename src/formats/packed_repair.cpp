@@ -28,8 +28,15 @@ bool is_readable(const FileSet& files, const char* manifest) {
   }
 }
 
+// The model may lack a part that is not core, which moves the tensors after it.
 bool has_layout(const ModelSource& source, const Parts& expected) {
-  return std::ranges::equal(lay_out_parts(source), expected, [](PackedPart found, const PackedPart& part) {
+  Parts offered = lay_out_parts(source);
+  std::erase_if(offered, [&](const PackedPart& part) {
+    return !part.is_expert() && source.tensor(part.tensor).part != Tensor::Part::kCore &&
+           std::ranges::find(expected, part.tensor, &PackedPart::tensor) == expected.end();
+  });
+  return std::ranges::equal(offered, expected, [](PackedPart found, const PackedPart& part) {
+    found.offset = part.offset;
     found.checksum = part.checksum;
     return found == part;
   });

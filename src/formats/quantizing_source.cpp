@@ -22,7 +22,8 @@ bool is_gate(const std::string& name) {
 }
 
 std::optional<int> wanted_bits(const Tensor& tensor, const Widths& widths) {
-  if (tensor.is_vector) return std::nullopt;
+  // The tower is never resident, so fewer bits would free no memory.
+  if (tensor.is_vector || tensor.part == Tensor::Part::kVision) return std::nullopt;
   if (tensor.name == kEmbeddingName || tensor.name == "lm_head") return widths.embeddings;
   if (!widths.dense || !is_gate(tensor.name)) return widths.dense;
   return tensor.matrix.format.bits == 0 ? std::optional(kGateBits) : std::nullopt;
@@ -55,6 +56,8 @@ class QuantizingSource final : public ModelSource {
         importance_(std::move(importance)),
         pool_(widths.any() ? threads : 1) {
     tensors_ = source_->tensors();
+    tower_ = source_->tower();
+    tower_problem_ = source_->tower_problem();
     for (Tensor& tensor : tensors_) {
       Matrix& matrix = tensor.matrix;
       if (tensor.is_vector) continue;

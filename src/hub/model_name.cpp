@@ -31,7 +31,10 @@ std::vector<std::string> files_under(const fs::path& folder) {
 }
 
 std::vector<std::string> files_of(const Folder& folder, const std::string& entry) {
-  return entry.empty() ? files_under(folder.path()) : gguf::part_names(entry);
+  if (entry.empty()) return files_under(folder.path());
+  std::vector<std::string> names = gguf::part_names(entry);
+  if (const std::optional<std::string> tower = gguf::find_tower_file(folder, entry)) names.push_back(*tower);
+  return names;
 }
 
 // Texts are left out, since people edit them, and so are the files that packing does not read.
@@ -41,7 +44,7 @@ void check_weight_hashes(const FoundModel& found, const PackProgress& progress) 
     const std::string& name = file.name;
     const bool is_weights = !found.entry.empty() || name.ends_with(".safetensors") || gguf::has_extension(name) ||
                             (name.ends_with(".bin") && !name.starts_with("pytorch_model"));
-    return !is_weights || name.starts_with("draft/") || name.starts_with("vision/");
+    return !is_weights || name.starts_with("draft/");
   });
   const std::vector<HashMismatch> mismatches = find_mismatches(found.folder(), files, progress);
   if (mismatches.empty()) return;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "base/file_versions.h"
+#include "formats/gguf/file_names.h"
 
 namespace sluice {
 
@@ -48,9 +49,10 @@ std::string state_identity(const ModelLocation& location, const ModelSource& sou
   // The parts of a split GGUF file are numbered after a common start.
   const std::string siblings = location.entry.substr(0, location.entry.rfind("-0000"));
   const std::filesystem::path folder = dynamic_cast<const Folder&>(*location.files).path();
-  return fmt::format("{} {} {} {}\n{}\n{}\n{}", SLUICE_VERSION, kStateRevision, plan.gpu ? "cuda" : "cpu",
+  const std::optional<std::string> tower = gguf::find_tower_file(*location.files, location.entry);
+  return fmt::format("{} {} {} {}\n{}\n{}\n{}{}", SLUICE_VERSION, kStateRevision, plan.gpu ? "cuda" : "cpu",
                      source.config().moe.per_token, source.recipe(), location.entry,
-                     describe_file_versions(folder, siblings));
+                     describe_file_versions(folder, siblings), tower ? describe_file_versions(folder, *tower) : "");
 }
 
 }  // namespace sluice

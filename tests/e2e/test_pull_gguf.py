@@ -20,8 +20,9 @@ def published(hub, tmp_path):
     from_case(CASES["qwen3_5-tied"]).write(folder / SINGLE)
     split = from_case(CASES["qwen3_5_moe"])
     split.write(folder / "BF16/tiny-BF16.gguf", split_max_tensors=len(split.tensors) // 2 + 1)
+    (folder / "mmproj-F16.gguf").write_bytes(b"GGUF")
     files = {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*.gguf")}
-    hub.publish(NAME, files | {"mmproj-F16.gguf": b"GGUF", "README.md": b"hello"})
+    hub.publish(NAME, files | {"README.md": b"hello"})
     return folder
 
 
@@ -42,7 +43,7 @@ def test_chosen_file_is_pulled_found_and_repaired(online, hub, published, argume
     result = online.json("pull", *arguments)
     assert result["name"] == f"{NAME}:{file}"
     fetched = {request.file for request in hub.weight_requests()}
-    assert fetched == {file, file.replace("00001-of", "00002-of")}
+    assert fetched == {file, file.replace("00001-of", "00002-of"), "mmproj-F16.gguf"}
     assert hub.weight_bytes_sent() == sum((published / name).stat().st_size for name in fetched)
     online.run("pack", published / file, "packed")
     dense = Path(result["path"]) / "dense.bin"

@@ -283,6 +283,13 @@ void Metadata::each_integer(const std::string& key, FunctionRef<void(int64_t)> v
   for (uint64_t i = 0; i < items.count; ++i) visit(cursor.read_integer(items.item_type));
 }
 
+void Metadata::each_float(const std::string& key, FunctionRef<void(float)> visit) const {
+  const List items = list(key);
+  if (items.count > 0 && items.item_type != kF32) reject(key, "a list of F32 numbers");
+  Cursor cursor(*file_, items.offset, items.offset + items.bytes);
+  for (uint64_t i = 0; i < items.count; ++i) visit(cursor.read<float>());
+}
+
 void Metadata::each_text(const std::string& key, FunctionRef<void(std::string_view)> visit) const {
   const List items = list(key);
   if (items.count > 0 && items.item_type != kString) reject(key, "a list of strings");

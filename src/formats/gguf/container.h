@@ -44,6 +44,7 @@ class Metadata {
   // An absent list is empty.
   List list(const std::string& key) const;
   void each_integer(const std::string& key, FunctionRef<void(int64_t)> visit) const;
+  void each_float(const std::string& key, FunctionRef<void(float)> visit) const;
   void each_text(const std::string& key, FunctionRef<void(std::string_view)> visit) const;
 
   [[noreturn]] void reject(const std::string& key, const std::string& expected) const;

@@ -105,11 +105,17 @@ std::vector<int64_t> without_ones(std::vector<int64_t> shape) {
   return shape;
 }
 
+struct FoundTower {
+  std::shared_ptr<TowerFile> file;
+  std::string problem;
+};
+
 class GgufSource final : public ConvertingSource {
  public:
-  GgufSource(std::shared_ptr<const Container> container, const std::shared_ptr<const FileSet>& files)
+  GgufSource(std::shared_ptr<const Container> container, const std::shared_ptr<const FileSet>& files, FoundTower tower)
       : ConvertingSource(files, read_model_config(*files)),
         container_(std::move(container)),
+        tower_file_(std::move(tower.file)),
         experts_(config_.layers.size()) {
     for (const Tensor& tensor : tensors_) {
       dense_[tensor.name] = tensor.is_vector ? find_vector(tensor) : find_matrix(tensor);
@@ -121,6 +127,8 @@ class GgufSource final : public ConvertingSource {
     for (const Format& requantized : kRequantizedFormats) {
       if (choose_formats(requantized) <= kMostGrowth * stored_bytes_) break;
     }
+    const auto locate = [&](const TowerShape& shape, Tensor& tensor) { tower_file_->locate(shape, tensor); };
+    tower_problem_ = tower_file_ ? describe_failure([&] { add_tower(locate); }) : std::move(tower.problem);
   }
 
  private:
@@ -128,6 +136,7 @@ class GgufSource final : public ConvertingSource {
   using StoredExperts = std::array<TensorRows, 3>;
 
   std::vector<float> convert_vector(const Tensor& tensor) const override {
+    if (tensor.part == Tensor::Part::kVision) return tower_file_->read_vector(tensor);
     const TensorRows& stored = dense_.at(tensor.name);
     const FloatType type = stored.type->format.type;
     const size_t rows = tensor.matrix.rows;
@@ -142,6 +151,8 @@ class GgufSource final : public ConvertingSource {
   }
 
   void convert_rows(const Tensor& tensor, RowRange rows, std::byte* panels) const override {
+    if (tensor.part == Tensor::Part::kVision)
+      return tower_file_->convert_panels(tensor, rows.first, rows.count, panels);
     convert(dense_.at(tensor.name), 0, rows, panels);
   }
 
@@ -260,6 +271,7 @@ class GgufSource final : public ConvertingSource {
   }
 
   std::shared_ptr<const Container> container_;
+  std::shared_ptr<TowerFile> tower_file_;
   std::map<std::string, TensorRows> dense_;
   std::vector<StoredExperts> experts_;
   std::set<std::string> used_;
@@ -284,9 +296,11 @@ bool is_gguf(const FileSet& files, const std::string& name) {
 bool holds_gguf(const FileSet& files) { return !gguf::list_models(files.list()).empty(); }
 
 std::unique_ptr<ModelSource> open_gguf(const FileSet& files, const std::string& name) {
-  const auto container =
-      std::make_shared<gguf::Container>(gguf::Container::read(files, name.empty() ? gguf::only_model(files) : name));
-  return std::make_unique<gguf::GgufSource>(container, gguf::make_model_files(container));
+  const std::string model = name.empty() ? gguf::only_model(files) : name;
+  const auto container = std::make_shared<gguf::Container>(gguf::Container::read(files, model));
+  gguf::FoundTower tower;
+  tower.problem = describe_failure([&] { tower.file = gguf::open_tower_file(files, model, *container); });
+  return std::make_unique<gguf::GgufSource>(container, gguf::make_model_files(container, tower.file), tower);
 }
 
 }  // namespace sluice

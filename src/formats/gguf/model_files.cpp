@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "formats/gguf/file_names.h"
 #include "formats/gguf/tokenizer_files.h"
 #include "formats/package_files.h"
 
@@ -49,7 +50,7 @@ std::string dump(const SortedJson& json) {
 // Only translates. Ranges are checked where config.json is read, as for any other model.
 class ConfigWriter {
  public:
-  explicit ConfigWriter(const Container& container)
+  ConfigWriter(const Container& container, const TowerFile* tower)
       : container_(container), metadata_(container.metadata), architecture_(find_architecture(metadata_)) {
     json["model_type"] = architecture_.model_type;
     json["vocab_size"] = container.tensor("token_embd.weight").shape.front();
@@ -59,6 +60,7 @@ class ConfigWriter {
     json["rms_norm_eps"] = metadata_.number(key("attention.layer_norm_rms_epsilon"));
     write_attention();
     write_layers();
+    if (tower) write_tower(*tower);
   }
 
   SortedJson json;
@@ -155,12 +157,19 @@ class ConfigWriter {
     }
   }
 
+  void write_tower(const TowerFile& tower) {
+    json["vision_config"] = tower.vision_config();
+    // llama.cpp has a fourth axis, which these models leave empty.
+    metadata_.each_integer(key("rope.dimension_sections"), [&](int64_t size) {
+      SortedJson& sections = json["rope_parameters"]["mrope_section"];
+      if (sections.size() < 3) sections.push_back(size);
+    });
+  }
+
   const Container& container_;
   const Metadata& metadata_;
   const Architecture& architecture_;
 };
-
-std::string make_config(const Container& container) { return dump(ConfigWriter(container).json); }
 
 std::string make_generation_config(const Container& container) {
   const Metadata& metadata = container.metadata;
@@ -183,12 +192,25 @@ std::string make_generation_config(const Container& container) {
 
 }  // namespace
 
-std::shared_ptr<const FileSet> make_model_files(const std::shared_ptr<const Container>& container) {
+std::shared_ptr<TowerFile> open_tower_file(const FileSet& files, const std::string& name, const Container& model) {
+  const std::string architecture = model.metadata.text("general.architecture");
+  const std::optional<std::string> file =
+      architecture.starts_with("qwen35") ? find_tower_file(files, name) : std::nullopt;
+  if (!file) return nullptr;
+  return std::make_shared<TowerFile>(Container::read(files, *file),
+                                     model.metadata.integer(architecture + ".embedding_length"));
+}
+
+std::shared_ptr<const FileSet> make_model_files(const std::shared_ptr<const Container>& container,
+                                                const std::shared_ptr<const TowerFile>& tower) {
   const auto files = std::make_shared<PackageFiles>(container->metadata.file_name());
   const auto add = [&](const char* name, std::string (*make)(const Container&)) {
     files->add(name, "its metadata", [container, make] { return make(*container); });
   };
-  add("config.json", make_config);
+  files->add("config.json", "its metadata",
+             [container, tower] { return dump(ConfigWriter(*container, tower.get()).json); });
+  if (tower)
+    files->add("preprocessor_config.json", "its mmproj file", [tower] { return dump(tower->preprocessor_config()); });
   add("generation_config.json", make_generation_config);
   if (has_tokenizer(container->metadata)) {
     add("tokenizer.json", [](const Container& from) {

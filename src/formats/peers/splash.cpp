@@ -15,6 +15,7 @@ namespace {
 constexpr const char* kManifest = "manifest.json";
 constexpr const char* kHeadFile = "target/head.bin";
 constexpr const char* kEmbeddingFile = "target/embedding.bin";
+constexpr const char* kTowerFile = "vision/model.bin";
 constexpr int kSectionAlignment = 16384;
 constexpr int kTileRows = 256;
 constexpr int kGroup = 64;
@@ -77,6 +78,36 @@ class UntiledRows final : public ByteSource {
   size_t row_bytes_;
 };
 
+// The start of each row of a row-major matrix.
+class NarrowedRows final : public ByteSource {
+ public:
+  struct Geometry {
+    uint64_t offset;
+    size_t rows;
+    size_t row_bytes;
+    size_t stored_row_bytes;
+  };
+
+  NarrowedRows(const ByteSource& file, Geometry geometry) : file_(file), geometry_(geometry) {}
+
+  std::string name() const override { return file_.name(); }
+  uint64_t size() const override { return geometry_.rows * geometry_.row_bytes; }
+
+  void read(uint64_t offset, std::span<std::byte> out) const override {
+    const size_t row_bytes = geometry_.row_bytes;
+    if (offset % row_bytes != 0 || out.size() % row_bytes != 0) throw std::logic_error("matrices are read by rows");
+    const size_t rows = out.size() / row_bytes;
+    std::vector<std::byte> stored(rows * geometry_.stored_row_bytes);
+    file_.read(geometry_.offset + offset / row_bytes * geometry_.stored_row_bytes, stored);
+    for (size_t row = 0; row < rows; ++row)
+      std::memcpy(&out[row * row_bytes], &stored[row * geometry_.stored_row_bytes], row_bytes);
+  }
+
+ private:
+  const ByteSource& file_;
+  Geometry geometry_;
+};
+
 struct Header {
   std::string_view magic;
   uint32_t first;
@@ -110,6 +141,16 @@ class Sections {
     size_t bytes = element_bytes(type);
     for (const int64_t length : shape) bytes *= length;
     table_.add({prefix_ + name, type, shape, &file_, take(bytes), bytes});
+  }
+
+  // A BF16 array whose section is padded with zeros to `stored`. A vector counts as one row.
+  void padded(const std::string& name, const Shape& shape, const Shape& stored) {
+    const size_t size = element_bytes("BF16");
+    const auto rows = [](const Shape& sides) { return static_cast<size_t>(sides.size() == 1 ? 1 : sides[0]); };
+    const ByteSource& view = table_.keep(std::make_shared<NarrowedRows>(
+        file_, NarrowedRows::Geometry{take(rows(stored) * stored.back() * size), rows(shape), shape.back() * size,
+                                      stored.back() * size}));
+    table_.add({prefix_ + name, "BF16", shape, &view, 0, view.size()});
   }
 
   // One tiled matrix that joins the rows of `parts`, or with `experts` that many, one after another.
@@ -213,6 +254,27 @@ void name_layer(const ModelConfig& config, LayerKind kind, Sections& file) {
   file.expect_end();
 }
 
+// The sections come in the order in which the engine lists a tower's tensors.
+void name_tower(const FileSet& files, const TowerShape& shape, TensorTable& table) {
+  Sections file(files, kTowerFile, {"MDFV0001", static_cast<uint32_t>(shape.blocks), 0}, "", table);
+  for (const Tensor& tensor : list_tower_tensors(shape)) {
+    const std::string name = tensor.name + (tensor.name.ends_with(".bias") ? "" : ".weight");
+    const Matrix& matrix = tensor.matrix;
+    const Shape sides = tensor.is_vector ? Shape{matrix.columns} : Shape{matrix.rows, matrix.columns};
+    if (tensor.name == kPatchKernelName) {
+      file.array(name, {shape.width, kColourChannels, shape.frames, shape.patch_side, shape.patch_side});
+    } else if (const bool widens = name.find("mlp.linear_fc1") != name.npos;
+               widens || name.ends_with("mlp.linear_fc2.weight")) {
+      Shape stored = sides;
+      (widens ? stored.front() : stored.back()) = round_up(shape.mlp_width, kTileRows);
+      file.padded(name, sides, stored);
+    } else {
+      file.array(name, sides);
+    }
+  }
+  file.expect_end();
+}
+
 void check_manifest(const FileSet& files, bool routed) {
   const auto document = read_json_file<SortedJson>(files, kManifest);
   const JsonFields manifest(document, files.describe(kManifest));
@@ -271,7 +333,11 @@ std::unique_ptr<ModelSource> open_splash(const std::shared_ptr<const FileSet>& f
   const bool routed = config.count_layers(&LayerKind::routed) > 0;
   check_manifest(*files, routed);
   TensorTable table = name_sections(*files, config, routed);
-  return open_tensors(texts, std::move(config), std::move(table));
+  const auto add_tower = [files, texts, hidden = config.hidden_size](TensorTable& tensors) {
+    if (!files->contains(kTowerFile)) return;
+    if (const std::optional<TowerShape> shape = read_tower_shape(*texts, hidden)) name_tower(*files, *shape, tensors);
+  };
+  return open_tensors(texts, std::move(config), std::move(table), {.name_tower = add_tower});
 }
 
 }  // namespace sluice
