@@ -60,7 +60,7 @@ struct Yarn {
 };
 
 // Drafters are models too, which borrow the embedding table and the head of the model that they draft for.
-enum class Role : uint8_t { kModel, kMtpHead, kBlockDraft };
+enum class ModelRole : uint8_t { kModel, kMtpHead, kBlockDraft };
 
 // DFlash. The last three are 0 before DFlash2.
 struct BlockDraftShape {
@@ -76,7 +76,7 @@ struct BlockDraftShape {
 // The decoder that every supported architecture is, with some parts switched off.
 struct ModelConfig {
   std::string model_type;
-  Role role = Role::kModel;
+  ModelRole role = ModelRole::kModel;
   int hidden_size = 0;
   int vocabulary = 0;
   int mlp_width = 0;
