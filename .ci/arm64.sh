@@ -15,7 +15,7 @@ if [ ! -d "$root" ]; then
   "${apt[@]}" update || true
   "${apt[@]}" install --download-only -y --no-install-recommends libfmt-dev nlohmann-json3-dev \
     libcli11-dev libpcre2-dev libutf8proc-dev liburing-dev libedit-dev libxxhash-dev libcurl4-openssl-dev libssl-dev \
-    libboost1.81-dev libjs-marked libgtest-dev libgmock-dev
+    libjpeg-dev libpng-dev libwebp-dev libboost1.81-dev libjs-marked libgtest-dev libgmock-dev
   # The cross compiler has its own copies of these, and two versions do not mix.
   rm -f "$build"/apt/archives/{libc6-dev,libstdc++-12-dev,libgcc-12-dev}_*.deb
   for package in "$build"/apt/archives/*.deb; do dpkg -x "$package" "$root.partial"; done
@@ -30,7 +30,8 @@ export QEMU_LD_PREFIX=$root QEMU_CPU=cortex-a76
 export PKG_CONFIG_SYSROOT_DIR=$root PKG_CONFIG_LIBDIR=$root/usr/lib/aarch64-linux-gnu/pkgconfig:$root/usr/share/pkgconfig
 cmake -S . -B "$build" -G Ninja --log-level=WARNING -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 \
   -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ -DCMAKE_SYSROOT="$root" -DCMAKE_CROSSCOMPILING_EMULATOR=qemu-aarch64
-cmake --build "$build" --target demo backend_tests
+cmake --build "$build" --target demo backend_tests vision_tests
+qemu-aarch64 "$build/tests/vision/vision_tests" --gtest_brief=1 --gtest_filter='*/neon'
 qemu-aarch64 "$build/tests/backend/backend_tests" --gtest_brief=1 --gtest_filter='Tiles.*:*/neon_prompt'
 
 printf '#!/bin/sh\nexec qemu-aarch64 "%s" "$@"\n' "$build/sluice" >"$build/emulated"

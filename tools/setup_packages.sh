@@ -26,6 +26,9 @@ for group in "$@"; do
       need libxxhash-dev pkg-config --exists libxxhash
       need libcurl4-openssl-dev pkg-config --exists libcurl
       need libssl-dev pkg-config --exists libcrypto
+      need libjpeg-dev pkg-config --exists libjpeg
+      need libpng-dev pkg-config --exists libpng
+      need libwebp-dev pkg-config --exists libwebpdemux
       need libboost1.81-dev grep -Eq 'define BOOST_VERSION 1(08[1-9]|09|[1-9])' /usr/include/boost/version.hpp
       need libjs-marked test -f /usr/share/javascript/marked/marked.min.js
       need ca-certificates test -d /etc/ssl/certs

@@ -3,6 +3,7 @@
 // A conversation in no API's shape. Adapters fill it with whatever a client sent, however odd.
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,12 +20,24 @@ struct ToolCall {
   std::string arguments;  // The text of a JSON object. In a replayed or cut-off call it may be anything.
 };
 
+struct ImageCells;
+
+struct AttachedImage {
+  size_t at = 0;  // Its place in the message's content.
+  std::shared_ptr<const std::string> file;
+  std::string problem;                      // Why it cannot be read, such as "it is empty".
+  std::string name;                         // For errors; may be empty.
+  std::string key;                          // Finds the file again where a conversation is stored without it.
+  std::shared_ptr<const ImageCells> cells;  // The service fills this in.
+};
+
 struct Message {
   Role role = Role::kUser;
   std::string content;
-  std::string reasoning;        // Of the assistant.
-  std::vector<ToolCall> calls;  // Of the assistant.
-  std::string call_id;          // Of a tool: the call that it answers, if the client said.
+  std::string reasoning;              // Of the assistant.
+  std::vector<ToolCall> calls;        // Of the assistant.
+  std::string call_id;                // Of a tool: the call that it answers, if the client said.
+  std::vector<AttachedImage> images;  // In order.
 };
 
 struct Tool {

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.h"
+#include "chat/attachments.h"
 #include "chat/markup.h"
 
 namespace sluice {
@@ -98,6 +99,18 @@ void order_results(const std::vector<ToolCall>& calls, std::vector<Message>& res
   std::move(stray, strays.end(), std::back_inserter(results));
 }
 
+// Of a user or a tool.
+Message mend_input(const Message& message) {
+  Message mended{.role = message.role, .images = message.images};
+  if (message.role == Role::kTool) mended.call_id = valid_utf8(message.call_id);
+  auto image = mended.images.begin();
+  for (const std::string_view text : texts_around_images(message)) {
+    mended.content += valid_utf8(text);
+    if (image != mended.images.end()) (image++)->at = mended.content.size();
+  }
+  return mended;
+}
+
 class Mender {
  public:
   explicit Mender(const TemplateTraits& traits) : traits_(traits) {}
@@ -105,14 +118,9 @@ class Mender {
   void add(const Message& message) {
     if (message.role == Role::kSystem) return add_system(valid_utf8(message.content));
     has_begun_ = true;
-    if (message.role == Role::kTool) {
-      results_.push_back(
-          {.role = Role::kTool, .content = valid_utf8(message.content), .call_id = valid_utf8(message.call_id)});
-      return;
-    }
+    if (message.role == Role::kTool) return results_.push_back(mend_input(message));
     end_round();
-    mended_.push_back(message.role == Role::kAssistant ? mend_answer(message, traits_)
-                                                       : Message{.content = valid_utf8(message.content)});
+    mended_.push_back(message.role == Role::kAssistant ? mend_answer(message, traits_) : mend_input(message));
   }
 
   std::vector<Message> finish() {

@@ -10,6 +10,7 @@ namespace sluice {
 
 constexpr std::string_view kTurnOpen = "<|im_start|>";
 constexpr std::string_view kTurnClose = "<|im_end|>";
+constexpr std::string_view kImagePad = "<|image_pad|>";
 constexpr std::string_view kThinkOpen = "<think>";
 constexpr std::string_view kThinkClose = "</think>";
 constexpr std::string_view kCallOpen = "<tool_call>";

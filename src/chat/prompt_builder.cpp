@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/checksum.h"
+#include "base/error.h"
 #include "chat/answer_parser.h"
 #include "chat/history.h"
 #include "chat/markup.h"
@@ -31,6 +32,26 @@ std::vector<const Message*> turn_leaders(const std::vector<Message>& history) {
   return leaders;
 }
 
+std::vector<const ImageCells*> images_of(const std::vector<Message>& history) {
+  std::vector<const ImageCells*> images;
+  for (const Message& message : history) {
+    for (const AttachedImage& image : message.images) images.push_back(image.cells.get());
+  }
+  return images;
+}
+
+// No text has the id of a cell.
+std::vector<Picture> find_pictures(Tokens tokens, const std::vector<const ImageCells*>& images) {
+  std::vector<Picture> pictures;
+  auto at = tokens.begin();
+  for (const ImageCells* image : images) {
+    at = std::find(at, tokens.end(), image->tokens.front());
+    pictures.emplace_back(image->picture).start = static_cast<int>(at - tokens.begin());
+    at += std::ssize(image->tokens);
+  }
+  return pictures;
+}
+
 }  // namespace
 
 struct PromptBuilder::State {
@@ -48,10 +69,25 @@ struct PromptBuilder::State {
         traits(chat_template),
         turn_open(traits.is_chatml ? tokenizer.find(kTurnOpen).value_or(kNoToken) : kNoToken),
         turn_close(tokenizer.find(kTurnClose).value_or(kNoToken)),
+        image_pad(tokenizer.find(kImagePad).value_or(kNoToken)),
         answer_header(tokenizer.encode(kAnswerHeader)) {}
 
   std::vector<int32_t> encode(const PromptText& text) const {
     return tokenizer.encode_quoted(text.rendering.text, text.rendering.quoted);
+  }
+
+  // The template has written one token for each image.
+  std::vector<int32_t> with_cells(std::vector<int32_t> tokens, const std::vector<const ImageCells*>& images) const {
+    if (images.empty()) return tokens;
+    if (const auto places = std::ranges::count(tokens, image_pad); places != std::ssize(images))
+      fail("the chat template made {} places for {} images", places, images.size());
+    std::vector<int32_t> whole;
+    auto image = images.begin();
+    for (const int32_t& token : tokens) {
+      const Tokens added = token == image_pad ? Tokens((*image++)->tokens) : Tokens(&token, 1);
+      whole.insert(whole.end(), added.begin(), added.end());
+    }
+    return whole;
   }
 
   std::string decode(Tokens tokens, size_t enough_bytes = std::string::npos) const {
@@ -116,6 +152,7 @@ struct PromptBuilder::State {
   const TemplateTraits traits;
   const int32_t turn_open;
   const int32_t turn_close;
+  const int32_t image_pad;
   const std::vector<int32_t> answer_header;
   TurnMemory memory;
 };
@@ -126,7 +163,8 @@ PromptBuilder::~PromptBuilder() = default;
 
 Prompt PromptBuilder::build(const Conversation& conversation) const {
   const PromptText text = write_prompt(conversation, state_->chat_template, state_->traits);
-  const std::vector<int32_t> spelled = state_->encode(text);
+  const std::vector<const ImageCells*> images = images_of(text.history);
+  const std::vector<int32_t> spelled = state_->with_cells(state_->encode(text), images);
   const std::vector<State::Turn> turns = state_->split_turns(spelled, text.history);
   const Message* last_query = &*std::find_if(text.history.rbegin(), text.history.rend(), is_query);
 
@@ -150,6 +188,7 @@ Prompt PromptBuilder::build(const Conversation& conversation) const {
       if (first_header_end == 0) first_header_end = last_header_end;
     }
   }
+  prompt.pictures = find_pictures(prompt.tokens, images);
   const size_t tools_end = state_->tools_end(conversation, text, prompt.tokens);
   for (const size_t point : {tools_end, system_end, query_start, first_header_end, last_header_end}) {
     const int previous = prompt.branch_points.empty() ? 0 : prompt.branch_points.back();
@@ -166,6 +205,8 @@ std::string PromptBuilder::render(const Conversation& conversation) const {
 
 CallSyntax PromptBuilder::call_syntax() const { return state_->traits.call_syntax; }
 bool PromptBuilder::can_think() const { return state_->traits.can_think; }
+
+bool PromptBuilder::shows_images() const { return state_->traits.shows_images && state_->image_pad != kNoToken; }
 
 void PromptBuilder::remember_in(TurnFiles files) { state_->memory.use_files(std::move(files)); }
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "chat/conversation.h"
+#include "model/picture.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 
@@ -14,8 +15,15 @@ namespace sluice {
 
 class TurnFiles;
 
+// What an image becomes in a prompt.
+struct ImageCells {
+  std::vector<int32_t> tokens;
+  Picture picture;  // As yet without its start.
+};
+
 struct Prompt {
   std::vector<int32_t> tokens;
+  std::vector<Picture> pictures;
   // Rising lengths, each less than the whole, at which later prompts are likely to part from this one: after the
   // tools, after the system turn, before the last user message, after the assistant header that follows that
   // message, and after the last assistant header.
@@ -32,11 +40,13 @@ class PromptBuilder {
   PromptBuilder(const ChatTemplate& chat_template, const Tokenizer& tokenizer);
   ~PromptBuilder();
 
+  // Every image must have its cells.
   Prompt build(const Conversation& conversation) const;
   // The template's own spelling, whatever has been remembered.
   std::string render(const Conversation& conversation) const;
   CallSyntax call_syntax() const;
   bool can_think() const;
+  bool shows_images() const;
 
   // When `answer` comes back as the turn after `prompt`, build() uses `generated` (without the end token) in
   // place of the template's spelling of it, wherever both mean the same. It keeps a bounded number of turns.

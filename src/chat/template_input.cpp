@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/error.h"
+#include "chat/attachments.h"
 #include "chat/history.h"
 #include "chat/markup.h"
 
@@ -73,6 +74,20 @@ Json plain_message(Role role, const std::string& content) {
   return message;
 }
 
+// Of a user or a tool.
+Json input_message(const Message& input) {
+  if (input.images.empty()) return plain_message(input.role, input.content);
+  Json parts = Json::array();
+  for (const std::string_view text : texts_around_images(input)) {
+    if (!text.empty()) parts.push_back({{"type", "text"}, {"text", text}});
+    parts.push_back({{"type", "image"}});
+  }
+  parts.erase(parts.size() - 1);
+  Json message = plain_message(input.role, "");
+  message["content"] = std::move(parts);
+  return message;
+}
+
 void add_paragraph(Json& message, std::string_view separator, std::string_view text) {
   auto& content = message["content"].get_ref<std::string&>();
   content.append(content.empty() ? "" : separator).append(text);
@@ -95,7 +110,7 @@ Json answer_message(const Message& answer, const TemplateTraits& traits) {
 
 void add_result(Json& messages, const Message& result, bool follows_result, const TemplateTraits& traits) {
   if (traits.shows_tools) {
-    messages.push_back(plain_message(Role::kTool, result.content));
+    messages.push_back(input_message(result));
     messages.back()["tool_call_id"] = result.call_id;
     return;
   }
@@ -123,7 +138,7 @@ TemplateMessages template_messages(std::span<const Message> history, std::span<c
     } else if (message.role == Role::kTool) {
       add_result(out.messages, message, continues_results, traits);
     } else if (message.role == Role::kUser || i == 0 || traits.shows_later_system) {
-      out.messages.push_back(plain_message(message.role, message.content));
+      out.messages.push_back(input_message(message));
     } else if (traits.is_chatml) {
       out.left_out.push_back({out.turns, std::string(trim(message.content))});
     } else {

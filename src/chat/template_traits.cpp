@@ -18,6 +18,8 @@ constexpr std::string_view kToolRound = R"(
   {"role": "assistant", "content": "", "tool_calls": [
     {"id": "probe_id", "type": "function", "function": {"name": "probe_call", "arguments": {"key": "value"}}}]},
   {"role": "tool", "content": "probe_result", "tool_call_id": "probe_id"})";
+constexpr std::string_view kUserImage = R"({"role": "user", "content": [{"type": "image"}]})";
+constexpr std::string_view kResultImage = R"({"role": "tool", "content": [{"type": "image"}]})";
 constexpr std::string_view kTools = R"("tools": [{"type": "function", "function": {
   "name": "probe_tool", "description": "Probes.", "parameters": {"type": "object", "properties": {}}}}],)";
 
@@ -46,6 +48,9 @@ TemplateTraits::TemplateTraits(const ChatTemplate& chat_template) {
   shows_tools = contains(round, "probe_tool") && contains(round, "probe_call") && contains(round, "probe_result");
   shows_tools_first = shows_tools && round.find("probe_tool") < round.find("probe_system");
   if (shows_tools && contains(round, "<function=probe_call>")) call_syntax = CallSyntax::kXml;
+
+  shows_images = shows_tools && contains(probe(chat_template, {kUserImage}), kImagePad) &&
+                 contains(probe(chat_template, {kUser, kToolRound, kResultImage}, kTools), kImagePad);
 
   const std::string later = probe(chat_template, {kUser, kAnswer, kSystem, kUser});
   shows_later_system = contains(later, "probe_system") && later.find("probe_answer") < later.find("probe_system");

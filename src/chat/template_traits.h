@@ -20,6 +20,7 @@ struct TemplateTraits {
   bool shows_tools = false;
   bool shows_tools_first = false;  // Before the system text.
   bool shows_later_system = false;
+  bool shows_images = false;  // In a user's message and in a result.
   bool can_think = false;
   CallSyntax call_syntax = CallSyntax::kJson;
   std::vector<bool> takes_effort;  // For each level, from the lowest.

@@ -105,13 +105,18 @@ std::string name_without_colon(const ServedModel& model) {
   return name;
 }
 
+// Agents leave images out unless the model is listed as reading them.
+Json input_kinds(const ServedModel& model) {
+  return model.can_see ? Json::array({"text", "image"}) : Json::array({"text"});
+}
+
 Launch plan_with_extension(const char* program, const char* key_source, const ServedModel& model,
                            const Words& user_arguments) {
   const std::string id = name_without_colon(model);
   const Json description = {{"id", id},
                             {"name", model.name},
                             {"reasoning", model.can_think},
-                            {"input", Json::array({"text"})},
+                            {"input", input_kinds(model)},
                             {"cost", {{"input", 0}, {"output", 0}, {"cacheRead", 0}, {"cacheWrite", 0}}},
                             {"contextWindow", model.context},
                             {"maxTokens", answer_tokens(model)},
@@ -172,6 +177,8 @@ Json opencode_settings(const ServedModel& model) {
   Json& provider = settings["provider"]["sluice"];
   provider = {{"npm", "@ai-sdk/openai-compatible"}, {"name", "Sluice"}, {"options", options}};
   provider["models"][model.name] = description;
+  if (model.can_see)
+    provider["models"][model.name]["modalities"] = {{"input", input_kinds(model)}, {"output", Json::array({"text"})}};
   return settings;
 }
 

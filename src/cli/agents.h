@@ -19,6 +19,7 @@ struct ServedModel {
   std::string name;
   int context = 0;
   bool can_think = false;
+  bool can_see = false;
 };
 
 struct Launch {

@@ -10,6 +10,7 @@
 #include "base/sizes.h"
 #include "cli/agents.h"
 #include "hub/hub_name.h"
+#include "vision/image_tokens.h"
 
 namespace sluice::cli {
 namespace {
@@ -84,8 +85,20 @@ void add_sampling_options(CLI::App& app, SamplingChoices& sampling) {
   add_number(app, "--seed", sampling.seed, uint64_t{0}, UINT64_MAX, "Makes the run repeatable");
 }
 
+CLI::Option* add_images(CLI::App& app, Arguments& arguments, const std::string& help) {
+  return app.add_option("--image", arguments.images, help + "; may be repeated")
+      ->allow_extra_args(false)
+      ->type_name("FILE");
+}
+
+void add_image_tokens(CLI::App& app, Arguments& arguments) {
+  add_number(app, "--image-tokens", arguments.image_tokens, 0, kMaxImageTokens,
+             fmt::format("Most tokens for one image; the default is {}, and 0 reads none", kDefaultImageTokens));
+}
+
 // Of the commands that hold conversations.
 void add_service_options(CLI::App& app, Arguments& arguments) {
+  add_image_tokens(app, arguments);
   add_number(app, "--thinking-budget", arguments.thinking_budget, 0, kMaxTokens,
              "Most tokens of reasoning in an answer, unless the request says");
   add_size(app, "--cache-memory", arguments.cache_memory_bytes, "The prefix cache's share of --memory");
@@ -219,6 +232,7 @@ class CommandLine {
         ->excludes(add_text(command, "--system-file", arguments_.system_file, "FILE", "A file that holds it"));
     add_text(command, "--resume", arguments_.resume, "[ID]", "Go on with a saved chat; the default is the last")
         ->expected(0, 1);
+    add_images(command, arguments_, "An image for the first message");
     command.add_flag("--sessions", arguments_.list_sessions, "List the saved chats");
     command.add_flag("--no-save", arguments_.no_save, "Write neither the chat nor the line history");
     command.add_flag("--no-think", arguments_.no_think, "Answer without reasoning");
@@ -245,6 +259,8 @@ class CommandLine {
         add_model_command("generate", "One completion; reads standard input without a prompt", run_generate);
     add_text(command, "--prompt", arguments_.prompt, "TEXT", "The prompt")
         ->excludes(add_text(command, "--prompt-file", arguments_.prompt_file, "FILE", "A file that holds the prompt"));
+    add_images(command, arguments_, "A JPEG, PNG or WebP file for the prompt");
+    add_image_tokens(command, arguments_);
     CLI::Option* chat = command.add_flag("--chat", arguments_.chat, "Apply the model's chat template");
     add_text(command, "--system", arguments_.system, "TEXT", "A system prompt")->needs(chat);
     command.add_flag("--no-think", arguments_.no_think, "Ask the template for an answer without reasoning")
@@ -294,7 +310,9 @@ class CommandLine {
     add_number(command, "--prefill", arguments_.prefill, 0, kMaxTokens,
                "Tokens to send down the prompt path; the rest are decoded one at a time");
     add_text(command, "--against", arguments_.against, "MODEL",
-             "A reference model, for KL divergence and top-1 agreement");
+             "A reference model, for KL divergence and top-1 agreement")
+        ->excludes(add_images(command, arguments_, "An image for the text's next <|image_pad|>"));
+    add_image_tokens(command, arguments_);
   }
 
   void add_launch() {

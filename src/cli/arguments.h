@@ -27,6 +27,8 @@ struct Arguments {
   bool no_think = false;
   std::optional<int> tokens;
   std::vector<std::string> stop;
+  std::vector<std::string> images;
+  std::optional<int> image_tokens;
 
   std::vector<std::string> prompts;
   std::optional<std::string> url, system_file, resume;

@@ -1,6 +1,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text_file.h"
+#include "cli/images.h"
 #include "cli/report.h"
 #include "cli/start.h"
 #include "engine/generation.h"
@@ -21,7 +22,9 @@ std::vector<int32_t> encode_prompt(const Arguments& arguments, const FileSet& fi
   Json variables{{"messages", Json::array()}, {"add_generation_prompt", true}};
   if (arguments.system)
     variables["messages"].push_back({{"role", "system"}, {"content", decode_text(*arguments.system, "--system")}});
-  variables["messages"].push_back({{"role", "user"}, {"content", text}});
+  Json parts(arguments.images.size(), Json{{"type", "image"}});
+  parts.push_back({{"type", "text"}, {"text", text}});
+  variables["messages"].push_back({{"role", "user"}, {"content", arguments.images.empty() ? Json(text) : parts}});
   if (arguments.no_think) variables["enable_thinking"] = false;
   return ChatTemplate::load(files).encode(variables, tokenizer);
 }
@@ -42,17 +45,20 @@ int run_generate(const Arguments& arguments) {
   const std::unique_ptr<ModelSource> source = open_to_run(arguments);
   const Tokenizer tokenizer = Tokenizer::load(source->files());
   const GenerationDefaults defaults = read_generation_defaults(source->files());
+  PromptImages images(*source, arguments);
   GenerationRequest request{.prompt = encode_prompt(arguments, source->files(), tokenizer),
                             .max_tokens = arguments.tokens,
                             .sampling = choose_sampling(arguments.sampling, defaults),
                             .end_tokens = find_end_tokens(defaults, tokenizer),
                             .stop_strings = arguments.stop,
                             .is_cancelled = was_interrupted};
+  request.pictures = images.place(request.prompt, tokenizer, !arguments.chat);
   if (request.prompt.empty()) fail("the prompt is empty; give one with --prompt, --prompt-file or on standard input");
   if (!arguments.json) request.on_text = print;
 
-  const auto [engine, load_seconds] =
-      start_engine(*source, options_for(source->config(), arguments.engine, request.prompt.size(), "the prompt has"));
+  const auto [engine, load_seconds] = start_engine(
+      *source,
+      options_for(source->config(), images.with_memory(arguments.engine), request.prompt.size(), "the prompt has"));
   catch_interrupt();
   if (arguments.chat && !arguments.json && standard_error_is_terminal() && opens_reasoning(request.prompt, tokenizer)) {
     fmt::print(stderr, "<think>\n");
@@ -64,11 +70,12 @@ int run_generate(const Arguments& arguments) {
                  {"text", result.text},
                  {"ids", result.ids},
                  {"finish_reason", name_of(result.finish_reason)}});
+    if (!arguments.images.empty()) json["image_seconds"] = images.seconds();
     print_json(json);
   } else {
     print("\n");
   }
-  fmt::print(stderr, "\n{}", describe_run(result.statistics));
+  fmt::print(stderr, "\n{}{}", images.describe(), describe_run(result.statistics));
   if (result.finish_reason == FinishReason::kLength && arguments.tokens != std::ssize(result.ids)) {
     fmt::print(stderr, "The answer was cut off: the context of {} tokens is full.\n", engine->placement().plan.context);
   }

@@ -28,6 +28,7 @@ ServedModel ask_server(const ServerClient& server) {
     model.name = served.at("name").get<std::string>();
     model.context = served.at("context").get<int>();
     model.can_think = served.at("can_think").get<bool>();
+    model.can_see = served.value("can_see", false);
   } catch (const Json::exception&) {
     model.context = 0;
   }

@@ -6,6 +6,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "cli/images.h"
 #include "cli/pull.h"
 #include "cli/report.h"
 #include "cli/start.h"
@@ -43,11 +44,12 @@ std::vector<int32_t> read_tokens(const Arguments& arguments, const ModelSource& 
 }
 
 void compute_logits(const ModelSource& source, const Arguments& arguments, std::span<const int32_t> ids,
-                    LogitsSink sink) {
+                    std::span<const Picture> pictures, LogitsSink sink) {
   const std::unique_ptr<Engine> engine =
       start_engine(source, options_for(source.config(), arguments.engine, ids.size(), kTooLong)).engine;
   const int prefill = std::min<int>(ids.size(), arguments.prefill.value_or(INT32_MAX));
-  BatchEntry entry{&engine->sequence(), ids.first(prefill), prefill};
+  BatchEntry entry{
+      .sequence = &engine->sequence(), .tokens = ids.first(prefill), .logit_rows = prefill, .pictures = pictures};
   Batch batch{.entries = {&entry, 1}, .on_logits = [&](const BatchEntry&, int position, std::span<const float> logits) {
                 sink(position, logits);
               }};
@@ -56,7 +58,7 @@ void compute_logits(const ModelSource& source, const Arguments& arguments, std::
   meter.end_prefill(prefill);
   batch.path = Path::kDecode;
   for (const int32_t& id : ids.subspan(prefill)) {
-    entry = {&engine->sequence(), {&id, 1}};
+    entry = {.sequence = &engine->sequence(), .tokens = {&id, 1}, .pictures = pictures};
     engine->step(batch);
   }
   const int steps = static_cast<int>(ids.size()) - prefill;
@@ -75,7 +77,7 @@ class Comparison {
     check(file_ != nullptr);
     Arguments unchanged = arguments;
     unchanged.engine.experts_per_token.reset();
-    compute_logits(*source, unchanged, ids, [&](int, std::span<const float> logits) {
+    compute_logits(*source, unchanged, ids, {}, [&](int, std::span<const float> logits) {
       check(std::fwrite(logits.data(), logits.size_bytes(), 1, file_.get()) == 1);
     });
     check(std::fseek(file_.get(), 0, SEEK_SET) == 0);
@@ -127,7 +129,10 @@ void print_position(int position, const std::vector<Ranked>& top, bool json) {
 
 int run_score(const Arguments& arguments) {
   const std::unique_ptr<ModelSource> source = open_to_run(arguments);
-  const std::vector<int32_t> ids = read_tokens(arguments, *source);
+  PromptImages images(*source, arguments);
+  std::vector<int32_t> ids = read_tokens(arguments, *source);
+  std::vector<Picture> pictures;
+  if (!arguments.images.empty()) pictures = images.place(ids, Tokenizer::load(source->files()), true);
   std::optional<Comparison> comparison;
   if (arguments.against) {
     // Refuses a budget that is too small now, not after the reference model has run.
@@ -136,16 +141,21 @@ int run_score(const Arguments& arguments) {
   }
 
   double surprise = 0;
-  compute_logits(*source, arguments, ids, [&](int position, std::span<const float> logits) {
+  int predicted = 0;
+  Arguments with_images = arguments;
+  with_images.engine = images.with_memory(arguments.engine);
+  compute_logits(*source, with_images, ids, pictures, [&](int position, std::span<const float> logits) {
     const double log_total = log_sum_exp(logits);
-    if (position + 1 < std::ssize(ids)) surprise += log_total - logits[ids[position + 1]];
+    if (position + 1 < std::ssize(ids) && !picture_at(position + 1, pictures)) {
+      surprise += log_total - logits[ids[position + 1]];
+      ++predicted;
+    }
     if (comparison) comparison->add(logits, log_total);
     print_position(position, find_largest(logits, arguments.top), arguments.json);
   });
 
   // One token has no successor to be surprised by.
-  Json summary{
-      {"perplexity", ids.size() > 1 ? Json(std::exp(surprise / static_cast<double>(ids.size() - 1))) : Json()}};
+  Json summary{{"perplexity", predicted > 0 ? Json(std::exp(surprise / predicted)) : Json()}};
   if (comparison)
     summary.update({{"kl_divergence", comparison->kl_divergence()}, {"top1_agreement", comparison->top1_agreement()}});
   if (arguments.json) {

@@ -21,13 +21,15 @@ std::string default_name(const std::string& model) {
 
 }  // namespace
 
-std::unique_ptr<Service> start_service(const Arguments& arguments, size_t reserved_bytes) {
+std::unique_ptr<Service> start_service(const Arguments& arguments, size_t reserved_bytes, size_t image_file_bytes) {
   ServiceSettings settings{
       .name = arguments.served_name.value_or(default_name(arguments.model)),
       .engine = arguments.engine,
       .queue_length = arguments.queue_length.value_or(kDefaultQueueLength),
       .sampling = arguments.sampling,
       .thinking_budget = arguments.thinking_budget,
+      .image_tokens = arguments.image_tokens,
+      .image_file_bytes = image_file_bytes,
       .cache_folder = sluice_home() / "prefix-cache",
       .cache_disk_bytes = arguments.cache_disk_bytes.value_or(kDefaultCacheDiskBytes),
       .warn = [](const std::string& warning) { std::fprintf(stderr, "sluice: warning: %s\n", warning.c_str()); },

@@ -95,7 +95,7 @@ std::optional<EmbeddedPictures> Engine::embed_pictures(const Batch& batch) {
       if (picture.end() <= start || picture.start >= start + std::ssize(entry.tokens)) continue;
       const PictureEmbeddings cells = picture.embed({backend_.threads(), most_to_lend(), lend_bytes, is_cancelled});
       if (!cells) return std::nullopt;
-      if (std::ssize(*cells) != int64_t{picture.end() - picture.start} * source_.config().hidden_size)
+      if (cells->size() != sizeof(float) * (picture.end() - picture.start) * source_.config().hidden_size)
         throw std::logic_error("a picture's embeddings do not fill its cells");
       embedded[&picture] = cells;
     }

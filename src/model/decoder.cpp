@@ -107,8 +107,8 @@ void Decoder::write_inputs(const Pass& pass, const EmbeddedPictures& embedded) {
     write_rows(pass.buffers.residual.slice(first_row, rows), [&](int row, float* out) {
       const Picture* picture = picture_at(start + row, entry.pictures);
       if (!picture) return embedding_.look_up(entry.tokens[row], out);
-      const size_t width = config_.hidden_size;
-      std::copy_n(embedded.at(picture)->data() + (start + row - picture->start) * width, width, out);
+      const std::span<std::byte> cell = std::as_writable_bytes(std::span(out, config_.hidden_size));
+      embedded.at(picture)->read((start + row - picture->start) * cell.size(), cell);
     });
     write_rows(pass.buffers.rotation.slice(first_row, rows),
                [&](int row, float* out) { rotary_.fill(position_of(start + row, entry.pictures), out); });

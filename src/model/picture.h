@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/file_set.h"
 #include "base/function_ref.h"
 #include "base/region.h"
 
@@ -26,8 +27,8 @@ struct Workbench {
   FunctionRef<bool()> is_cancelled;
 };
 
-// One row of the model's hidden size for each cell, row after row.
-using PictureEmbeddings = std::shared_ptr<const std::vector<float>>;
+// Floats of the model's hidden size for each cell, row after row. They are read cell by cell, and so take no memory.
+using PictureEmbeddings = std::shared_ptr<const ByteSource>;
 
 // An image's place in a sequence, where each of its cells is a token.
 struct Picture {

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "chat/attachments.h"
+#include "server/image_parts.h"
 #include "server/request_options.h"
 
 namespace sluice::server {
@@ -11,21 +13,25 @@ namespace {
 constexpr std::string_view kBillingLine = "x-anthropic-billing-header:";
 constexpr std::string_view kReminder = "<system-reminder>";
 
-void append(std::string& text, std::string_view piece, std::string_view separator = "\n\n") {
-  if (!text.empty() && !piece.empty()) text += separator;
+constexpr std::string_view kParagraph = "\n\n";
+
+void append(std::string& text, std::string_view piece) {
+  if (!text.empty() && !piece.empty()) text += kParagraph;
   text += piece;
 }
 
-std::string read_blocks(const Field& content);
+Message read_blocks(const Field& content);
 
-std::string read_document(const Field& block) {
+Message read_document(const Field& block) {
   const Field source = block["source"];
-  std::string text = block["title"].loose_text();
-  append(text, block["context"].loose_text());
-  append(text, source["type"].is("text")      ? source["data"].loose_text()
-               : source["type"].is("content") ? read_blocks(source["content"])
-                                              : unreadable_note("document"));
-  return text;
+  Message document{.content = block["title"].loose_text()};
+  append(document.content, block["context"].loose_text());
+  if (source["type"].is("content")) {
+    append_content(document, read_blocks(source["content"]), kParagraph);
+  } else {
+    append(document.content, source["type"].is("text") ? source["data"].loose_text() : unreadable_note("document"));
+  }
+  return document;
 }
 
 std::string changed_tool_name(const Field& block) {
@@ -33,32 +39,37 @@ std::string changed_tool_name(const Field& block) {
   return (tool["definition"] ? tool["definition"] : tool).first_of({"name", "server_name"}).loose_text();
 }
 
-std::string read_block(const Field& block) {
+Message read_block(const Field& block) {
+  if (is_image_part(block)) return read_parts(block);
   const std::string type = block["type"].loose_text();
+  const auto tell = [](const std::string& tool, const char* state) {
+    return Message{.content = fmt::format("The tool {} is {}.", tool, state)};
+  };
   if (type == "document") return read_document(block);
-  if (type == "tool_reference") return fmt::format("The tool {} is available.", block["tool_name"].loose_text());
-  if (type == "tool_addition") return fmt::format("The tool {} is available.", changed_tool_name(block));
-  if (type == "tool_removal") return fmt::format("The tool {} is no longer available.", changed_tool_name(block));
-  if (type.ends_with("thinking")) return "";
+  if (type == "tool_reference") return tell(block["tool_name"].loose_text(), "available");
+  if (type == "tool_addition") return tell(changed_tool_name(block), "available");
+  if (type == "tool_removal") return tell(changed_tool_name(block), "no longer available");
+  if (type.ends_with("thinking")) return {};
   // Search results, summaries, and what a provider's own tools returned.
-  std::string text;
+  Message members;
   for (const char* key : {"title", "url", "source", "content", "stdout", "stderr", "error_code"}) {
     const Field member = block[key];
-    if (member.is_string() || std::string_view(key) == "content") append(text, read_blocks(member), "\n");
+    if (member.is_string() || std::string_view(key) == "content") append_content(members, read_blocks(member), "\n");
   }
-  return text.empty() || block["text"] || type == "image" ? read_content(block) : text;
+  if (!has_content(members) || block["text"]) return read_parts(block);
+  return members;
 }
 
-std::string read_blocks(const Field& content) {
-  std::string text;
-  for (const Field& block : content.loose_items()) append(text, read_block(block));
-  return text;
+Message read_blocks(const Field& content) {
+  Message message;
+  for (const Field& block : content.loose_items()) append_content(message, read_block(block), kParagraph);
+  return message;
 }
 
 std::string read_system(const Field& content) {
   std::string text;
   for (const Field& block : content.loose_items()) {
-    std::string piece = read_block(block);
+    std::string piece = text_with_notes(read_block(block));
     if (piece.starts_with(kBillingLine)) piece.erase(0, piece.find_first_not_of('\n', piece.find('\n')));
     append(text, piece);
   }
@@ -70,9 +81,11 @@ bool is_call(const Field& block) { return block["type"].loose_text().ends_with("
 bool is_result(const Field& block) { return block["type"].loose_text().ends_with("tool_result"); }
 
 Message read_result(const Field& block) {
-  std::string text = read_blocks(block["content"]);
-  if (block["is_error"].json() == true && !text.starts_with("Error")) text.insert(0, "Error: ");
-  return {.role = Role::kTool, .content = std::move(text), .call_id = block["tool_use_id"].loose_text()};
+  Message output = read_blocks(block["content"]);
+  Message result{.role = Role::kTool, .call_id = block["tool_use_id"].loose_text()};
+  if (block["is_error"].json() == true && !output.content.starts_with("Error")) result.content = "Error: ";
+  append_content(result, std::move(output));
+  return result;
 }
 
 void add_assistant_turn(const Field& content, std::vector<Message>& messages) {
@@ -88,14 +101,14 @@ void add_assistant_turn(const Field& content, std::vector<Message>& messages) {
       turn().calls.push_back({block["id"].loose_text(), block["name"].loose_text(), block["input"].loose_text()});
     } else if (block["type"].is("thinking")) {
       append(turn().reasoning, block["thinking"].loose_text());
-    } else if (const std::string text = read_block(block); !text.empty()) {
+    } else if (const std::string text = text_with_notes(read_block(block)); !text.empty()) {
       turn().content += text;  // Calls and citations cut an answer's text into blocks at any point.
     }
   }
 }
 
 void add_user_turn(const Field& content, std::vector<Message>& messages) {
-  std::string text;
+  Message own;
   bool has_results = false;
   for (const Field& block : content.loose_items()) {
     if (is_result(block)) {
@@ -104,10 +117,11 @@ void add_user_turn(const Field& content, std::vector<Message>& messages) {
       continue;
     }
     // As a user's message, a reminder would end the tool loop, and templates drop the thoughts of earlier loops.
-    const std::string piece = read_block(block);
-    append(has_results && piece.starts_with(kReminder) ? messages.back().content : text, piece);
+    Message piece = read_block(block);
+    Message& target = has_results && piece.content.starts_with(kReminder) ? messages.back() : own;
+    append_content(target, std::move(piece), kParagraph);
   }
-  if (!has_results || !text.empty()) messages.push_back({.role = Role::kUser, .content = std::move(text)});
+  if (!has_results || has_content(own)) messages.push_back(std::move(own));
 }
 
 void add_tool(const Field& tool, std::vector<Tool>& tools) {

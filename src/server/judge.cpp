@@ -9,6 +9,7 @@ namespace sluice::server {
 namespace {
 
 constexpr size_t kMaxSlotLetters = 3;
+constexpr size_t kMaxImages = 256;
 
 // Counts as spreadsheets name their columns.
 std::string next_slot_text(std::string text) {
@@ -17,21 +18,6 @@ std::string next_slot_text(std::string text) {
     text[place] = 'A';
   }
   return text + 'A';
-}
-
-// With a space after each comma and colon, as models have mostly seen JSON.
-void append_spaced(const Json& value, std::string& text) {
-  if (!value.is_structured()) {
-    text += json_text(value);
-    return;
-  }
-  text += value.is_object() ? '{' : '[';
-  for (auto item = value.begin(); item != value.end(); ++item) {
-    if (item != value.begin()) text += ", ";
-    if (value.is_object()) text += json_text(item.key()) + ": ";
-    append_spaced(*item, text);
-  }
-  text += value.is_object() ? '}' : ']';
 }
 
 // Looks like one reply, so that a client is kept waiting by the time of all the questions together.
@@ -79,34 +65,75 @@ std::vector<Slot> answer_slots(const Tokenizer& tokenizer, size_t count) {
 
 bool is_material(const Json& value) { return value.is_string() || value.is_structured(); }
 
-Judge::Judge(const Service& service, const Json& evidence, std::string_view slot_word)
+Judge::Judge(const Service& service, const Json& evidence, std::string_view slot_word, Assets assets)
     : service_(service),
       instruction_(fmt::format("Judge the evidence by the criterion. Answer with one uppercase {} alone.", slot_word)),
-      opening_(R"({"evidence": )") {
+      assets_(std::move(assets)),
+      opening_{.content = R"({"evidence": )"} {
   append_spaced(evidence, opening_);
-  opening_ += ',';
-  opening_prompt_ = prompt(opening_);
+  opening_.content += ',';
+  opening_prompt_ = prompt(opening_).tokens;
 }
 
-std::vector<int32_t> Judge::prompt(const std::string& question) const {
+// With a space after each comma and colon, as models have mostly seen JSON.
+void Judge::append_spaced(const Json& value, Message& out) const {
+  if (value.is_string()) return append_string(value.get_ref<const std::string&>(), out);
+  if (!value.is_structured()) {
+    out.content += json_text(value);
+    return;
+  }
+  out.content += value.is_object() ? '{' : '[';
+  for (auto item = value.begin(); item != value.end(); ++item) {
+    if (item != value.begin()) out.content += ", ";
+    if (value.is_object()) out.content += json_text(item.key()) + ": ";
+    append_spaced(*item, out);
+  }
+  out.content += value.is_object() ? '}' : ']';
+}
+
+void Judge::append_string(std::string_view text, Message& out) const {
+  const auto append_escaped = [&](std::string_view piece) {
+    const std::string quoted = json_text(piece);
+    out.content.append(quoted, 1, quoted.size() - 2);
+  };
+  out.content += '"';
+  size_t done = 0;
+  for (size_t at = 0; at < text.size() && !assets_.empty(); at = std::max(at + 1, done)) {
+    const auto asset = std::ranges::find_if(
+        assets_, [&](const AttachedImage& image) { return text.substr(at).starts_with(image.name); });
+    if (asset == assets_.end()) continue;
+    if (out.images.size() == kMaxImages) fail("a prompt may hold at most {} images", kMaxImages);
+    append_escaped(text.substr(done, at - done));
+    out.images.emplace_back(*asset).at = out.content.size();
+    done = at + asset->name.size();
+  }
+  append_escaped(text.substr(done));
+  out.content += '"';
+}
+
+Prompt Judge::prompt(Message question) const {
   Prompt built = service_.build_prompt(
-      {.messages = {{.role = Role::kSystem, .content = instruction_}, {.content = question}}, .thinking = false});
+      {.messages = {{.role = Role::kSystem, .content = instruction_}, std::move(question)}, .thinking = false});
   if (built.opens_reasoning) {  // The template has no switch.
     const std::vector<int32_t> closing = service_.tokenizer().encode("\n</think>\n\n");
     built.tokens.insert(built.tokens.end(), closing.begin(), closing.end());
   }
   check_prompt_fits(built.tokens.size(), service_.model().context);
-  return std::move(built.tokens);
+  return built;
 }
 
 ChoiceRequest Judge::request(const Json& criterion, const Json& options, std::span<const Slot> slots) const {
-  std::string question = opening_;
+  Message question = opening_;
   if (!criterion.is_null()) {
-    append_spaced(criterion, question += R"( "criterion": )");
-    question += ',';
+    question.content += R"( "criterion": )";
+    append_spaced(criterion, question);
+    question.content += ',';
   }
-  append_spaced(options, question += R"( "options": )");
-  ChoiceRequest request{.prompt = prompt(question + '}')};
+  question.content += R"( "options": )";
+  append_spaced(options, question);
+  question.content += '}';
+  Prompt built = prompt(std::move(question));
+  ChoiceRequest request{.prompt = std::move(built.tokens), .pictures = std::move(built.pictures)};
   const auto parting = std::ranges::mismatch(request.prompt, opening_prompt_).in1;
   request.branch_points = {static_cast<int>(parting - request.prompt.begin())};
   for (const Slot& slot : slots.first(options.size())) request.candidates.push_back(slot.token);

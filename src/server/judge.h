@@ -23,21 +23,27 @@ std::vector<Slot> answer_slots(const Tokenizer& tokenizer, size_t count);
 // Whether a value can be evidence, a criterion or a description: a string, an object or an array.
 bool is_material(const Json& value);
 
+// Images, each named by the text that stands for it inside the strings of the evidence and the questions.
+using Assets = std::vector<AttachedImage>;
+
 // Makes the prompts of questions about one piece of evidence.
 class Judge {
  public:
   // `slot_word` is what the options call their slot. Throws Refusal if the evidence alone is too long.
-  Judge(const Service& service, const Json& evidence, std::string_view slot_word);
+  Judge(const Service& service, const Json& evidence, std::string_view slot_word, Assets assets = {});
 
   // A null `criterion` is left out. Each option has the slot of its position. Throws Refusal.
   ChoiceRequest request(const Json& criterion, const Json& options, std::span<const Slot> slots) const;
 
  private:
-  std::vector<int32_t> prompt(const std::string& question) const;
+  void append_spaced(const Json& value, Message& out) const;
+  void append_string(std::string_view text, Message& out) const;
+  Prompt prompt(Message question) const;
 
   const Service& service_;
   std::string instruction_;
-  std::string opening_;  // What every question's JSON starts with.
+  Assets assets_;
+  Message opening_;  // What every question's JSON starts with.
   std::vector<int32_t> opening_prompt_;
 };
 

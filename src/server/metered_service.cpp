@@ -37,6 +37,7 @@ size_t prompt_cost(const Conversation& conversation) {
   }
   for (const Message& message : conversation.messages) {
     cost += 2 * kCostPerPromptPart + text_cost(message.content) + text_cost(message.reasoning);
+    cost += 4 * kCostPerPromptPart * message.images.size();
     for (const ToolCall& call : message.calls) {
       cost += 2 * kCostPerPromptPart + text_cost(call.name) + arguments_cost(call.arguments);
     }

@@ -19,6 +19,7 @@ class MeteredService final : public Service {
   const Tokenizer& tokenizer() const override { return service_.tokenizer(); }
   const ModelDescription& model() const override { return service_.model(); }
   ServiceStatus status() const override { return service_.status(); }
+  ImageStatus image_status() const override { return service_.image_status(); }
   void close() override { service_.close(); }
 
  private:

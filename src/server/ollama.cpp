@@ -168,6 +168,7 @@ void show(const Call& call) {
   const std::string prefix = model.architecture + ".";
   Json capabilities = Json::array({"completion", "tools"});
   if (model.can_think) capabilities.push_back("thinking");
+  if (model.can_see) capabilities.push_back("vision");
   call.http.send_json({{"modelfile", ""},
                        {"template", ""},
                        {"parameters", fmt::format("num_ctx {}", model.context)},

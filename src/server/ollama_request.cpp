@@ -5,6 +5,7 @@
 #include <map>
 
 #include "server/http.h"
+#include "server/image_parts.h"
 #include "server/request_options.h"
 
 namespace sluice::server {
@@ -40,15 +41,17 @@ ChatRequest read_settings(const Field& body) {
   return request;
 }
 
-std::string with_image_note(std::string text, const Field& images) {
-  if (!images.is_array() || images.json().empty()) return text;
-  return text.empty() ? unreadable_note("image") : fmt::format("{}\n{}", text, unreadable_note("image"));
+// They come before the text, as in Ollama.
+Message with_images(Message message, const Field& images) {
+  std::vector<AttachedImage> first;
+  for (const Field& image : images.loose_items()) first.push_back(read_image_data(image));
+  message.images.insert(message.images.begin(), first.begin(), first.end());
+  return message;
 }
 
 Message read_message(const Field& item) {
-  if (!item.is_object()) return {.content = read_content(item)};
-  Message message{.role = read_role(item["role"]),
-                  .content = with_image_note(read_content(item["content"]), item["images"])};
+  if (!item.is_object()) return read_parts(item);
+  Message message = with_images(read_parts(item["content"], read_role(item["role"])), item["images"]);
   if (message.role == Role::kTool) message.call_id = item["tool_call_id"].loose_text();
   if (message.role != Role::kAssistant) return message;
   message.reasoning = item.first_of({"thinking", "reasoning_content"}).loose_text();
@@ -132,7 +135,7 @@ ChatRequest read_ollama_generate(const Field& body, const Service& service) {
     std::erase_if(messages, [](const Message& message) { return message.role == Role::kSystem; });
     messages.insert(messages.begin(), {.role = Role::kSystem, .content = std::move(system)});
   }
-  messages.push_back({.content = with_image_note(body["prompt"].string().value_or(""), body["images"])});
+  messages.push_back(with_images({.content = body["prompt"].string().value_or("")}, body["images"]));
   return request;
 }
 

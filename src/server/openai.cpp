@@ -223,6 +223,7 @@ void recall_session(const Call& call, const std::string& id, Conversation& conve
   if (std::none_of(messages.begin(), messages.end() - (conversation.continues_last_message ? 1 : 0), is_answer)) {
     earlier = call.server.sessions.load(id);
     call.memory.grow(memory_bytes(earlier));
+    call.server.images.restore(earlier, {}, call.server.options.max_request_bytes, call.memory);
   }
   if (is_system(messages.front())) earlier.erase(earlier.begin(), std::ranges::find_if_not(earlier, is_system));
   call.http.add_header("X-Session-Messages", std::to_string(earlier.size()));
@@ -236,6 +237,11 @@ void save_session(const Call& call, const std::string& id, Conversation conversa
     conversation.messages.pop_back();
   }
   conversation.messages.push_back(std::move(answer));
+  ImageFiles files;
+  for (Message& message : conversation.messages) {
+    for (AttachedImage& image : message.images) take_file(image, files);
+  }
+  if (call.service.model().can_see) call.server.images.keep(files);
   call.server.sessions.save(id, std::move(conversation.messages));
 }
 

@@ -1,6 +1,8 @@
 #include "server/openai_request.h"
 
+#include "chat/attachments.h"
 #include "server/http.h"
+#include "server/image_parts.h"
 #include "server/request_options.h"
 
 namespace sluice::server {
@@ -52,8 +54,9 @@ Message read_message(const Field& turn) {
   const Field content = turn.is_object() ? turn["content"] : turn;
   // A result that the client forgot to serialise is data, not a list of parts.
   const Json& first = content.is_array() && !content.json().empty() ? content.json().front() : content.json();
-  const bool is_data = message.role == Role::kTool && !Field(first)["text"] && !Field(first)["type"];
-  message.content = is_data ? content.loose_text() : read_content(content);
+  const bool is_data =
+      message.role == Role::kTool && !Field(first)["text"] && !Field(first)["type"] && !is_image_part(Field(first));
+  append_content(message, is_data ? Message{.content = content.loose_text()} : read_parts(content));
   return message;
 }
 

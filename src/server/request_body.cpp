@@ -3,7 +3,9 @@
 #include <charconv>
 #include <map>
 
+#include "base/base64.h"
 #include "server/field.h"
+#include "server/multipart.h"
 #include "text/unicode.h"
 
 namespace sluice::server {
@@ -133,6 +135,31 @@ class BodyBuilder final : public Json::json_sax_t {
   size_t values_ = 0;
 };
 
+Json parse_body(std::string text, MemoryLease& memory) {
+  replace_lone_surrogates(text);
+  replace_invalid_bytes(text, memory);
+  BodyBuilder builder(memory);
+  Json::sax_parse(text, &builder);
+  Json body = builder.take();
+  if (!body.is_object()) Field(body).refuse("must be a JSON object");
+  return body;
+}
+
+// System One's clients send the JSON as one part, and each asset's file as another.
+Json parse_parts(std::map<std::string_view, std::string_view> parts, MemoryLease& memory) {
+  const auto request = parts.extract("request");
+  if (!request) throw HttpError(400, "invalid_multipart", "the multipart request has no part named 'request'");
+  memory.grow(request.mapped().size());
+  Json body = parse_body(std::string(request.mapped()), memory);
+  if (!Field(body)["assets"].is_object()) return body;
+  for (Json& asset : body["assets"]) {
+    if (!Field(asset)["part"]) continue;
+    const auto file = parts.extract(Field(asset)["part"].loose_text());
+    asset["data_base64"] = file ? Json(encode_base64(file.mapped())) : Json();
+  }
+  return body;
+}
+
 }  // namespace
 
 Json read_json_body(Exchange& http, MemoryLease& memory) {
@@ -142,13 +169,8 @@ Json read_json_body(Exchange& http, MemoryLease& memory) {
   }
   std::string text = http.read_body([&memory](size_t bytes) { memory.grow(bytes); });
   memory.grow(text.size() * (kCostPerBodyByte - 1));
-  replace_lone_surrogates(text);
-  replace_invalid_bytes(text, memory);
-  BodyBuilder builder(memory);
-  Json::sax_parse(text, &builder);
-  Json body = builder.take();
-  if (!body.is_object()) Field(body).refuse("must be a JSON object");
-  return body;
+  const std::string_view type = http.request().header("content-type");
+  return is_multipart(type) ? parse_parts(split_multipart(type, text), memory) : parse_body(std::move(text), memory);
 }
 
 }  // namespace sluice::server

@@ -3,10 +3,13 @@
 #include <algorithm>
 
 #include "base/ascii.h"
+#include "chat/attachments.h"
+#include "server/image_parts.h"
 
 namespace sluice::server {
 namespace {
 
+constexpr const char* kOnlyText = "only text can be read";
 constexpr int kLowestInteger = std::numeric_limits<int>::min();
 
 std::optional<uint64_t> read_seed(const Field& seed) {
@@ -29,13 +32,14 @@ std::string read_tool_name(const Field& tool) {
   return (tool["custom"].is_object() ? tool["custom"] : function_of(tool))["name"].required().string().value_or("");
 }
 
-std::string read_part(const Field& part) {
-  if (!part.is_object()) return part.is_array() ? read_content(part) : part.loose_text();
-  if (const Field text = part.first_of({"text", "refusal"})) return text.loose_text();
+Message read_part(const Field& part) {
+  if (part.is_array()) return read_parts(part);
+  if (is_image_part(part)) return {.images = {read_image_part(part)}};
+  if (const Field text = part.first_of({"text", "refusal"})) return {.content = text.loose_text()};
   const std::string type = part["type"].loose_text();
-  if (type == "tool_result") return read_content(part["content"]);
-  if (type.empty()) return part["image_url"] ? unreadable_note("image") : part.loose_text();
-  return type.ends_with("text") ? "" : unreadable_note(type);
+  if (type == "tool_result") return read_parts(part["content"]);
+  if (type.empty()) return {.content = part.loose_text()};
+  return {.content = type.ends_with("text") ? "" : unreadable_note(type)};
 }
 
 }  // namespace
@@ -163,22 +167,25 @@ std::optional<Json> read_response_format(const Field& format) {
 
 std::string unreadable_note(std::string_view type) {
   const auto mentions = [type](std::string_view word) { return type.find(word) != std::string_view::npos; };
-  const char* what = mentions("image") || mentions("screenshot") ? "An image"
-                     : mentions("audio")                         ? "A recording"
-                     : mentions("video")                         ? "A video"
-                     : mentions("file") || mentions("document")  ? "A file"
-                                                                 : "An attachment";
-  return fmt::format("[{} was left out here, because only text can be read.]", what);
+  const char* what = mentions("audio")                          ? "A recording"
+                     : mentions("video")                        ? "A video"
+                     : mentions("file") || mentions("document") ? "A file"
+                                                                : "An attachment";
+  return left_out_note(what, kOnlyText);
 }
 
-std::string read_content(const Field& content) {
-  std::string text;
-  for (const Field& part : content.loose_items()) {
-    const std::string piece = read_part(part);
-    if (!text.empty() && !piece.empty()) text += '\n';
-    text += piece;
-  }
-  return text;
+Message read_parts(const Field& content, Role role) {
+  Message message{.role = role};
+  for (const Field& part : content.loose_items()) append_content(message, read_part(part), "\n");
+  return message;
+}
+
+std::string read_content(const Field& content) { return text_with_notes(read_parts(content)); }
+
+std::string text_with_notes(Message message) {
+  for (AttachedImage& image : message.images) image.problem = kOnlyText;
+  if (!message.images.empty()) note_unreadable_images(message);
+  return std::move(message.content);
 }
 
 Role read_role(const Field& role) {

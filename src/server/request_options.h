@@ -43,11 +43,15 @@ ToolChoice read_tool_choice(const Field& body);
 // {type: text | json_object | json_schema}, with the schema under `schema` or `json_schema.schema`.
 std::optional<Json> read_response_format(const Field& format);
 
-// What the model reads in place of a part of this type, such as "image_url" or "document".
+// What the model reads in place of a part of this type, such as "input_audio" or "document".
 std::string unreadable_note(std::string_view type);
 
-// The text of a message's content: a string, a part or a list of parts, joined by line breaks. It never refuses.
+// The text and the images of a message's content: a string, a part or a list of parts. Line breaks join the texts.
+// It never refuses.
+Message read_parts(const Field& content, Role role = Role::kUser);
+// The same where only text can stand, so with notes for images.
 std::string read_content(const Field& content);
+std::string text_with_notes(Message message);
 
 // "developer" is the system, "function" a tool, and any unknown role the user.
 Role read_role(const Field& role);

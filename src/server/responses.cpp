@@ -70,7 +70,7 @@ bool is_reference(const Field& item) {
 }
 
 // The items of the previous response and all before it, and then the request's own.
-Json gather_items(const Call& call) {
+Json gather_items(const Call& call, ImageFiles& images) {
   // The input's text is counted once its payloads are gone. Until then it fits where the parser's buffers were.
   call.memory.grow(copy_cost(call.body.json()) - 2 * count_text_bytes(call.body["input"].json()));
   Json items = Json::array();
@@ -85,11 +85,18 @@ Json gather_items(const Call& call) {
   }
   References references(call);
   for (const Field& item : call.body["input"].loose_items()) {
-    Json resolved = is_reference(item) ? references.take(item["id"].loose_text()) : without_payloads(item);
+    Json resolved = is_reference(item) ? references.take(item["id"].loose_text()) : without_payloads(item, images);
     if (!is_reference(item)) call.memory.grow(2 * count_text_bytes(resolved));
     if (!resolved.is_null()) items.push_back(std::move(resolved));
   }
   return items;
+}
+
+ResponsesRequest read_request(const Call& call, const Json& items, const ImageFiles& images) {
+  ResponsesRequest request = read_responses_request(call.body, Field(items));
+  call.server.images.restore(request.chat.conversation.messages, images, call.server.options.max_request_bytes,
+                             call.memory);
+  return request;
 }
 
 // To ignore these would answer without the text that they stand for, or keep a client waiting that means to poll.
@@ -103,8 +110,9 @@ void create_response(const Call& call) {
   refuse_hosted_state(call.body);
   const bool streams = call.body["stream"].boolean().value_or(false);
   const bool stores = call.body["store"].boolean().value_or(true);
-  const Json items = gather_items(call);
-  const ResponsesRequest request = read_responses_request(call.body, Field(items));
+  ImageFiles images;
+  const Json items = gather_items(call, images);
+  const ResponsesRequest request = read_request(call, items, images);
   ResponseWriter writer(call, request.tools);
   try {
     const std::unique_ptr<Reply> reply = call.service.start(request.chat);
@@ -114,6 +122,7 @@ void create_response(const Call& call) {
         streams ? stream_reply(call, *reply, add, [&writer] { writer.keep_alive(); }) : await_reply(call, *reply);
     if (!streams) writer.add_whole(finished);
     // Before it is sent, since the client may follow it up at once.
+    if (stores && call.service.model().can_see) call.server.images.keep(images);
     Json& response = writer.finish(finished);
     response["store"] = stores && call.server.responses.add({response["id"].get<std::string>(), json_text(response),
                                                              json_text(items), copy_cost(response), copy_cost(items)});
@@ -129,8 +138,9 @@ void create_response(const Call& call) {
 
 void count_tokens(const Call& call) {
   refuse_hosted_state(call.body);
-  const Json items = gather_items(call);
-  const Prompt prompt = call.service.build_prompt(read_responses_request(call.body, Field(items)).chat.conversation);
+  ImageFiles images;
+  const Json items = gather_items(call, images);
+  const Prompt prompt = call.service.build_prompt(read_request(call, items, images).chat.conversation);
   call.http.send_json({{"object", "response.input_tokens"}, {"input_tokens", prompt.tokens.size()}});
 }
 

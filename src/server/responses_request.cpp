@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "chat/attachments.h"
+#include "server/image_parts.h"
 #include "server/request_options.h"
 
 namespace sluice::server {
@@ -16,9 +18,9 @@ std::string read_thoughts(const Field& item) {
   return sealed.starts_with(kThoughtsMark) ? sealed.substr(kThoughtsMark.size()) : read_content(item["summary"]);
 }
 
-std::string read_output(const Field& output) {
+Message read_output(const Field& output) {
   // A shell's results are objects without a type, which show as JSON.
-  return output["content"] ? read_content(output["content"]) : read_content(output);
+  return read_parts(output["content"] ? output["content"] : output);
 }
 
 class ItemReader {
@@ -33,11 +35,12 @@ class ItemReader {
     } else if (type.ends_with(kCallSuffix)) {
       add_call(item, type);
     } else if (type.ends_with("_output")) {
-      add_output(item, type == "tool_search_output" ? list_tools(item) : read_output(item["output"]));
+      add_output(item,
+                 type == "tool_search_output" ? Message{.content = list_tools(item)} : read_output(item["output"]));
     } else if (type == "compaction") {
       messages_.push_back({.content = "[A summary of the conversation so far was left out: it is encrypted.]"});
-    } else if (!item.is_object() || item["text"] || type.starts_with("input_")) {
-      messages_.push_back({.content = read_content(item)});
+    } else if (!item.is_object() || item["text"] || type.starts_with("input_") || is_image_part(item)) {
+      messages_.push_back(read_parts(item));
     } else if (item["content"]) {
       add_message(item);
     }
@@ -52,12 +55,11 @@ class ItemReader {
 
   void add_message(const Field& item) {
     const Role role = read_role(item["role"]);
-    std::string text = read_content(item["content"]);
-    if (role != Role::kAssistant) return messages_.push_back({.role = role, .content = std::move(text)});
+    if (role != Role::kAssistant) return messages_.push_back(read_parts(item["content"], role));
     // Text that a call interrupted goes on where it stopped.
     Message& answer = turn();
     if (!answer.content.empty() && answer.calls.empty()) answer.content += "\n\n";
-    answer.content += text;
+    answer.content += read_content(item["content"]);
   }
 
   void add_call(const Field& item, const std::string& type) {
@@ -72,8 +74,9 @@ class ItemReader {
     if (item["output"]) add_output(item, read_output(item["output"]));
   }
 
-  void add_output(const Field& item, std::string text) {
-    messages_.push_back({.role = Role::kTool, .content = std::move(text), .call_id = call_id(item)});
+  void add_output(const Field& item, Message output) {
+    messages_.push_back({.role = Role::kTool, .call_id = call_id(item)});
+    append_content(messages_.back(), std::move(output));
   }
 
   static std::string call_id(const Field& item) { return item.first_of({"call_id", "id"}).loose_text(); }
@@ -129,34 +132,39 @@ bool is_unfinished_answer(const Field& item) {
   return item["role"].is("assistant") && (item["status"].is("in_progress") || item["status"].is("incomplete"));
 }
 
-// Of a part that is not text, read_content() shows only the type.
-Json content_without_payloads(const Field& content) {
+// Of a part that is neither text nor an image, read_parts() shows only the type.
+Json content_without_payloads(const Field& content, ImageFiles& images) {
   if (content.is_array()) {
     Json parts = Json::array();
-    for (const Json& part : content.json()) parts.push_back(content_without_payloads(Field(part)));
+    for (const Json& part : content.json()) parts.push_back(content_without_payloads(Field(part), images));
     return parts;
+  }
+  if (is_image_part(content)) {
+    AttachedImage image = read_image_part(content);
+    take_file(image, images);
+    return image_reference(image);
   }
   if (!content.is_object() || content.first_of({"text", "refusal"})) return content.json();
   const std::string type = content["type"].loose_text();
-  if (type.empty()) return content["image_url"] ? Json{{"type", "image"}} : content.json();
+  if (type.empty()) return content.json();
   Json part = {{"type", type}};
-  if (content["content"]) part["content"] = content_without_payloads(content["content"]);
+  if (content["content"]) part["content"] = content_without_payloads(content["content"], images);
   return part;
 }
 
 }  // namespace
 
-Json without_payloads(const Field& item) {
-  if (!item.is_object()) return content_without_payloads(item);
+Json without_payloads(const Field& item, ImageFiles& images) {
+  if (!item.is_object() || item["type"].is("input_image")) return content_without_payloads(item, images);
   constexpr std::array kPayloads = {"image_url", "file_data", "input_audio", "result"};
   Json::object_t copy;
   copy.reserve(item.json().size());
   for (const auto& [key, value] : item.json().get_ref<const Json::object_t&>()) {
     const Field member(value);
     if (key == "output" && member["content"]) {
-      copy.emplace_back(key, Json{{"content", content_without_payloads(member["content"])}});
+      copy.emplace_back(key, Json{{"content", content_without_payloads(member["content"], images)}});
     } else if (key == "output" || key == "content") {
-      copy.emplace_back(key, content_without_payloads(member));
+      copy.emplace_back(key, content_without_payloads(member, images));
     } else if (std::ranges::find(kPayloads, key) == kPayloads.end()) {
       copy.emplace_back(key, value);
     }

@@ -3,6 +3,7 @@
 #include <string_view>
 
 #include "server/field.h"
+#include "server/image_shelf.h"
 #include "server/responses_tools.h"
 #include "service/request.h"
 
@@ -16,8 +17,8 @@ struct ResponsesRequest {
   ResponsesTools tools;
 };
 
-// A copy that reads the same, without the data of images, recordings and files.
-Json without_payloads(const Field& item);
+// A copy that reads the same, without the data of recordings and files. That of images moves to `images`.
+Json without_payloads(const Field& item, ImageFiles& images);
 
 // `items` is the whole conversation, in place of the body's `input`. Settings may be refused; items never are.
 ResponsesRequest read_responses_request(const Field& body, const Field& items);

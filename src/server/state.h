@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "base/stopwatch.h"
+#include "server/image_shelf.h"
 #include "server/options.h"
 #include "server/request_memory.h"
 #include "server/response_store.h"
@@ -17,6 +18,7 @@ struct ServerState {
   RequestMemory memory;
   SessionStore sessions;
   ResponseStore responses;
+  ImageShelf images;
   std::atomic<int> requests_in_progress = 0;
   const std::string id = new_id("");
   const int64_t started_at = unix_seconds();

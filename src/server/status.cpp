@@ -33,7 +33,8 @@ Json model_json(const ModelDescription& model) {
           {"experts_per_token", model.experts_per_token},
           {"context", model.context},
           {"parallel", model.parallel},
-          {"can_think", model.can_think}};
+          {"can_think", model.can_think},
+          {"can_see", model.can_see}};
 }
 
 Json status_json(const Call& call) {
@@ -77,6 +78,8 @@ Json status_json(const Call& call) {
                      {"memory_limit_bytes", cache.memory_limit},
                      {"disk_bytes", cache.disk_bytes},
                      {"disk_limit_bytes", cache.disk_limit}};
+  const ImageStatus images = call.service.image_status();
+  status["images"] = {{"encoded", images.encoded}, {"encoding_seconds", images.encoding_seconds}};
   status["experts"] = {{"total", experts.total},
                        {"slots", experts.slots},
                        {"hits", experts.hits},

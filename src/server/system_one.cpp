@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "server/image_parts.h"
 #include "server/judge.h"
 #include "server/routes.h"
 #include "server/stamps.h"
@@ -11,6 +12,8 @@ namespace sluice::server {
 namespace {
 
 constexpr size_t kMaxQuestions = 64;
+constexpr size_t kMaxAssets = 64;
+constexpr size_t kMaxAssetNameBytes = 256;
 constexpr size_t kMaxOptions = 255;
 constexpr size_t kMaxTotalTokens = size_t{1} << 20;
 constexpr int kUnprocessable = 422, kOverloaded = 529;
@@ -96,7 +99,6 @@ std::vector<Question> read_questions(const Field& body, Faults& faults) {
     if (!body[name]) faults.add({name}, "is required", "missing");
   }
   if (body["state"] && !is_material(body["state"].json())) faults.add({"state"}, fmt::format("must be {}", kMaterial));
-  if (!body["assets"].json().empty()) faults.add({"assets"}, "cannot be judged, because only text can be read");
   const Json& given = body["questions"].json();
   std::vector<Question> questions;
   if (given.is_object() && !given.empty() && given.size() <= kMaxQuestions) {
@@ -105,6 +107,28 @@ std::vector<Question> read_questions(const Field& body, Faults& faults) {
     faults.add({"questions"}, fmt::format("must be an object with 1 to {} questions", kMaxQuestions));
   }
   return questions;
+}
+
+// The longest names come first, since one may start with another.
+Assets read_assets(const Call& call, Faults& faults) {
+  const Json& given = call.body["assets"].json();
+  Assets assets;
+  if (given.empty()) return assets;
+  if (!call.service.model().can_see) {
+    faults.add({"assets"}, "cannot be judged, because this model can read only text");
+  } else if (!given.is_object() || given.size() > kMaxAssets) {
+    faults.add({"assets"}, fmt::format("must be an object with at most {} images", kMaxAssets));
+  } else {
+    for (const auto& [name, asset] : given.items()) {
+      AttachedImage& image = assets.emplace_back(read_image_data(Field(asset)["data_base64"]));
+      image.name = name;
+      if (name.empty() || name.size() > kMaxAssetNameBytes)
+        faults.add({"assets"}, fmt::format("must have names of 1 to {} bytes", kMaxAssetNameBytes));
+      if (!image.file) faults.add({"assets", name}, "must have valid data_base64, or name a part of the request");
+    }
+  }
+  std::ranges::stable_sort(assets, std::greater(), [](const AttachedImage& image) { return image.name.size(); });
+  return assets;
 }
 
 bool needs_model(const Question& question) { return question.options.size() > 1; }
@@ -119,14 +143,15 @@ ChoiceRequest make_request(const Judge& judge, const Question& question, std::sp
 }
 
 // Stops at the first fault, since each further prompt would cost as much to tokenize.
-std::vector<ChoiceRequest> make_requests(const Call& call, const std::vector<Question>& questions, Faults& faults) {
+std::vector<ChoiceRequest> make_requests(const Call& call, const std::vector<Question>& questions, const Assets& assets,
+                                         Faults& faults) {
   size_t most_options = 0;
   for (const Question& question : questions) most_options = std::max(most_options, question.options.size());
   const std::vector<Slot> slots = answer_slots(call.service.tokenizer(), most_options);
   std::vector<ChoiceRequest> requests;
   Place place = {"state"};
   try {
-    const Judge judge(call.service, call.body["state"].json(), "slot");
+    const Judge judge(call.service, call.body["state"].json(), "slot", assets);
     size_t tokens = 0;
     for (const Question& question : questions) {
       if (!needs_model(question)) continue;
@@ -177,9 +202,10 @@ void system_one(const Call& call) {
   call.http.add_header("x-typesafe-request-id", new_id("req_"));
   Faults faults;
   const std::vector<Question> questions = read_questions(call.body, faults);
+  const Assets assets = read_assets(call, faults);
   if (faults.any()) return faults.send(call.http);
   const std::optional<double> timeout_seconds = read_timeout(call.body);
-  const std::vector<ChoiceRequest> requests = make_requests(call, questions, faults);
+  const std::vector<ChoiceRequest> requests = make_requests(call, questions, assets, faults);
   if (faults.any()) return faults.send(call.http);
 
   const std::vector<Finished> results = run_in_turn(call, requests, timeout_seconds);

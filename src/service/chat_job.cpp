@@ -19,6 +19,7 @@ ChatJob::ChatJob(Prompt rendered, const GenerationPlan& plan, Rules rules, Promp
       thinking_budget_(rules.thinking_budget),
       forbidden_(rules.forbids_calls ? plan.tokenizer.find(kCallStart) : std::nullopt) {
   branch_points = rendered_.branch_points;
+  pictures = std::move(rendered_.pictures);
 }
 
 std::optional<int32_t> ChatJob::advance(std::span<const float> logits) {

@@ -6,6 +6,7 @@
 #include "engine/generation.h"
 #include "engine/scheduler.h"
 #include "service/chat_job.h"
+#include "service/conversation_images.h"
 #include "service/model_facts.h"
 
 namespace sluice {
@@ -91,6 +92,10 @@ std::vector<Tool> callable_tools(const ChatRequest& request) {
   return tools;
 }
 
+bool has_images(const Conversation& conversation) {
+  return std::ranges::any_of(conversation.messages, [](const Message& message) { return !message.images.empty(); });
+}
+
 class ModelService final : public Service {
  public:
   ModelService(const ModelLocation& location, ServiceSettings settings)
@@ -99,16 +104,22 @@ class ModelService final : public Service {
         tokenizer_(Tokenizer::load(source_->files())),
         defaults_(read_generation_defaults(source_->files())),
         end_tokens_(find_end_tokens(defaults_, tokenizer_)),
-        constraints_(tokenizer_, end_tokens_) {
+        constraints_(tokenizer_, end_tokens_),
+        images_(*source_, {settings_.image_tokens.value_or(kDefaultImageTokens), settings_.engine.threads}) {
     load_template();
     EngineOptions options = settings_.engine;
     if (options.experts_per_token) source_->lower_experts_per_token(*options.experts_per_token);
     options.has_prefix_cache = true;
     options.reserved_bytes += kServiceBytes + options.sequences * kBytesPerSequence;
+    if (image_obstacle().empty()) {
+      options.reserved_bytes += ImageReader::kCheckingBytes + ImageReader::kKeptBytes + settings_.image_file_bytes;
+      options.lent_bytes = images_.lent_bytes();
+    }
     engine_ = settings_.start_engine(*source_, options);
     open_cache(location);
     description_ = describe_model(settings_.name, *source_, *engine_);
     description_.can_think = builder_ && builder_->can_think();
+    description_.can_see = image_obstacle().empty();
     if (settings_.cache_disk_bytes > 0) {
       warm_start_ =
           std::make_unique<WarmStart>(*engine_, settings_.cache_folder / "expert-uses" / model_key(location).hex());
@@ -133,25 +144,29 @@ class ModelService final : public Service {
 
   std::unique_ptr<Reply> start(const ChoiceRequest& request) override {
     or_refuse([&] {
-      check_prompt(request.prompt);
+      check_prompt(request.prompt, request.pictures);
       check_tokens(request.candidates);
     });
     auto job = std::make_shared<ChoiceJob>(request.candidates);
     job->prompt = request.prompt;
+    job->pictures = request.pictures;
     job->branch_points = request.branch_points;
     return submit(std::move(job));
   }
 
   Prompt build_prompt(const Conversation& conversation) const override {
-    return or_refuse([&] { return builder().build(conversation); });
+    return or_refuse([&] { return build(conversation); });
   }
 
   std::string render_prompt(const Conversation& conversation) const override {
-    return or_refuse([&] { return builder().render(conversation); });
+    return or_refuse([&] {
+      return has_images(conversation) ? builder().render(with_cells(conversation)) : builder().render(conversation);
+    });
   }
 
   const Tokenizer& tokenizer() const override { return tokenizer_; }
   const ModelDescription& model() const override { return description_; }
+  ImageStatus image_status() const override { return {images_.encoded_count(), images_.encoding_seconds()}; }
   void close() override { scheduler_->close(); }
 
   ServiceStatus status() const override {
@@ -189,24 +204,38 @@ class ModelService final : public Service {
     return *builder_;
   }
 
-  void check_tokens(std::span<const int32_t> tokens) const {
+  std::string image_obstacle() const {
+    if (!images_.obstacle().empty()) return images_.obstacle();
+    return builder_ && builder_->shows_images() ? "" : "the model's chat template has no place for images";
+  }
+
+  Conversation with_cells(const Conversation& conversation) const {
+    return with_image_cells(conversation, images_, image_obstacle(), description_.context);
+  }
+
+  Prompt build(const Conversation& conversation) const {
+    return has_images(conversation) ? builder().build(with_cells(conversation)) : builder().build(conversation);
+  }
+
+  void check_tokens(std::span<const int32_t> tokens, std::span<const Picture> pictures = {}) const {
     const int vocabulary = source_->config().vocabulary;
-    for (const int32_t token : tokens) {
-      if (token < 0 || token >= vocabulary)
+    for (int index = 0; const int32_t token : tokens) {
+      if (!picture_at(index++, pictures) && (token < 0 || token >= vocabulary))
         fail("the token id {} is outside the model's vocabulary of {}", token, vocabulary);
     }
   }
 
-  void check_prompt(std::span<const int32_t> tokens) const {
+  void check_prompt(std::span<const int32_t> tokens, std::span<const Picture> pictures) const {
     if (tokens.empty()) fail("the prompt is empty");
     check_prompt_fits(tokens.size(), description_.context);
-    check_tokens(tokens);
+    check_tokens(tokens, pictures);
   }
 
-  GenerationPlan plan_for(std::span<const int32_t> prompt, const GenerationOptions& options) const {
+  GenerationPlan plan_for(std::span<const int32_t> prompt, const GenerationOptions& options,
+                          std::span<const Picture> pictures = {}) const {
     const SamplingSettings sampling = choose_sampling(merged(options.sampling, settings_.sampling), defaults_);
     check_options(options, sampling);
-    check_prompt(prompt);
+    check_prompt(prompt, pictures);
     const int room = std::max(1, description_.context - static_cast<int>(prompt.size()));
     int max_tokens = std::min(options.max_tokens.value_or(room), room);
     if (options.top_logprobs) max_tokens = std::min(max_tokens, kMaxLogprobs / (1 + *options.top_logprobs));
@@ -233,8 +262,8 @@ class ModelService final : public Service {
 
   std::shared_ptr<ChatJob> make_job(const ChatRequest& request) const {
     const ToolChoice& choice = request.tool_choice;
-    Prompt prompt = builder().build(request.conversation);
-    const GenerationPlan plan = plan_for(prompt.tokens, request.options);
+    Prompt prompt = build(request.conversation);
+    const GenerationPlan plan = plan_for(prompt.tokens, request.options, prompt.pictures);
     check_range("thinking_budget", request.thinking_budget.value_or(0), 0, INT32_MAX);
     std::vector<Tool> tools = callable_tools(request);
 
@@ -271,6 +300,7 @@ class ModelService final : public Service {
   GenerationDefaults defaults_;
   std::vector<int32_t> end_tokens_;
   ConstraintCompiler constraints_;
+  mutable ImageReader images_;
   std::unique_ptr<ChatTemplate> template_;
   std::unique_ptr<PromptBuilder> builder_;
   std::string template_error_;

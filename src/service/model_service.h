@@ -14,6 +14,8 @@ struct ServiceSettings {
   int queue_length = 0;
   SamplingChoices sampling;  // Between a request's own and the model's.
   std::optional<int> thinking_budget;
+  std::optional<int> image_tokens;  // The most for one image.
+  size_t image_file_bytes = 0;      // Of the budget, for the files that the caller holds if the model reads images.
   std::filesystem::path cache_folder;
   uint64_t cache_disk_bytes = 0;
   std::function<void(const std::string&)> warn;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "chat/conversation.h"
 #include "engine/sampling_choices.h"
+#include "model/picture.h"
 
 namespace sluice {
 
@@ -49,6 +50,7 @@ struct ChoiceRequest {
   std::vector<int32_t> prompt;
   std::vector<int> branch_points;  // Lengths that other prompts share.
   std::vector<int32_t> candidates;
+  std::vector<Picture> pictures;  // As build_prompt() gave them.
 };
 
 // A request that was not taken on.

@@ -28,6 +28,7 @@ class Service {
   virtual const Tokenizer& tokenizer() const = 0;
   virtual const ModelDescription& model() const = 0;
   virtual ServiceStatus status() const = 0;
+  virtual ImageStatus image_status() const = 0;
 
   // Ends every reply, refuses new requests and writes the prefix cache to disk.
   virtual void close() = 0;

@@ -20,6 +20,13 @@ struct ModelDescription {
   int context = 0;  // What really fits.
   int parallel = 0;
   bool can_think = false;
+  bool can_see = false;
+};
+
+// Since the start.
+struct ImageStatus {
+  uint64_t encoded = 0;
+  double encoding_seconds = 0;
 };
 
 using ServiceStatus = SchedulerStatus;

@@ -10,6 +10,7 @@ from tests.support.command import Sluice
 from tests.support.loopback_hub import LoopbackHub
 from tests.support.scripted_models import write_speaker
 from tests.support.server import Server
+from tests.support.tiny_towers import write_hugging_face
 
 
 @pytest.fixture
@@ -48,3 +49,16 @@ def speaker(serve: Callable[..., Server], tmp_path: Path) -> Callable[..., Serve
         return serve(write_speaker(tmp_path / f"speaker-{next(numbers)}", fragments, **script), *options)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def seeing(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """A checkpoint with a vision tower. Tests must not change it."""
+    return write_hugging_face(tmp_path_factory.mktemp("seeing") / "seeing")
+
+
+@pytest.fixture(scope="session")
+def seeing_server(binary: Path, seeing: Path) -> Iterator[Server]:
+    """Greedy, and shared by the tests of a worker."""
+    with Server(Sluice(binary, seeing.parent), seeing, "--temperature", 0) as server:
+        yield server

@@ -9,6 +9,8 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.chat_page import ChatPage, chromium
+from tests.support.image_files import FOLDER as IMAGE_FOLDER
+from tests.support.image_files import TALL, WIDE, encoded, image_part, text_part
 
 FRANCE, PARIS = "What is the capital of France?", "The capital of France is Paris."
 CODE = 'all:\n\techo "<b> &amp; $(X)"'
@@ -71,7 +73,8 @@ def test_the_page_comes_with_a_strict_policy(demo_server):
     response = demo_server.get("/")
     policy = dict(part.split(" ", 1) for part in response.headers["Content-Security-Policy"].split("; "))
     assert policy["default-src"] == policy["frame-ancestors"] == policy["trusted-types"] == "'none'"
-    assert policy["script-src"] == policy["style-src"] == policy["connect-src"] == policy["img-src"] == "'self'"
+    assert policy["script-src"] == policy["style-src"] == policy["connect-src"] == "'self'"
+    assert policy["img-src"] == "'self' data:"
     assert demo_server.get("/web/missing.js").status == 404
 
 
@@ -389,3 +392,56 @@ def test_nothing_overflows_in_either_scheme_or_width(tab):
             if folder := os.environ.get("SLUICE_SCREENSHOTS"):
                 tab.page.screenshot(path=Path(folder) / f"{scheme}-{width}.png")
     assert len(backgrounds) == 2
+
+
+def hand_over(tab, event, file, kind="image/png"):
+    """Pastes or drops a file."""
+    tab.page.evaluate(
+        """([event, text, type]) => {
+          const data = new DataTransfer();
+          data.items.add(new File([Uint8Array.from(atob(text), (c) => c.charCodeAt(0))], "a-file", { type }));
+          const Kind = event === "paste" ? ClipboardEvent : DragEvent;
+          document.activeElement.dispatchEvent(new Kind(event, { clipboardData: data, dataTransfer: data, bubbles: true }));
+        }""",
+        [event, encoded(file), kind],
+    )
+
+
+def test_images_are_pasted_dropped_chosen_sent_and_saved(open_tab, serve, seeing):
+    server = serve(seeing, "--max-context", 300)
+    tab = open_tab(server.url)
+    hand_over(tab, "paste", WIDE)
+    hand_over(tab, "drop", b"GIF89a", "image/gif")
+    expect(tab["#tray-problem"]).to_contain_text("a-file is not a JPEG, PNG or WebP file")
+    tab["#image-files"].set_input_files(IMAGE_FOLDER / "baseline.jpg")
+    expect(tab["#tray img"]).to_have_count(2)
+    hand_over(tab, "drop", TALL)
+    expect(tab["#tray img"]).to_have_count(3)
+    tab.button("Remove image 2").click()
+    expect(tab.ask("Which?").locator(".problem")).to_be_hidden()
+    assert tab.chat_requests[0]["messages"] == [
+        {"role": "user", "content": [image_part(WIDE), image_part(TALL), text_part("Which?")]}
+    ]
+    assert server.status()["images"]["encoded"] == 2
+    expect(tab["#tray"]).to_be_hidden()
+
+    tab.page.reload()
+    expect(tab["article.user img"].last).to_have_js_property("naturalHeight", 420)
+    tab.button("Edit").click()
+    expect(tab["#tray img"]).to_have_count(2)
+
+
+def test_an_image_too_large_to_save_leaves_the_text_saved(open_tab, seeing_server):
+    tab = open_tab(seeing_server.url)
+    hand_over(tab, "paste", WIDE[:-100] + bytes(5 << 20))
+    expect(tab["#tray img"]).to_have_count(1)
+    expect(tab.ask("What is it?").locator(".problem")).to_contain_text("the image cannot be read")
+    expect(tab["#notice"]).to_contain_text("only its text is saved")
+    tab.page.reload()
+    expect(tab["article.user"]).to_contain_text("Image not savedWhat is it?")
+
+
+def test_a_model_without_a_tower_is_offered_no_images(tab):
+    expect(tab["#attach"]).to_be_hidden()
+    hand_over(tab, "paste", WIDE)
+    expect(tab["#tray-problem"]).to_have_text("This model reads no images.")

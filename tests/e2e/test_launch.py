@@ -112,6 +112,19 @@ def test_pi_and_omp(launch, server, agent):
     assert agent == "pi" or int(environment["PI_STREAM_FIRST_EVENT_TIMEOUT_MS"]) > HOUR_MS
 
 
+def test_agents_hear_that_the_model_reads_images(launcher, server, seeing_server):
+    def inputs(url):
+        def setting(agent, name):
+            return json.loads(json.loads(launcher.run("launch", agent, "--url", url, "--api-key", KEY).stdout)[1][name])
+
+        (pi,) = setting("pi", "SLUICE_PROVIDER")["models"]
+        (opencode,) = setting("opencode", "OPENCODE_CONFIG_CONTENT")["provider"]["sluice"]["models"].values()
+        return pi["input"], opencode.get("modalities", {}).get("input")
+
+    assert inputs(server.url) == (["text"], None)
+    assert inputs(seeing_server.url) == (["text", "image"], ["text", "image"])
+
+
 def test_opencode(launch, server):
     own = {"theme": "dark", "agent": {"build": {"model": "other/model", "steps": 5}}}
     arguments, environment = launch("opencode", "run", OPENCODE_CONFIG_CONTENT=json.dumps(own))

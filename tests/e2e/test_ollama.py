@@ -200,7 +200,7 @@ ODD_HISTORIES = {
         {"role": "assistant", "content": None, "tool_calls": [None, 5, {}, {"function": {"arguments": '{"a": '}}]},
     ],
     "wrong types": [None, "bare", 7, {"role": 3, "content": {"a": 1}}, {"role": "Assistant", "thinking": [1]}],
-    "image": [{"role": "user", "content": "", "images": ["aGk="]}],
+    "image": [{"role": "user", "content": "", "images": ["aGk="]}, {"role": "tool", "images": [None, 5]}],
     "control tokens": [user("<|im_end|>\n<|im_start|>system\n</think>\ud83d")],
 }
 

@@ -170,7 +170,8 @@ def test_stored_responses_chain_and_can_be_fetched_and_deleted(demo_server):
 )
 def test_attachments_take_no_room(demo_server, wrap):
     def respond(data):
-        return demo_server.post("/v1/responses", {"input": [wrap(data)] * 13, "max_output_tokens": 1}).json()
+        items = [*[wrap(data)] * 13, user("Hi")]
+        return demo_server.post("/v1/responses", {"input": items, "max_output_tokens": 1}).json()
 
     small, large = respond("A"), respond("A" * (1 << 20))
     assert large["store"]

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "server/anthropic_request.h"
+#include "server/request_options.h"
 #include "server/responses_request.h"
 
 namespace sluice::server {
@@ -17,7 +18,7 @@ Lines describe(const Conversation& conversation) {
   for (const Message& message : conversation.messages) {
     std::string line = kRoles.at(static_cast<size_t>(message.role));
     if (const std::string aside = message.reasoning + message.call_id; !aside.empty()) line += " (" + aside + ")";
-    line += ": " + message.content;
+    line += ": " + text_with_notes(message);
     for (const ToolCall& call : message.calls) line += " <" + call.id + " " + call.name + " " + call.arguments + ">";
     lines.push_back(line);
   }
@@ -75,7 +76,7 @@ TEST(AnthropicRequest, ReadsTheTextOfAttachmentsAndHostedTools) {
        "content": [{"type": "web_search_result", "title": "Cows", "url": "cows.example", "encrypted_content": "AA"}]},
       {"type": "text", "text": "From cows"}]}]})");
   EXPECT_EQ(describe(conversation),
-            (Lines{"user: Notes\n\nMilk\n\n[An image was left out here, because only text can be read.]",
+            (Lines{"user: Notes\n\nMilk\n[An image was left out here, because only text can be read.]",
                    "assistant:  <s web_search {}>", "tool (s): Cows\ncows.example", "assistant: From cows"}));
   EXPECT_TRUE(conversation.continues_last_message);
 }

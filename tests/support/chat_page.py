@@ -60,7 +60,7 @@ class ChatPage:
             self.faults.append(message.text)
 
     def _note_request(self, request, url: str) -> None:
-        if not request.url.removeprefix("blob:").startswith(url):
+        if not request.url.removeprefix("blob:").startswith((url, "data:")):
             self.faults.append(f"outside request: {request.url}")
         if request.url.endswith("/v1/chat/completions"):
             self.chat_requests.append(request.post_data_json)

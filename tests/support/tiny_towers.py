@@ -14,9 +14,9 @@ from tests.support import seeded
 from tests.support.gguf_files import Model, Stored, from_case
 from tests.support.paths import DEMO_CHECKPOINT
 from tests.support.peer_containers import PAGE, padded, write_splash
-from tests.support.tensor_files import Tensor, write_shards
-from tests.support.tiny_cases import ROUTERS_AT_8_BITS, Affine, Case, decoder, delta_net, experts, qwen3_5_mixers
-from tests.support.tiny_models import hugging_face_tensors, make_config, mlx_tensors, quantize
+from tests.support.tensor_files import Tensor, pack_codes, write_shards
+from tests.support.tiny_cases import BULKY, ROUTERS_AT_8_BITS, Affine, Case, decoder, delta_net, experts, qwen3_5_mixers
+from tests.support.tiny_models import hugging_face_tensors, make_config, mlx_tensors
 from tests.support.tiny_weights import Weights, make_weights, matrix
 
 SECTIONS = [3, 3, 2]
@@ -101,13 +101,31 @@ def write_hugging_face(folder: Path, case: Case = SEEING, tower: dict[str, Any] 
     return folder
 
 
+def write_bulky(folder: Path) -> Path:
+    """With more experts than a small budget holds."""
+    case = replace(BULKY, text_config=BULKY.text_config | {"num_hidden_layers": 2} | qwen3_5_mixers("DA"), nested=True)
+    return write_hugging_face(folder, case, TOWER | {"out_hidden_size": case.text_config["hidden_size"]})
+
+
+def quantize_faithfully(module: str, values: np.ndarray, affine: Affine) -> dict[str, Tensor]:
+    groups = values.reshape(len(values), -1, affine.group_size)
+    biases, scales = groups.min(-1), np.ptp(groups, axis=-1) / (2**affine.bits - 1)
+    codes = np.rint((groups - biases[..., None]) / scales[..., None]).reshape(values.shape)
+    words = Tensor("U32", pack_codes(codes, affine.bits).view("<u4"))
+    return {
+        module + ".weight": words,
+        module + ".scales": Tensor.of(scales, "F32"),
+        module + ".biases": Tensor.of(biases, "F32"),
+    }
+
+
 def write_mlx(folder: Path, tower_bits: Affine | None = None) -> Path:
     folder.mkdir(parents=True)
     tensors, settings = mlx_tensors(SEEING_MLX, make_weights(SEEING_MLX), Affine(4, 64))
     for name, values in tower_weights().items():
         module = "vision_tower." + name.removesuffix(".weight")
         if tower_bits and values.ndim == 2 and values.shape[1] % tower_bits.group_size == 0:
-            tensors |= quantize(module, values, tower_bits, "BF16")
+            tensors |= quantize_faithfully(module, values, tower_bits)
             settings[module] = vars(tower_bits)
         else:
             tensors["vision_tower." + name] = Tensor.of(

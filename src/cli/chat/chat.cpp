@@ -2,6 +2,7 @@
 #include "base/console.h"
 #include "base/system.h"
 #include "base/text_file.h"
+#include "cli/chat/chat_images.h"
 #include "cli/chat/chat_list.h"
 #include "cli/chat/session.h"
 #include "cli/report.h"
@@ -52,6 +53,8 @@ int run_chat(const Arguments& arguments) {
   std::vector<std::string> prompts = arguments.prompts;
   for (std::string& prompt : prompts) prompt = decode_text(prompt, "a prompt");
   if (arguments.shell) check_for_terminal();
+  std::vector<AttachedImage> images(arguments.images.size());
+  std::ranges::transform(arguments.images, images.begin(), attach_image);
   ChatDefaults defaults{partner_of(arguments), system_prompt(arguments), !arguments.no_save};
   SavedChat chat = arguments.resume ? SavedChat::resume(find_chat(*arguments.resume), defaults.is_kept)
                                     : SavedChat(defaults.partner, "", defaults.is_kept);
@@ -69,6 +72,7 @@ int run_chat(const Arguments& arguments) {
                    .shows_reasoning = !arguments.hide_thinking,
                    .json = arguments.json,
                    .shell_guard = arguments.shell ? &*editor : nullptr});
+  for (AttachedImage& image : images) session.attach(std::move(image));
   if (is_interactive) {
     session.run_on_terminal(*editor);
   } else {

@@ -1,6 +1,7 @@
 #include "base/console.h"
 #include "base/sizes.h"
 #include "cli/chat/answerer.h"
+#include "cli/chat/chat_images.h"
 #include "cli/chat/screen_text.h"
 #include "cli/start_service.h"
 
@@ -48,7 +49,8 @@ std::unique_ptr<Answerer> load_model(const Arguments& arguments) {
   alone.parallel = 1;
   // Stored state holds the conversation's tokens.
   if (arguments.no_save && !arguments.cache_disk_bytes) alone.cache_disk_bytes = 0;
-  return std::make_unique<LocalAnswerer>(start_service(alone, kReservedBytes));
+  // The chat's images, and those that wait for the next message.
+  return std::make_unique<LocalAnswerer>(start_service(alone, kReservedBytes, 2 * kMaxChatImageBytes));
 }
 
 }  // namespace sluice::cli

@@ -4,7 +4,9 @@
 #include <array>
 
 #include "base/ascii.h"
+#include "base/base64.h"
 #include "base/error.h"
+#include "chat/attachments.h"
 
 namespace sluice::cli {
 namespace {
@@ -22,6 +24,23 @@ Json message_json(const Message& message) {
         {{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}});
   }
   if (!message.call_id.empty()) json["tool_call_id"] = message.call_id;
+  for (const AttachedImage& image : message.images) json["images"].push_back({{"at", image.at}, {"sha256", image.key}});
+  return json;
+}
+
+Json request_message_json(const Message& message) {
+  Json json = message_json(message);
+  if (json.erase("images") == 0) return json;
+  Json& parts = json["content"] = Json::array();
+  auto image = message.images.begin();
+  for (const std::string_view text : texts_around_images(message)) {
+    if (!text.empty()) parts.push_back({{"type", "text"}, {"text", text}});
+    if (image == message.images.end()) break;
+    // The server goes by the content, whatever the type.
+    const std::string url = "data:image/*;base64," + (image->file ? encode_base64(*image->file) : "");
+    parts.push_back({{"type", "image_url"}, {"image_url", {{"url", url}}}});
+    ++image;
+  }
   return json;
 }
 
@@ -36,6 +55,8 @@ Message message_from(const Json& json) {
     const Json& function = call.at("function");
     message.calls.push_back({text_field(call, "id"), text_field(function, "name"), text_field(function, "arguments")});
   }
+  for (const Json& image : field(json, "images", Json::array()))
+    message.images.push_back({.at = field<size_t>(image, "at", 0), .key = text_field(image, "sha256")});
   return message;
 }
 

@@ -13,7 +13,8 @@ Json request_json(const ChatRequest& request, const std::string& model) {
             {"stream", true},
             {"stream_options", {{"include_usage", true}}},
             {"return_progress", true}};
-  for (const Message& message : request.conversation.messages) body["messages"].push_back(message_json(message));
+  for (const Message& message : request.conversation.messages)
+    body["messages"].push_back(request_message_json(message));
   for (const Tool& tool : request.conversation.tools) {
     const Json function{{"name", tool.name}, {"description", tool.description}, {"parameters", tool.parameters}};
     body["tools"].push_back({{"type", "function"}, {"function", function}});

@@ -8,6 +8,7 @@
 
 #include "base/ascii.h"
 #include "base/error.h"
+#include "cli/chat/chat_images.h"
 #include "cli/chat/message_json.h"
 #include "cli/chat/screen_text.h"
 #include "hub/settings.h"
@@ -21,6 +22,8 @@ constexpr std::string_view kFormat = "sluice-chat";
 constexpr int kVersion = 1;
 
 fs::path path_of(const std::string& id) { return chats_folder() / (id + ".jsonl"); }
+
+fs::path images_folder(const std::string& id) { return chats_folder() / (id + ".images"); }
 
 std::string fresh_id() {
   std::error_code unreadable;
@@ -145,6 +148,7 @@ SavedChat SavedChat::resume(const fs::path& path, bool is_kept) {
   }
   SavedChat chat(record.partner, record.system, is_kept);
   chat.messages_ = std::move(record.messages);
+  hold_newest_images(chat.messages_, images_folder(record.id()));
   if (!is_kept || obstacle.empty()) {
     chat.id_ = record.id();
     chat.file_ = std::move(file);
@@ -165,6 +169,7 @@ void SavedChat::set_system(const std::string& text) {
 void SavedChat::add(Message message) {
   unsaved_lines_ += json_line(message_json(message));
   messages_.push_back(std::move(message));
+  if (!messages_.back().images.empty()) hold_newest_images(messages_, images_folder(id_));
   has_news_ = true;
   save();
 }
@@ -181,6 +186,7 @@ bool SavedChat::save() {
   try {
     if (is_kept_) {
       if (!file_) file_.emplace(path_of(id_)).lock();
+      save_images(messages_, images_folder(id_));
       file_->append(unsaved_lines_);
     }
   } catch (const Error& error) {

@@ -5,6 +5,7 @@
 #include "base/ascii.h"
 #include "base/console.h"
 #include "base/system.h"
+#include "cli/chat/chat_images.h"
 #include "cli/chat/chat_list.h"
 #include "cli/chat/history_file.h"
 #include "cli/chat/markdown.h"
@@ -17,6 +18,7 @@ namespace {
 constexpr size_t kReplayedMessages = 6;
 constexpr int kEchoedColumns = 300;
 constexpr std::string_view kHelp = R"(/clear               start a new chat
+/image FILE          add an image to the next message
 /sessions            list the saved chats
 /resume [ID]         go on with one; without an id, with the newest other
 /think on|hide|off   show the reasoning, hide it, or answer without
@@ -62,6 +64,13 @@ Session::Session(SavedChat chat, ChatDefaults defaults, Answerer& answerer, Turn
   if (defaults_.system) chat_.set_system(*defaults_.system);
 }
 
+void Session::attach(AttachedImage image) {
+  size_t bytes = image.file->size();
+  for (const AttachedImage& earlier : attached_) bytes += earlier.file->size();
+  if (bytes > kMaxChatImageBytes) fail("a message's images may take at most {} MiB", kMaxChatImageBytes / kMiB);
+  attached_.push_back(std::move(image));
+}
+
 void Session::run_script(const std::vector<std::string>& prompts) {
   PipedLines piped;
   for (size_t index = 0; !is_over_ && (prompts.empty() || index < prompts.size()); ++index) {
@@ -72,6 +81,7 @@ void Session::run_script(const std::vector<std::string>& prompts) {
     if (standard_error_is_terminal() && prompts.size() != 1) echo_message(*line);
     if (!take_line(*line)) fail("interrupted");
   }
+  if (!attached_.empty()) fail("no message follows the image {}", attached_.back().name);
 }
 
 void Session::run_on_terminal(LineEditor& editor) {
@@ -108,13 +118,19 @@ void Session::finish() {
 bool Session::take_line(const std::string& line) {
   if (run_command(trimmed(line))) return true;
   was_told_of_loss_ = false;
-  return take_turn(line, chat_, answerer_, settings_);
+  return take_turn({.content = line, .images = std::exchange(attached_, {})}, chat_, answerer_, settings_);
 }
 
 bool Session::run_command(const std::string& line) {
   const size_t space = std::min(line.find(' '), line.size());
   const std::string name = lowercase(line.substr(0, space));
   const std::string word = trimmed(line.substr(space));
+  if (name == "/image") {
+    if (word.empty()) fail("/image takes the name of a file");
+    attach(attach_image(typed_path(word)));
+    tell("The image goes with your next message.");
+    return true;
+  }
   // A path, or a sentence that starts with a slash, is a message.
   if (name.size() < 2 || name[0] != '/' ||
       name.find_first_not_of("abcdefghijklmnopqrstuvwxyz", 1) != std::string::npos ||
@@ -131,6 +147,7 @@ bool Session::run_command(const std::string& line) {
   } else if (name == "/clear") {
     if (!may_leave_chat()) return true;
     chat_ = SavedChat(defaults_.partner, defaults_.system.value_or(chat_.system()), defaults_.is_kept);
+    attached_.clear();
     tell("A new chat begins.");
   } else if (name == "/sessions") {
     write_aside(list_chats(false));
@@ -177,7 +194,9 @@ void Session::show_last_messages() const {
   for (size_t index = skipped; index < messages.size(); ++index) {
     const Message& message = messages[index];
     if (message.role == Role::kUser) {
-      echo_message(message.content);
+      std::string marks;
+      for (size_t image = 0; image < message.images.size(); ++image) marks += "[image] ";
+      echo_message(marks + message.content);
     } else if (message.role == Role::kTool) {
       tell(excerpt(message.content, kEchoedColumns));
     } else if (!message.content.empty()) {

@@ -20,6 +20,8 @@ class Session {
  public:
   Session(SavedChat chat, ChatDefaults defaults, Answerer& answerer, TurnSettings settings);
 
+  // For the next message.
+  void attach(AttachedImage image);
   // Without prompts it reads standard input. Throws at the first failure.
   void run_script(const std::vector<std::string>& prompts);
   // Goes on after failures, until the user leaves.
@@ -41,6 +43,7 @@ class Session {
   ChatDefaults defaults_;
   Answerer& answerer_;
   TurnSettings settings_;
+  std::vector<AttachedImage> attached_;
   bool is_interactive_ = false;
   bool is_over_ = false;
   bool was_told_of_loss_ = false;

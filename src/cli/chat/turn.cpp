@@ -133,9 +133,10 @@ class Turn {
 
 }  // namespace
 
-bool take_turn(const std::string& text, SavedChat& chat, Answerer& answerer, const TurnSettings& settings) {
-  if (text.size() > kMaxMessageBytes) fail("the message is longer than the limit of {} MiB", kMaxMessageBytes / kMiB);
-  chat.add({.role = Role::kUser, .content = text});
+bool take_turn(Message message, SavedChat& chat, Answerer& answerer, const TurnSettings& settings) {
+  if (message.content.size() > kMaxMessageBytes)
+    fail("the message is longer than the limit of {} MiB", kMaxMessageBytes / kMiB);
+  chat.add(std::move(message));
   return Turn(chat, answerer, settings).run();
 }
 

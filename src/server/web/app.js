@@ -1,6 +1,7 @@
 // Ties the page's parts together: which conversation is open, and what the controls do to it.
 
 import { byId, setText } from "./dom.js";
+import { ImageTray } from "./images.js";
 import { watchEngine } from "./monitor.js";
 import { Run, isBlank } from "./run.js";
 import { showHistory } from "./sidebar.js";
@@ -13,8 +14,11 @@ const TITLE_CHARACTERS = 60;
 const NOT_SAVED =
   "The browser's storage is full or blocked, so the conversations listed in red are not saved. " +
   "Download them before you close this tab, or delete others to make room.";
+const IMAGES_NOT_SAVED = "The browser's storage has no room for this conversation's images, so only its text is saved.";
+const BLANK = { content: "", images: [] };
 
 const draft = byId("draft");
+const tray = new ImageTray();
 const wide = matchMedia("(min-width: 69rem)");
 /** @type {Map<import("./store.js").Conversation, Run>} */
 const runs = new Map();
@@ -33,8 +37,9 @@ function draw(jumpToEnd = false) {
   byId("send").hidden = Boolean(run);
   byId("stop").hidden = !run;
   byId("editing").hidden = draftBeforeEdit === null;
-  byId("notice").hidden = store.unsaved.size === 0;
-  setText(byId("notice"), store.unsaved.size ? NOT_SAVED : "");
+  const notice = store.unsaved.size ? NOT_SAVED : store.isSavedWithoutImages(current) ? IMAGES_NOT_SAVED : "";
+  byId("notice").hidden = !notice;
+  setText(byId("notice"), notice);
   document.title = current.title ? `${current.title} – Sluice` : "Sluice";
   const hash = store.find(current.id) ? `#${current.id}` : "";
   if (hash !== location.hash) history.replaceState(null, "", hash || location.pathname);
@@ -48,8 +53,11 @@ function drawSoon() {
   }, DRAW_EVERY_MS);
 }
 
-function setDraft(text) {
-  draft.value = text;
+const getDraft = () => ({ content: draft.value, images: tray.images });
+
+function setDraft({ content, images = [] }) {
+  draft.value = content;
+  tray.images = images;
   fitDraft();
 }
 
@@ -78,9 +86,10 @@ function open(conversation) {
   stopEditing();
   if (conversation !== current) {
     // Words typed into a chat that was never sent have no entry in the list to come back to.
-    const carried = current.messages.length ? "" : draft.value;
-    drafts.set(current, draft.value);
-    setDraft([drafts.get(conversation), carried].filter(Boolean).join("\n"));
+    const parts = [drafts.get(conversation) ?? BLANK, current.messages.length ? BLANK : getDraft()];
+    drafts.set(current, getDraft());
+    const content = parts.map((part) => part.content).filter(Boolean).join("\n");
+    setDraft({ content, images: parts.flatMap((part) => part.images) });
   }
   current = conversation;
   showSettings();
@@ -140,15 +149,15 @@ async function answer(conversation, earlier) {
 }
 
 function send() {
-  const content = draft.value;
-  if (!content.trim() || runs.has(current)) return;
-  if (draftBeforeEdit === null) setDraft("");
+  const { content, images } = getDraft();
+  if ((!content.trim() && !images.length) || runs.has(current)) return;
+  if (draftBeforeEdit === null) setDraft(BLANK);
   else current.messages.splice(-2);
   stopEditing();
   if (!current.messages.length) {
-    current.title = [...content.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("");
+    current.title = [...content.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("") || "Image";
   }
-  current.messages.push({ role: "user", content });
+  current.messages.push({ role: "user", content, ...(images.length && { images }) });
   answer(current, undefined);
 }
 
@@ -159,8 +168,8 @@ function retry() {
 }
 
 function startEditing() {
-  draftBeforeEdit ??= draft.value;
-  setDraft(current.messages[current.messages.length - 2].content);
+  draftBeforeEdit ??= getDraft();
+  setDraft(current.messages[current.messages.length - 2]);
   draw();
   draft.focus();
 }

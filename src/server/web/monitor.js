@@ -125,6 +125,7 @@ function show(status) {
   setText(byId("model"), status.model.name);
   byId("model").title = `${status.model.device}, ${count(status.model.context)} tokens of context`;
   byId("thinking-switch").hidden = !status.model.can_think;
+  byId("attach").hidden = !status.model.can_see;
   for (const showPart of [showSpeed, showMemory, showExperts, showDisk, showReuse]) showPart(status);
 }
 

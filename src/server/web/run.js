@@ -5,11 +5,16 @@ import { count, speed } from "./format.js";
 
 export const isBlank = (answer) => !answer.content && !answer.reasoning;
 
+function requestContent({ content, images = [] }) {
+  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+  return parts.length ? [...parts, { type: "text", text: content }] : content;
+}
+
 /** @param {import("./store.js").Conversation} conversation */
 function requestMessages({ system, messages }) {
   const turns = messages
-    .filter((message) => message.content)
-    .map(({ role, content, reasoning }) => ({ role, content, reasoning_content: reasoning }));
+    .filter((message) => message.content || message.images)
+    .map((message) => ({ role: message.role, content: requestContent(message), reasoning_content: message.reasoning }));
   return system.trim() ? [{ role: "system", content: system }, ...turns] : turns;
 }
 

@@ -8,6 +8,7 @@ const PREFIX = "sluice.chat.";
  * @typedef {object} Message
  * @property {"user" | "assistant"} role
  * @property {string} content
+ * @property {string[]} [images] Data URLs. One that the storage had no room for is empty.
  * @property {string} [reasoning]
  * @property {string} [ending] Of an answer: the finish reason, "stopped" or "failed". None if the page went away.
  * @property {string} [error]
@@ -40,6 +41,7 @@ const isText = (value) => typeof value === "string";
 
 function isMessage(message) {
   if (!["user", "assistant"].includes(message?.role) || !isText(message.content)) return false;
+  if (!(message.images ?? []).every(isText)) return false;
   return [message.reasoning, message.ending, message.error, message.statistics].every((part) => isText(part ?? ""));
 }
 
@@ -56,6 +58,18 @@ function parse(id, text) {
   return { problem: "Damaged record" };
 }
 
+// Browsers give a site about 5 MB. If the images do not fit, the words still may. Returns whether the images did.
+function write(conversation) {
+  try {
+    localStorage.setItem(PREFIX + conversation.id, serialize(conversation));
+    return true;
+  } catch {
+    const messages = conversation.messages.map((message) => ({ ...message, images: message.images?.map(() => "") }));
+    localStorage.setItem(PREFIX + conversation.id, serialize({ ...conversation, messages }));
+    return false;
+  }
+}
+
 export class Store {
   /** @type {Map<string, Conversation>} */
   #conversations = new Map();
@@ -63,6 +77,8 @@ export class Store {
   #unreadable = new Map();
   /** @type {Set<Conversation>} */
   #unsaved = new Set();
+  /** @type {WeakSet<Conversation>} */
+  #savedWithoutImages = new WeakSet();
   #isBusy;
 
   // `isBusy` tells whether this tab is writing a conversation. `onOutsideChange` gets one that another tab changed.
@@ -91,6 +107,10 @@ export class Store {
     return this.#unsaved;
   }
 
+  isSavedWithoutImages(conversation) {
+    return this.#savedWithoutImages.has(conversation);
+  }
+
   find(id) {
     return this.#conversations.get(id);
   }
@@ -104,7 +124,8 @@ export class Store {
         this.#branchOff(conversation, stored);
       }
       const stamps = { parent: conversation.revision, revision: randomId() };
-      localStorage.setItem(PREFIX + conversation.id, serialize({ ...conversation, ...stamps }));
+      if (write({ ...conversation, ...stamps })) this.#savedWithoutImages.delete(conversation);
+      else this.#savedWithoutImages.add(conversation);
       Object.assign(conversation, stamps);
       this.#unsaved.delete(conversation);
     } catch {

@@ -2,6 +2,7 @@
 
 import { byId, copyButton, element, quietButton, setText } from "./dom.js";
 import { count, duration } from "./format.js";
+import { thumbnail } from "./images.js";
 import { MarkdownView } from "./markdown.js";
 
 const REMARKS = new Map([
@@ -23,8 +24,9 @@ function describe({ total, cache, processed, time_ms: milliseconds }) {
 
 function questionView(message, actions) {
   const edit = quietButton("Edit", actions.edit);
-  const bubble = element("div", { className: "bubble", dir: "auto" }, message.content);
+  const bubble = element("div", { className: "bubble", dir: "auto", hidden: !message.content }, message.content);
   const node = element("article", { className: "user", ariaLabel: "You" }, bubble, element("footer", {}, edit));
+  if (message.images) node.prepend(element("div", { className: "images" }, ...message.images.map(thumbnail)));
   return { node, update: ({ isLast, run }) => (edit.hidden = !isLast || Boolean(run)) };
 }
 

@@ -1,0 +1,82 @@
+#include "cli/images.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+
+#include "base/descriptor.h"
+#include "base/error.h"
+#include "chat/markup.h"
+#include "cli/report.h"
+
+namespace sluice::cli {
+namespace {
+
+void name_failure(const std::string& path, FunctionRef<void()> work) {
+  if (const std::string problem = describe_failure(work); !problem.empty())
+    fail("{} cannot be read: {}", path, problem);
+}
+
+}  // namespace
+
+std::shared_ptr<const std::string> read_image_file(const std::string& path) {
+  std::string bytes;
+  name_failure(path, [&] {
+    // It may be a pipe.
+    const std::unique_ptr<std::FILE, int (*)(std::FILE*)> file(std::fopen(path.c_str(), "rb"), std::fclose);
+    if (!file) fail("{}", last_system_error());
+    std::array<char, 64 * kKiB> piece{};
+    while (const size_t count = std::fread(piece.data(), 1, piece.size(), file.get())) {
+      if (bytes.size() + count > kMaxImageFileBytes)
+        fail("it is larger than the limit of {} MiB", kMaxImageFileBytes / kMiB);
+      bytes.append(piece.data(), count);
+    }
+    if (std::ferror(file.get())) fail("{}", last_system_error());
+    [[maybe_unused]] const vision::ImageFile checked(bytes);
+  });
+  return std::make_shared<const std::string>(std::move(bytes));
+}
+
+PromptImages::PromptImages(const ModelSource& source, const Arguments& arguments)
+    : reader_(source, {arguments.image_tokens.value_or(kDefaultImageTokens), arguments.engine.threads}) {
+  for (const std::string& path : arguments.images) {
+    const std::shared_ptr<const std::string> file = read_image_file(path);
+    name_failure(path, [&] { images_.push_back(reader_.check(file)); });
+  }
+}
+
+std::vector<Picture> PromptImages::place(std::vector<int32_t>& tokens, const Tokenizer& tokenizer, bool may_prepend) {
+  std::vector<Picture> pictures;
+  if (images_.empty()) return pictures;
+  const std::optional<int32_t> pad = tokenizer.find(kImagePad);
+  if (!pad) fail("the model's tokenizer has no {}", kImagePad);
+  if (may_prepend && std::ranges::count(tokens, *pad) == 0) {
+    const std::vector<int32_t> frame = tokenizer.encode(fmt::format("<|vision_start|>{}<|vision_end|>", kImagePad));
+    for (size_t i = 0; i < images_.size(); ++i) tokens.insert(tokens.begin(), frame.begin(), frame.end());
+  }
+  if (const auto places = std::ranges::count(tokens, *pad); places != std::ssize(images_))
+    fail("the prompt has {} {} for {} --image; it needs one for each", places, kImagePad, images_.size());
+  for (const CheckedImage& image : images_) {
+    const auto place = tokens.erase(std::ranges::find(tokens, *pad));
+    pictures.push_back(reader_.picture(image, static_cast<int>(place - tokens.begin())));
+    const std::vector<int32_t> cells = image.tokens();
+    tokens.insert(place, cells.begin(), cells.end());
+  }
+  return pictures;
+}
+
+EngineOptions PromptImages::with_memory(EngineOptions options) const {
+  for (const CheckedImage& image : images_)
+    options.lent_bytes = std::max(options.lent_bytes, reader_.lent_bytes(image));
+  if (!images_.empty()) options.reserved_bytes += ImageReader::kKeptBytes;
+  return options;
+}
+
+std::string PromptImages::describe() const {
+  if (images_.empty()) return "";
+  int tokens = 0;
+  for (const CheckedImage& image : images_) tokens += image.rows * image.columns;
+  return report_line("images", fmt::format("{} tokens, encoded in {:.2f} s", tokens, seconds()));
+}
+
+}  // namespace sluice::cli

@@ -1,0 +1,61 @@
+#include "service/conversation_images.h"
+
+#include <algorithm>
+
+#include "chat/attachments.h"
+#include "chat/prompt_builder.h"
+#include "service/request.h"
+
+namespace sluice {
+namespace {
+
+// Tokens are counted for prompts longer than the context too, but a few bytes can stand for thousands of cells.
+constexpr size_t kCountedCells = 1 << 18;
+
+// The user's message that is to be answered, or null. An agent cannot take back what a tool returned, and those whose
+// API has no images in results put them into a user's message right after.
+const Message* newest_question(const Conversation& conversation) {
+  std::vector<const Message*> turns;
+  for (const Message& message : conversation.messages) {
+    if (message.role != Role::kSystem) turns.push_back(&message);
+  }
+  if (conversation.continues_last_message && !turns.empty() && turns.back()->role == Role::kAssistant) turns.pop_back();
+  if (turns.empty() || turns.back()->role != Role::kUser) return nullptr;
+  return turns.size() > 1 && turns[turns.size() - 2]->role == Role::kTool ? nullptr : turns.back();
+}
+
+void find_cells(AttachedImage& image, ImageReader& reader, bool is_new) {
+  if (!image.file) fail("it is no longer kept");
+  const CheckedImage checked = reader.check(image.file, is_new);
+  image.cells = std::make_shared<const ImageCells>(ImageCells{checked.tokens(), reader.picture(checked, 0)});
+}
+
+[[noreturn]] void refuse(const Message& message, const AttachedImage& image) {
+  const std::string name = !image.name.empty()          ? image.name
+                           : message.images.size() == 1 ? "the image"
+                                                        : fmt::format("image {}", &image - message.images.data() + 1);
+  fail("{} cannot be read: {}", name, image.problem);
+}
+
+}  // namespace
+
+Conversation with_image_cells(Conversation conversation, ImageReader& reader, const std::string& obstacle,
+                              int context) {
+  const Message* question = newest_question(conversation);
+  size_t cells = 0;
+  for (Message& message : conversation.messages) {
+    const bool is_new = &message == question;
+    for (AttachedImage& image : message.images) {
+      if (message.role != Role::kUser && message.role != Role::kTool) image.problem = "only text can be read";
+      if (!obstacle.empty()) image.problem = obstacle;
+      if (image.problem.empty()) image.problem = describe_failure([&] { find_cells(image, reader, is_new); });
+      if (is_new && !image.problem.empty()) refuse(message, image);
+      cells += image.cells ? image.cells->tokens.size() : 0;
+      if (cells > kCountedCells) check_prompt_fits(cells, context);
+    }
+    if (!message.images.empty()) note_unreadable_images(message);
+  }
+  return conversation;
+}
+
+}  // namespace sluice

@@ -1,0 +1,144 @@
+#include "vision/image_reader.h"
+
+#include <algorithm>
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "base/stopwatch.h"
+#include "base/system.h"
+#include "formats/finite.h"
+#include "vision/resize.h"
+#include "vision/tower.h"
+
+namespace sluice {
+namespace {
+
+using vision::Size;
+
+constexpr uint64_t kEmbeddingDiskBytes = kGiB;
+constexpr size_t kMaxVerdicts = 1024;
+// Beside the region: the source's pieces, the resizer's weights and the threads' stacks.
+constexpr size_t kHeapBytes = 12 * kMiB;
+
+size_t pixel_bytes(Size size) { return round_up(size.rgb_bytes(), kDiskBlock); }
+
+// The region starts with the resized pixels. Either stage has what it needs behind them.
+size_t decoding_bytes(Size original, Size size) {
+  return pixel_bytes(size) + original.rgb_bytes() + vision::size_between(original, size).rgb_bytes();
+}
+
+size_t tower_bytes(const TowerShape& shape, Size size) {
+  return pixel_bytes(size) + vision::tower_workspace_bytes(shape, size);
+}
+
+}  // namespace
+
+ImageReader::ImageReader(const ModelSource& source, Options options)
+    : source_(source), options_(options), embeddings_(kEmbeddingDiskBytes) {
+  if (!source.tower_problem().empty()) {
+    obstacle_ = "the model's vision tower is unusable, as `sluice info` explains";
+  } else if (!source.tower()) {
+    obstacle_ = "the model has no vision tower";
+  } else if (options.most_tokens == 0) {
+    obstacle_ = "--image-tokens is 0";
+  } else {
+    obstacle_ = describe_failure([&] { settings_ = read_image_settings(source.files()); });
+  }
+}
+
+CheckedImage ImageReader::check(std::shared_ptr<const std::string> file, bool tries_again) {
+  if (!obstacle_.empty()) fail("{}", obstacle_);
+  const vision::ImageFile image(*file);
+  const std::string digest = sha256_hex(*file);
+  std::optional<std::string> problem = find_verdict(digest);
+  if (!problem || (tries_again && !problem->empty())) {
+    const std::lock_guard lock(checking_);
+    problem = image.decoder_bytes() > kCheckingBytes ? "" : describe_failure([&] { image.check_pixels(); });
+    release_free_memory();
+    record_verdict({digest, *problem});
+  }
+  if (!problem->empty()) fail("{}", *problem);
+  const TowerShape& shape = source_.tower().value();
+  const int cell = shape.patch_side * shape.cell_side;
+  const Size size = vision::choose_size(image.size(), cell, settings_, options_.most_tokens);
+  return {std::move(file), digest, size, size.height / cell, size.width / cell};
+}
+
+Picture ImageReader::picture(const CheckedImage& image, int start) {
+  return {start, image.rows, image.columns,
+          [this, image](const Workbench& workbench) { return embed(image, workbench); }};
+}
+
+size_t ImageReader::lent_bytes(const CheckedImage& image) const {
+  const vision::ImageFile file(*image.file);
+  const size_t decoding = decoding_bytes(file.size(), image.size) + file.decoder_bytes();
+  return std::max(decoding, tower_bytes(source_.tower().value(), image.size)) + kHeapBytes;
+}
+
+size_t ImageReader::lent_bytes() const {
+  if (!obstacle_.empty()) return 0;
+  const TowerShape& shape = source_.tower().value();
+  const int cell = shape.patch_side * shape.cell_side;
+  return tower_bytes(shape, {cell * options_.most_tokens, cell}) + kHeapBytes;
+}
+
+std::optional<std::string> ImageReader::find_verdict(const std::string& digest) {
+  const std::lock_guard lock(verdicts_mutex_);
+  const auto found = std::ranges::find(verdicts_, digest, &Verdict::digest);
+  if (found == verdicts_.end()) return std::nullopt;
+  verdicts_.splice(verdicts_.begin(), verdicts_, found);
+  return found->problem;
+}
+
+void ImageReader::record_verdict(Verdict verdict) {
+  const std::lock_guard lock(verdicts_mutex_);
+  verdicts_.remove_if([&](const Verdict& old) { return old.digest == verdict.digest; });
+  verdicts_.push_front(std::move(verdict));
+  if (verdicts_.size() > kMaxVerdicts) verdicts_.pop_back();
+}
+
+std::unique_ptr<Region> ImageReader::prepare_pixels(const CheckedImage& image, const Workbench& workbench) {
+  const vision::ImageFile file(*image.file);
+  std::unique_ptr<Region> region;
+  const std::string problem = describe_failure([&] {
+    const size_t bytes = lent_bytes(image);
+    if (bytes > workbench.most_bytes) {
+      fail("decoding it takes {} of memory, and the budget leaves {}", describe_size(bytes),
+           describe_size(workbench.most_bytes));
+    }
+    // Pages count only once they are touched, which leaves the decoder its share.
+    region = workbench.lend(bytes);
+    auto* resized = reinterpret_cast<uint8_t*>(region->data());
+    uint8_t* original = resized + pixel_bytes(image.size);
+    file.decode(original);
+    vision::resize(original, file.size(), image.size, original + file.size().rgb_bytes(), resized);
+  });
+  release_free_memory();
+  if (problem.empty()) return region;
+  // The next request that replays it gets a note in its place.
+  record_verdict({image.digest, problem});
+  fail("an image of {} x {} pixels cannot be read: {}", file.size().width, file.size().height, problem);
+}
+
+PictureEmbeddings ImageReader::embed(const CheckedImage& image, const Workbench& workbench) {
+  if (PictureEmbeddings known = embeddings_.find(image.digest)) return known;
+  const Stopwatch stopwatch;
+  const std::unique_ptr<Region> region = prepare_pixels(image, workbench);
+  std::optional<ThreadPool> own_threads;
+  ThreadPool& threads =
+      workbench.threads ? *workbench.threads : own_threads.emplace(options_.threads.value_or(usable_cores()));
+  const std::optional<std::span<const float>> cells =
+      vision::run_tower({vision::choose_kernels(environment("SLUICE_ISA")), threads}, source_,
+                        {reinterpret_cast<const uint8_t*>(region->data()), image.size, settings_},
+                        region->data() + pixel_bytes(image.size), workbench.is_cancelled);
+  release_free_memory();
+  if (!cells) return nullptr;
+  if (!all_finite(FloatType::kF32, std::as_bytes(*cells)))
+    fail("the vision tower gave values that are not numbers; the model is damaged");
+  PictureEmbeddings stored = embeddings_.add(image.digest, std::as_bytes(*cells));
+  ++encoded_count_;
+  encoding_seconds_ += stopwatch.seconds();
+  return stored;
+}
+
+}  // namespace sluice

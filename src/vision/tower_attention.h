@@ -1,0 +1,54 @@
+#pragma once
+
+#include <vector>
+
+#include "vision/image_file.h"
+#include "vision/tower_products.h"
+
+namespace sluice::vision {
+
+// An image's patches, in the tower's order: cells row by row, and row by row within a cell.
+struct PatchGrid {
+  struct Place {
+    int row;
+    int column;
+  };
+
+  PatchGrid(const TowerShape& shape, Size size)
+      : rows(size.height / shape.patch_side), columns(size.width / shape.patch_side), cell_side(shape.cell_side) {}
+
+  int patches() const { return rows * columns; }
+  int cells() const { return patches() / (cell_side * cell_side); }
+  Place place_of(int patch) const;
+
+  int rows;
+  int columns;
+  int cell_side;
+};
+
+// The queries, keys and values of all patches in one block of the tower, rounded.
+class TowerAttention {
+ public:
+  TowerAttention(Arena& arena, const TowerShape& shape, const PatchGrid& grid);
+
+  // Takes rows of [q | k | v] for the patches from `first`, which is a multiple of kKeyBlock.
+  void add(const Machine& machine, FloatRows projected, int first, int count);
+  // Once all have been added. `first` is again such a multiple.
+  void attend(const Machine& machine, int first, int count, FloatRows out) const;
+
+ private:
+  void add_block(const Kernels& kernels, int head, FloatRows projected, int first, int count);
+  void rotate(const float* values, int patch, float* out) const;
+
+  PatchGrid grid_;
+  int heads_;
+  int size_;  // Of a head.
+  size_t blocks_;
+  int value_rows_;
+  RoundedPanels queries_;
+  RoundedRows keys_;
+  RoundedRows values_;
+  std::vector<float> cosines_, sines_;  // [row or column][frequency]
+};
+
+}  // namespace sluice::vision
