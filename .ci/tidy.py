@@ -14,7 +14,11 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-CLANG_TIDY = "clang-tidy-14"
+# Since version 21 the checks skip system headers, which took most of the time.
+CLANG_TIDY, CLANG = "clang-tidy-22", "clang++-22"
+PRECOMPILED = Path(".ci/precompiled.h")
+# A precompiled header serves only files that agree with it in these.
+COMMON_FLAGS = ["-std=c++20", "-O0", "-fPIC", "-DFMT_SHARED"]
 SETTINGS = Path(".clang-tidy")
 PASSES = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "sluice-tidy"
 
@@ -46,10 +50,15 @@ def changed_files() -> set[Path]:
 
 
 @functools.cache
+def files_ending_in(name: str) -> list[Path]:
+    return [path for path in project_files() if f"/{path}".endswith(f"/{name}")]
+
+
+@functools.cache
 def included_by(file: Path) -> list[Path]:
     """Matches by the end of the path, which can find too many files but needs no include paths."""
     names = re.findall(r'^\s*#\s*include\s+["<](?:\.\./)*([^">]+)', file.read_text(errors="replace"), re.MULTILINE)
-    return [path for path in project_files() if any(f"/{path}".endswith(f"/{name}") for name in names)]
+    return [path for name in names for path in files_ending_in(name)]
 
 
 def inputs_of(source: Path) -> set[Path]:
@@ -61,14 +70,30 @@ def inputs_of(source: Path) -> set[Path]:
     return found
 
 
-def check(source: Path, command: str, build: Path) -> bool:
-    digest = hashlib.sha256(command.replace(str(Path.cwd()), "").encode())
+def precompile(build: Path) -> None:
+    for kind, more in (("src", []), ("tests", ["-include", "gtest/gtest.h"])):
+        header = ["-fpch-instantiate-templates", "-Xclang", "-fno-pch-timestamp", "-x", "c++-header", str(PRECOMPILED)]
+        subprocess.run([CLANG, *COMMON_FLAGS, *more, *header, "-o", build / f"tidy-{kind}.pch"], check=True)
+
+
+def extra_flags(source: Path, command: str, build: Path) -> list[str]:
+    flags = ["-Wno-unknown-warning-option", "-Wreserved-identifier", *COMMON_FLAGS]
+    if not command or re.search(r" -m\w", command):
+        return flags  # Perhaps for another instruction set.
+    return [*flags, "-include-pch", str(build / ("tidy-tests.pch" if source.parts[0] == "tests" else "tidy-src.pch"))]
+
+
+def record_of(source: Path, command: str) -> Path:
+    digest = hashlib.sha256((CLANG_TIDY + command.replace(str(Path.cwd()), "")).encode())
     for path in sorted(inputs_of(source)):
         digest.update(bytes(path) + path.read_bytes())
-    record = PASSES / digest.hexdigest()
-    if record.exists():
-        return True
-    arguments = [CLANG_TIDY, "--quiet", f"-p={build}", "--extra-arg=-Wno-unknown-warning-option", str(source)]
+    return PASSES / digest.hexdigest()
+
+
+def check(source: Path, command: str, build: Path) -> bool:
+    record = record_of(source, command)
+    flags = [f"--extra-arg={flag}" for flag in extra_flags(source, command, build)]
+    arguments = [CLANG_TIDY, "--quiet", f"-p={build}", *flags, str(source)]
     result = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     print(f"FAILED {source}\n{result.stdout}" if result.returncode else f"ok {source}", flush=True)
     if result.returncode == 0:
@@ -77,7 +102,7 @@ def check(source: Path, command: str, build: Path) -> bool:
 
 
 def main() -> int:
-    build = Path(sys.argv[1])
+    build = Path(sys.argv[1]).resolve()
     entries = json.loads((build / "compile_commands.json").read_text())
     commands = {Path(entry["file"]).resolve(): entry["command"] for entry in entries}
     changed = changed_files()
@@ -86,10 +111,14 @@ def main() -> int:
     for source in [path for path in sources if "cuda" in path.parts and path.resolve() not in commands]:
         print(f"not checked without CUDA=1: {source}")
         sources.remove(source)
+    sources = [path for path in sources if path.stem != "macos"]  # This system lacks its headers.
     PASSES.mkdir(parents=True, exist_ok=True)
+    unchecked = [source for source in sources if not record_of(source, commands.get(source.resolve(), "")).exists()]
+    if unchecked:
+        precompile(build)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        passed = list(pool.map(lambda source: check(source, commands.get(source.resolve(), ""), build), sources))
-    print(f"clang-tidy: {sum(passed)} of {len(passed)} changed files pass")
+        passed = list(pool.map(lambda source: check(source, commands.get(source.resolve(), ""), build), unchecked))
+    print(f"clang-tidy: {len(sources) - passed.count(False)} of {len(sources)} changed files pass")
     return 0 if all(passed) else 1
 
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs the Debian packages that are missing from some groups: setup_packages.sh build|test|browser|arm64|python|lint...
+# Installs the Debian packages that are missing from some groups: setup_packages.sh build test lint...
 set -euo pipefail
 
 missing=()
@@ -51,8 +51,26 @@ for group in "$@"; do
     lint)
       need git command -v git
       need clang-format-14 command -v clang-format-14
-      need clang-tidy-14 command -v clang-tidy-14
+      need clang-tidy-22 command -v clang-tidy-22
+      need clang-22 command -v clang++-22
       need node-typescript command -v tsc
+      ;;
+    deb)
+      need dpkg-dev command -v dpkg-shlibdeps
+      need file command -v file
+      ;;
+    install-test)
+      need git command -v git
+      need ccache command -v ccache
+      need groff-base command -v groff
+      need zsh command -v zsh
+      need fish command -v fish
+      need nginx test -x /usr/sbin/nginx
+      ;;
+    fuzz)
+      need clang-22 command -v clang++-22
+      need libclang-rt-22-dev compgen -G '/usr/lib/llvm-22/lib/clang/22/lib/*/libclang_rt.fuzzer*'
+      need llvm-22 command -v llvm-symbolizer-22
       ;;
     *)
       echo "There is no package group '$group'." >&2

@@ -86,11 +86,9 @@ std::nullopt_t ChatJob::finish(bool model_ended) {
   result_.message = parser_.message();
   result_.stop_string = parser_.stop_string();
   result_.last_call_is_cut = parser_.has_open_call();
-  if (result_.last_call_is_cut) {
-    result_.ending = Ending::kLength;
-  } else if (!result_.stop_string.empty()) {
+  if (!result_.last_call_is_cut && !result_.stop_string.empty()) {
     result_.ending = Ending::kStopString;
-  } else if (!is_whole) {
+  } else if (result_.last_call_is_cut || !is_whole) {
     result_.ending = Ending::kLength;
   } else {
     result_.ending = result_.message.calls.empty() ? Ending::kEndOfTurn : Ending::kToolCalls;

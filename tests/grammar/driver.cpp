@@ -122,7 +122,7 @@ int main(int argc, char** argv) try {
   sluice::Driver driver(argv[1]);
   for (std::string line; std::getline(std::cin, line);) {
     const sluice::Json answer = driver.answer(sluice::Json::parse(line));
-    std::cout << answer.dump(-1, ' ', false, sluice::Json::error_handler_t::replace) << std::endl;
+    std::cout << answer.dump(-1, ' ', false, sluice::Json::error_handler_t::replace) << '\n' << std::flush;
   }
   return 0;
 } catch (const std::exception& error) {

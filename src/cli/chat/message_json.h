@@ -19,7 +19,7 @@ std::string json_line(const Json& json);
 
 // `fallback` if the field is missing or null.
 template <class Value>
-Value field(const Json& object, const char* key, Value fallback) {
+Value field(const Json& object, const char* key, const Value& fallback) {
   return object.contains(key) && !object[key].is_null() ? object[key].get<Value>() : fallback;
 }
 

@@ -99,10 +99,10 @@ class Mover {
   bool punctuate(std::string_view brackets, bool may_grow, bool may_close) {
     if (frame_.phase == Phase::kDone) return false;
     if (frame_.phase == Phase::kStart) {
-      if (byte_ == brackets[0]) advance_to(Phase::kOpened);
+      if (byte_ == static_cast<uint8_t>(brackets[0])) advance_to(Phase::kOpened);
       return false;
     }
-    if (byte_ == brackets[1]) {
+    if (byte_ == static_cast<uint8_t>(brackets[1])) {
       if (may_close && frame_.phase != Phase::kAfterComma) advance_to(Phase::kDone);
       return false;
     }
