@@ -55,7 +55,7 @@ if(SLUICE_TESTS)
   endfunction()
 endif()
 
-foreach(folder base formats backend experts model vision text chat engine service hub server cli)
+foreach(folder base formats backend experts model draft vision text chat engine service hub server cli)
   add_subdirectory(src/${folder})
   if(SLUICE_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
     add_subdirectory(tests/${folder})

@@ -33,7 +33,7 @@ class Contender:
     def measure(self) -> None:
         done = subprocess.run(self.command, capture_output=True, text=True, errors="replace")
         # The peer logs its result among other lines, to either stream.
-        results = re.findall(rf'\{{[^{{}}]*"{self.decode_field}"[^{{}}]*\}}', done.stdout + done.stderr)
+        results = re.findall(rf'\{{.*"{self.decode_field}".*\}}', done.stdout + done.stderr)
         if done.returncode or not results:
             raise RuntimeError(f"{self.label} gave no result (status {done.returncode}):\n{done.stderr[-2000:]}")
         result = json.loads(results[0])

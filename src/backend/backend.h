@@ -64,12 +64,17 @@ class Backend {
   virtual void replay(std::span<const int> /*key*/, FunctionRef<void()> body) { body(); }
 
   virtual void rms_norm(const Norm& norm, Rows in, Rows out) = 0;
+  // These two round `out`, like the norm, if it has room for that.
+  virtual void copy(Rows in, Rows out) = 0;
+  virtual void convolve(const RowConvolution& convolution, Rows in, Rows out, Write write) = 0;
   virtual void linear(const Projection& projection, Rows in, Rows out, Write write) = 0;
   virtual void mlp(const Mlp& mlp, Rows in, Rows out, Write write) = 0;
-  // Convolution, delta rule and gated norm. May overwrite `projected`.
+  // Convolution, delta rule and gated norm.
   virtual void delta_net(const DeltaNet& net, Slice slice, Rows projected, Rows out) = 0;
   // Q and K norms, RoPE, KV cache, attention and gate. A row of `rotation` is its cosines, then its sines.
   virtual void attention(const Attention& attention, Slice slice, Rows projected, Rows rotation, Rows out) = 0;
+  // Only what that does to the KV cache.
+  virtual void store_keys(const Attention& attention, Slice slice, Rows projected, Rows rotation) = 0;
 
   // Fills in the chosen experts and their weights.
   virtual void route(const Routing& routing) = 0;

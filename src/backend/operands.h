@@ -71,7 +71,12 @@ struct Segment {
   int position = 0;                // Of the first row.
   int first_row = 0;               // Within the slice.
   int rows = 0;
+  // The last rows, which are computed like the others but leave the delta nets' state as it is before them.
+  // A segment that has any is one row and its guesses.
+  int guesses = 0;
 };
+
+constexpr int kMaxGuesses = 15;
 
 // The rows of a pass that go through a mixer together. No sequence has two segments in one slice.
 struct Slice {
@@ -100,8 +105,20 @@ struct DeltaNet {
 };
 
 // A page holds 64 positions of all layers. In it, each KV head of a layer has its keys as
-// [padded_size][64] and then its values as [64][padded_size], in F16. Unused places are zero.
+// [padded_size][64] and then its values as [64][padded_size]. Unused places hold finite numbers.
 constexpr int kPagePositions = 64;
+
+// After the bytes come their F32 scales: [64] for the values, then [64] for each group of the keys' columns.
+enum class KvType : uint8_t { kF16, kInt8 };
+
+// A few columns of the keys are far larger than the rest, and would cost all others their precision.
+constexpr int kKeyGroupColumns = 32;
+
+constexpr size_t kv_head_bytes(KvType type, int padded_size) {
+  const size_t elements = 2 * kPagePositions * padded_size;
+  const size_t scales = kPagePositions * (1 + (padded_size + kKeyGroupColumns - 1) / kKeyGroupColumns);
+  return type == KvType::kF16 ? sizeof(uint16_t) * elements : elements + sizeof(float) * scales;
+}
 
 struct Attention {
   AttentionShape shape;
@@ -112,6 +129,19 @@ struct Attention {
   int padded_size = 0;   // head_size, rounded up to 16.
   size_t kv_offset = 0;  // Within a page.
   size_t page_bytes = 0;
+  KvType kv_type = KvType::kF16;
+  size_t head_bytes = 0;  // Of one KV head in a page.
+  bool causal = true;     // Else a row sees all of its segment.
+  int window = 0;         // Keys this far back, and further, are hidden; 0 hides none.
+};
+
+// out[row] = (base[0] + kernels[row][0]) * in[row] + (base[1] + kernels[row][1]) * in[row - 1], with one value of
+// the kernels for each group of columns.
+struct RowConvolution {
+  const float* base = nullptr;  // [2][width]
+  Rows kernels;
+  int first_kernel = 0;  // A column of `kernels`.
+  int group = 0;
 };
 
 struct Routing {

@@ -126,6 +126,7 @@ uint64_t allocated_bytes(const fs::path& folder) {
   uint64_t bytes = 0;
   std::error_code missing;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, missing)) {
+    if (entry.is_directory(missing) && !entry.is_symlink(missing)) bytes += allocated_bytes(entry.path());
     if (struct stat status{}; stat(entry.path().c_str(), &status) == 0) bytes += status.st_blocks * kStatBlock;
   }
   return bytes;

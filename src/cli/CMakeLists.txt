@@ -2,7 +2,7 @@ find_package(CLI11 REQUIRED)
 pkg_check_modules(curl REQUIRED IMPORTED_TARGET libcurl)
 
 add_executable(sluice arguments.cpp bench.cpp generate.cpp info.cpp main.cpp pack.cpp report.cpp score.cpp start.cpp tokenize.cpp)
-target_sources(sluice PRIVATE images.cpp quantize_options.cpp source_errors.cpp)
+target_sources(sluice PRIVATE drafters.cpp images.cpp quantize_options.cpp source_errors.cpp)
 target_sources(sluice PRIVATE list.cpp progress.cpp pull.cpp remove.cpp repair.cpp resume.cpp serve.cpp verify.cpp)
 target_sources(sluice PRIVATE agents.cpp launch.cpp server_client.cpp start_service.cpp)
 target_link_libraries(sluice PRIVATE sluice_server sluice_service sluice_hub CLI11::CLI11 PkgConfig::curl)

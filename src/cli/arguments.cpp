@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <span>
 
+#include "backend/operands.h"
 #include "base/ascii.h"
 #include "base/error.h"
 #include "base/sizes.h"
@@ -54,7 +55,24 @@ CLI::Option* add_text(CLI::App& app, const std::string& name, std::optional<std:
       ->type_name(type);
 }
 
-void add_engine_options(CLI::App& app, EngineOptions& options) {
+void add_draft_options(CLI::App& app, Arguments& arguments) {
+  const auto set = [&arguments](const std::string& text) {
+    static const std::map<std::string, DraftChoice> kNames{{"auto", DraftChoice::kAuto},
+                                                           {"off", DraftChoice::kOff},
+                                                           {"mtp", DraftChoice::kMtp},
+                                                           {"ngram", DraftChoice::kNgram}};
+    const auto named = kNames.find(lowercase(text));
+    arguments.engine.draft = named == kNames.end() ? DraftChoice::kGiven : named->second;
+    if (named == kNames.end()) arguments.drafter = text;
+  };
+  app.add_option_function<std::string>("--draft", set, "What guesses tokens ahead; the output stays the same")
+      ->type_name("auto|off|mtp|ngram|PATH");
+  add_number(app, "--draft-tokens", arguments.engine.draft_tokens, 1, kMaxGuesses,
+             "Guess this many in every pass; the default is what pays");
+}
+
+void add_engine_options(CLI::App& app, Arguments& arguments) {
+  EngineOptions& options = arguments.engine;
   add_size(app, "--memory", options.memory_bytes, "Ceiling on the process's peak resident memory, such as 4G");
   add_size(app, "--expert-cache", options.expert_cache_bytes, "A smaller expert cache than the budget would allow");
   add_size(app, "--gpu-memory", options.gpu_memory_bytes, "Ceiling on GPU memory");
@@ -65,6 +83,13 @@ void add_engine_options(CLI::App& app, EngineOptions& options) {
       ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
   add_number(app, "--threads", options.threads, 1, 1024, "CPU threads; the default is one for each core");
   add_number(app, "--max-context", options.max_context, 1, kMaxTokens, "Longest conversation, in tokens");
+  add_number(app, "--yarn", options.yarn_factor, 1.0F, kMaxYarnFactor,
+             "Stretch the model's context by this factor; it changes the output at any length");
+  app.add_option("--kv-bits", options.kv_bits,
+                 "Of cached keys and values; 8 nearly halves them, and changes the output a little")
+      ->check(CLI::IsMember({8, 16}))
+      ->type_name("BITS");
+  add_draft_options(app, arguments);
   add_number(app, "--chunk", options.chunk_rows, 1, 16384, "Most prompt tokens in one pass");
   add_number(app, "--experts-per-token", options.experts_per_token, 1, 256,
              "Use fewer experts than the model asks for: faster, but it changes the output");
@@ -116,6 +141,11 @@ void add_quantize_options(CLI::App& app, Arguments& arguments) {
   add_bits("--experts", arguments.expert_bits, "the routed experts");
   add_bits("--dense", arguments.dense_bits, "the layers' other matrices; routers and gates get 8 bits");
   add_bits("--embeddings", arguments.embedding_bits, "the embedding table and the head");
+  const auto set_head = [&arguments](const std::string& text) {
+    arguments.mtp = lowercase(text) == "off" ? "off" : text;
+  };
+  app.add_option_function<std::string>("--mtp", set_head, "Take the MTP head from this model, or store no drafter")
+      ->type_name("SOURCE|off");
 }
 
 void add_calibration_options(CLI::App& app, Arguments& arguments) {
@@ -174,7 +204,7 @@ class CommandLine {
     add_store_commands();
     add_verify();
     add_engine_options(add_command("info", "Geometry, quantisation and the memory plan for this machine", run_info),
-                       arguments.engine);
+                       arguments);
     add_command("tokenize", "Turn standard input into token ids", run_tokenize);
   }
 
@@ -214,7 +244,7 @@ class CommandLine {
 
   CLI::App& add_model_command(const char* name, const char* help, int (*run)(const Arguments&)) {
     CLI::App& command = add_command(name, help, run);
-    add_engine_options(command, arguments_.engine);
+    add_engine_options(command, arguments_);
     add_sampling_options(command, arguments_.sampling);
     return command;
   }
@@ -243,7 +273,7 @@ class CommandLine {
     add_sampling_options(command, arguments_.sampling);
     const size_t first_local = command.get_options().size();
     add_service_options(command, arguments_);
-    add_engine_options(command, arguments_.engine);
+    add_engine_options(command, arguments_);
     const std::vector<CLI::Option*> options = command.get_options();
     for (CLI::Option* option : std::span(options).subspan(first_local)) {
       if (!option->check_lname("thinking-budget")) option->excludes(url);
@@ -334,6 +364,12 @@ class CommandLine {
     add_number(command, "--prompt-tokens", arguments_.prompt_tokens, 0, kMaxTokens,
                "Length of the prompt; the default is 1024");
     add_number(command, "--tokens", arguments_.tokens, 0, kMaxTokens, "Decode steps after it; the default is 128");
+    add_number(command, "--pass-tokens", arguments_.pass_tokens, 1, kMaxGuesses + 1,
+               "Check this many in each pass, as if they were a right draft");
+    add_number(command, "--depth", arguments_.depth, 0, kMaxTokens,
+               "Start after this many positions of zeros, which cost what real ones do");
+    add_number(command, "--streams", arguments_.streams, 1, 64,
+               "Sequences that decode together, each after its own prompt");
   }
 
   void add_pack() {

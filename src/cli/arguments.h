@@ -20,6 +20,7 @@ struct Arguments {
   std::string model;
   bool json = false;
   EngineOptions engine;
+  std::optional<std::string> drafter;
   SamplingChoices sampling;
 
   std::optional<std::string> prompt, prompt_file, system;
@@ -39,9 +40,9 @@ struct Arguments {
   std::optional<int> prefill;
 
   std::optional<int> expert_bits, dense_bits, embedding_bits;
-  std::optional<std::string> calibration_file;
+  std::optional<std::string> calibration_file, mtp;
 
-  int prompt_tokens = 1024;
+  int prompt_tokens = 1024, pass_tokens = 1, streams = 1, depth = 0;
 
   std::string out;
   bool dry_run = false;

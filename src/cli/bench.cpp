@@ -1,5 +1,6 @@
 #include <random>
 
+#include "base/error.h"
 #include "cli/report.h"
 #include "cli/start.h"
 #include "engine/machine_limits.h"
@@ -14,19 +15,42 @@ struct Measurement {
   std::string text;
 };
 
-Measurement measure(const ModelSource& source, const EngineOptions& options, std::span<const int32_t> tokens,
-                    int prompt_tokens) {
-  const auto [engine, load_seconds] = start_engine(source, options);
-  BatchEntry entry{&engine->sequence(), tokens.first(prompt_tokens)};
-  RunMeter meter(*engine);
-  engine->run({.path = Path::kPrompt, .entries = {&entry, 1}});
-  meter.end_prefill(prompt_tokens);
-  for (const int32_t& token : tokens.subspan(prompt_tokens)) {
-    entry.tokens = {&token, 1};
-    engine->step({.path = Path::kDecode, .entries = {&entry, 1}});
+// All guesses count as right, which costs most: the delta nets then have to take each of them in.
+void decode(Engine& engine, const std::vector<std::vector<int32_t>>& streams, int first, int pass_tokens) {
+  for (const int end = static_cast<int>(streams[0].size()); first < end; first += pass_tokens) {
+    const int rows = std::min(pass_tokens, end - first);
+    std::vector<BatchEntry> entries(streams.size());
+    for (int i = 0; i < std::ssize(streams); ++i)
+      entries[i] = {.sequence = &engine.sequence(i),
+                    .tokens = std::span(streams[i]).subspan(first, rows),
+                    .logit_rows = rows,
+                    .guesses = rows - 1};
+    engine.step({.path = Path::kDecode, .entries = entries, .count_right_guesses = [](const BatchEntry& entry) {
+                   return entry.guesses;
+                 }});
   }
-  const int steps = static_cast<int>(tokens.size()) - prompt_tokens;
-  const RunStatistics run = meter.finish(steps, steps);
+}
+
+Measurement measure(const ModelSource& source, const EngineOptions& options, const Arguments& arguments, int steps) {
+  const int prompt = arguments.prompt_tokens;
+  std::mt19937_64 random(arguments.sampling.seed.value_or(0));
+  std::vector streams(arguments.streams, std::vector<int32_t>(prompt + steps));
+  for (std::vector<int32_t>& tokens : streams) {
+    for (int32_t& token : tokens) token = static_cast<int32_t>(random() % source.config().vocabulary);
+  }
+  const auto [engine, load_seconds] = start_engine(source, options);
+  for (int i = 0; i < arguments.streams && arguments.depth > 0; ++i) {
+    engine->resize(engine->sequence(i), arguments.depth);
+    engine->sequence(i).restore(arguments.depth, std::vector<std::byte>(engine->state_layout().recurrent_bytes));
+  }
+  RunMeter meter(*engine);
+  for (int i = 0; i < arguments.streams; ++i) {
+    const BatchEntry entry{&engine->sequence(i), std::span(streams[i]).first(prompt)};
+    engine->run({.path = Path::kPrompt, .entries = {&entry, 1}});
+  }
+  meter.end_prefill(arguments.streams * prompt);
+  decode(*engine, streams, prompt, arguments.pass_tokens);
+  const RunStatistics run = meter.finish(arguments.streams * steps, arguments.streams * steps);
   Json json = run_json(run);
   json.update({{"load_seconds", load_seconds}, {"device_name", engine->placement().backend->device().name}});
   return {run, engine->placement().plan, json, describe_run(run)};
@@ -86,22 +110,27 @@ int run_bench(const Arguments& arguments) {
   const std::unique_ptr<ModelSource> source = open_to_run(arguments);
   const int prompt = arguments.prompt_tokens;
   const int steps = arguments.tokens.value_or(128);
-  EngineOptions options = options_for(source->config(), arguments.engine, prompt + steps, "the benchmark needs");
+  const int pass_rows = arguments.streams * arguments.pass_tokens;
+  if (arguments.pass_tokens > 1 && pass_rows > Engine::kMostCheckedRows)
+    fail("--streams times --pass-tokens is {}, but a pass checks at most {} tokens", pass_rows,
+         Engine::kMostCheckedRows);
+  EngineOptions options = options_for(source->config(), without_automatic_drafts(arguments.engine),
+                                      arguments.depth + prompt + steps, "the benchmark needs");
   options.preload = true;
-  std::mt19937_64 random(arguments.sampling.seed.value_or(0));
-  std::vector<int32_t> tokens(prompt + steps);
-  for (int32_t& token : tokens) token = static_cast<int32_t>(random() % source->config().vocabulary);
+  if (arguments.depth > 0) options.reserved_bytes = StateLayout(source->config()).recurrent_bytes;
+  options.sequences = arguments.streams;
 
-  Measurement result = measure(*source, options, tokens, prompt);
+  Measurement result = measure(*source, options, arguments, steps);
   const RunStatistics& run = result.run;
   const MachineLimits limits = MachineLimits::measure(*source, result.plan, options);
   add_limits(limits, result);
   // Arithmetic, not memory, bounds a prompt.
-  add_phase(
-      {"prefill", prompt, run.prefill_seconds, run.prefill_activities, 0, static_cast<double>(run.prefill_disk_bytes)},
-      limits, result);
-  add_phase({"decode", steps, run.decode_seconds, run.decode_activities,
-             static_cast<double>(steps * bytes_for_a_token(*source, prompt + steps / 2)),
+  add_phase({"prefill", run.prompt_tokens, run.prefill_seconds, run.prefill_activities, 0,
+             static_cast<double>(run.prefill_disk_bytes)},
+            limits, result);
+  add_phase({"decode", run.decode_steps, run.decode_seconds, run.decode_activities,
+             static_cast<double>(divide_up(steps, arguments.pass_tokens) *
+                                 bytes_for_a_token(*source, arguments.depth + prompt + steps / 2, result.plan.kv_type)),
              static_cast<double>(run.disk_bytes - run.prefill_disk_bytes)},
             limits, result);
   arguments.json ? print_json(result.json) : print(result.text);

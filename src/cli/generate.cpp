@@ -71,6 +71,10 @@ int run_generate(const Arguments& arguments) {
                  {"ids", result.ids},
                  {"finish_reason", name_of(result.finish_reason)}});
     if (!arguments.images.empty()) json["image_seconds"] = images.seconds();
+    if (const Drafting& drafting = engine->placement().drafting; drafting.learned || drafting.looks_up) {
+      json.update({{"drafted_tokens", result.statistics.drafts.drafted},
+                   {"accepted_tokens", result.statistics.drafts.accepted}});
+    }
     print_json(json);
   } else {
     print("\n");

@@ -10,12 +10,12 @@ namespace sluice::cli {
 int run_info(const Arguments& arguments) {
   const ModelLocation location = find_model(arguments.model);
   const std::unique_ptr<ModelSource> source = holds_weights(location) ? open_model(location) : nullptr;
-  if (source && arguments.engine.experts_per_token)
-    source->lower_experts_per_token(*arguments.engine.experts_per_token);
+  const bool can_run = source && source->config().role == ModelRole::kModel;
+  if (can_run) adjust_model(*source, arguments.engine);
   const ModelConfig config = source ? source->config() : read_model_config(*location.files);
   Json json = geometry_json(config);
   std::string text = describe_geometry(config);
-  if (source) {
+  if (can_run) {
     // The tokenizer counts against the budget, so the plan is only right with it loaded.
     std::optional<Tokenizer> tokenizer;
     if (source->files().contains("tokenizer.json")) tokenizer = Tokenizer::load(source->files());
@@ -25,6 +25,9 @@ int run_info(const Arguments& arguments) {
     text += describe_weights(*source) + describe_placement(placement) +
             fmt::format("minimum  --memory {}{}\n", size_argument(placement.plan.host.minimum_bytes),
                         placement.plan.gpu ? " --gpu-memory " + size_argument(placement.plan.gpu->minimum_bytes) : "");
+  } else if (source) {
+    json.update(weights_json(*source));
+    text += describe_weights(*source) + "drafter  for --draft; it cannot run alone\n";
   } else {
     text += "weights  none in this folder\n";
   }

@@ -3,14 +3,17 @@
 #include <new>
 
 #include "base/system.h"
-#include "cli/arguments.h"
+#include "cli/drafters.h"
 
 int main(int argc, char** argv) {
   try {
     sluice::keep_heap_tight();
     sluice::cli::Arguments arguments;
     const int status = sluice::cli::parse_arguments(argc, argv, arguments);
-    return arguments.command ? arguments.command(arguments) : status;
+    if (!arguments.command) return status;
+    if (arguments.drafter)
+      arguments.engine.given_drafter = sluice::cli::open_given_drafter(*arguments.drafter, arguments.engine);
+    return arguments.command(arguments);
   } catch (const std::bad_alloc&) {
     std::fputs("sluice: the system is out of memory; pass a smaller --memory\n", stderr);
   } catch (const std::exception& error) {

@@ -1,5 +1,6 @@
 #include "base/error.h"
 #include "base/system.h"
+#include "cli/drafters.h"
 #include "cli/quantize_options.h"
 #include "cli/repair.h"
 #include "cli/report.h"
@@ -25,15 +26,17 @@ FoundModel find_source(const Arguments& arguments) {
 int run_pack(const Arguments& arguments) {
   check_target(arguments.out);
   const FoundModel found = find_source(arguments);
-  auto [source, options] = prepare_pack(found, arguments, "packing");
+  PackJob job = prepare_pack(found, arguments, "packing");
+  auto& [source, drafter, options] = job;
   options.announce = [](EarlierWork earlier) {
     if (earlier == EarlierWork::kDiscarded) fmt::print(stderr, "starting afresh, and discarding an unfinished pack\n");
   };
-  const size_t bytes = packed_bytes(*source);
+  const size_t bytes = job.bytes();
   const Stopwatch stopwatch;
   if (!arguments.dry_run) {
     catch_interrupt();
     write_packed(*source, arguments.out, options);
+    add_mtp_head(found, arguments.out, arguments);
   }
   if (arguments.json) {
     Json result{{"path", arguments.out}, {"bytes", bytes}, {"dry_run", arguments.dry_run}};

@@ -1,6 +1,7 @@
 #include "cli/pull.h"
 
 #include "base/system.h"
+#include "cli/drafters.h"
 #include "cli/progress.h"
 #include "cli/quantize_options.h"
 #include "cli/repair.h"
@@ -25,8 +26,9 @@ struct Outcome {
 
 Outcome download(const FoundModel& found, const Arguments& arguments, size_t memory_bytes) {
   const HubName& name = found.hub_name.value();
-  auto [source, options] = prepare_pack(found, arguments, "pulling");
-  Outcome outcome{arguments.dry_run ? "would pull" : "pulled", name, found.provenance.commit, packed_bytes(*source)};
+  PackJob job = prepare_pack(found, arguments, "pulling");
+  auto& [source, drafter, options] = job;
+  Outcome outcome{arguments.dry_run ? "would pull" : "pulled", name, found.provenance.commit, job.bytes()};
   if (arguments.dry_run) return outcome;
 
   const fs::path path = store_path(name);
@@ -41,6 +43,7 @@ Outcome download(const FoundModel& found, const Arguments& arguments, size_t mem
   options.existing = PendingFolder::Existing::kReplace;
   options.buffer_bytes = memory_bytes / 5;
   write_packed(*source, path, options);
+  add_mtp_head(found, path, arguments);
   outcome.details = conversion_json(*source);
   outcome.notes = describe_conversion(*source);
   if (found.remote) {
@@ -54,6 +57,7 @@ Outcome download(const FoundModel& found, const Arguments& arguments, size_t mem
 Arguments with_options(const std::map<std::string, std::string>& recorded, const Arguments& given) {
   Arguments arguments = restore_options(recorded);
   arguments.dry_run = given.dry_run;
+  arguments.mtp = given.mtp;
   return arguments;
 }
 
@@ -83,11 +87,16 @@ Outcome check_stored(const HubName& name, const Manifest& manifest, const Argume
   outcome.details["unchecked_files"] = unchecked;
   outcome.notes = describe_unchecked(unchecked, name);
   if (arguments.dry_run) return outcome;
-  const std::vector<Damage> damage = find_damage(folder, manifest, show_progress("verifying"));
-  if (damage.empty()) return outcome;
-  fmt::print(stderr, "the stored model is damaged: {}\n", describe_damage(folder, manifest, damage[0]));
-  outcome.verb = "repaired";
-  outcome.downloaded_bytes = repair_model(folder, manifest, damage, {});
+  if (arguments.mtp) add_mtp_head({}, folder.path(), arguments);
+  for (const Folder& part : packed_folders(folder)) {
+    const Manifest own = read_surviving_manifest(part);
+    if (part.path() != folder.path()) outcome.bytes += total_bytes(own.parts);
+    const std::vector<Damage> damage = find_damage(part, own, show_progress("verifying"));
+    if (damage.empty()) continue;
+    fmt::print(stderr, "the stored model is damaged: {}\n", describe_damage(part, own, damage[0]));
+    outcome.verb = "repaired";
+    outcome.downloaded_bytes += repair_model(part, own, damage, {});
+  }
   return outcome;
 }
 

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/text_file.h"
+#include "cli/drafters.h"
 #include "cli/progress.h"
 #include "cli/repair.h"
 #include "engine/calibration.h"
@@ -14,6 +15,7 @@ namespace sluice::cli {
 namespace {
 
 Importance calibrate_on(const std::string& path, const ModelSource& source, const Arguments& arguments) {
+  if (source.config().role != ModelRole::kModel) fail("a drafter cannot run alone, so it cannot be calibrated");
   const std::string text = read_text_file(path);
   const std::vector<int32_t> tokens = encode_document(Tokenizer::load(source.files()), text);
   if (text.empty() || tokens.empty()) fail("{} is empty, so there is nothing to calibrate on", path);
@@ -41,7 +43,7 @@ PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const 
   std::unique_ptr<ModelSource> source = open_model(found);
   // Writing begins with this check.
   if (arguments.dry_run) read_companion_texts(source->files());
-  if (!source->files().contains("tokenizer.json")) {
+  if (source->config().role == ModelRole::kModel && !source->files().contains("tokenizer.json")) {
     fmt::print(stderr, "warning: {} has no tokenizer.json, so the model will take only token ids\n",
                source->files().describe());
   }
@@ -53,7 +55,9 @@ PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const 
   if (arguments.expert_bits) options.source_bytes_per_thread = source->largest_expert_bytes();
   options.progress = show_progress(activity);
   options.resume_progress = show_progress("checking earlier work");
-  return {apply_quantize_options(std::move(source), arguments), std::move(options)};
+  std::unique_ptr<ModelSource> drafter = drafter_to_pack(*source, arguments);
+  options.drafter = drafter.get();
+  return {apply_quantize_options(std::move(source), arguments), std::move(drafter), std::move(options)};
 }
 
 std::string describe_conversion(const ModelSource& source) {

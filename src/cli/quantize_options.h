@@ -17,7 +17,10 @@ std::unique_ptr<ModelSource> apply_quantize_options(std::unique_ptr<ModelSource>
 // A source with those options applied, and how to write it.
 struct PackJob {
   std::unique_ptr<ModelSource> source;
+  std::unique_ptr<ModelSource> drafter;
   PackOptions options;
+
+  size_t bytes() const { return packed_bytes(*source) + (drafter ? packed_bytes(*drafter) : 0); }
 };
 // `activity` heads the line of progress.
 PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const std::string& activity);

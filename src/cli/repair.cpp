@@ -1,5 +1,6 @@
 #include "cli/repair.h"
 
+#include "cli/drafters.h"
 #include "cli/progress.h"
 #include "cli/quantize_options.h"
 #include "hub/client_cache.h"
@@ -51,6 +52,11 @@ Arguments restore_options(const std::map<std::string, std::string>& recorded) {
   return arguments;
 }
 
+std::vector<Folder> packed_folders(const Folder& model) {
+  if (model.list(kDrafterFolder).empty()) return {model};
+  return {model, Folder(model.path() / kDrafterFolder)};
+}
+
 bool was_calibrated(const Manifest& manifest) { return manifest.recipe.find("calibration") != std::string::npos; }
 
 std::string describe_damage(const Folder& folder, const Manifest& manifest, const Damage& damage) {
@@ -72,7 +78,10 @@ uint64_t repair_model(const Folder& folder, const Manifest& manifest, const std:
   }
   const FoundModel found = find_source(folder, manifest, left, arguments.source);
   if (found.remote) found.remote->check_cached_files(show_progress("checking the cache"));
-  const std::unique_ptr<ModelSource> original = apply_quantize_options(open_model(found), as_packed);
+  std::unique_ptr<ModelSource> original = open_model(found);
+  const bool is_drafter = std::ranges::count(manifest.parts, "fc", &PackedPart::tensor) > 0;
+  if (is_drafter) as_packed.embedding_bits.reset();
+  original = apply_quantize_options(is_drafter ? drafter_in(std::move(original)) : std::move(original), as_packed);
   if (original->recipe() != manifest.recipe) {
     fail("cannot repair {}: it was converted as '{}', but would now be as '{}'; pack or pull it anew",
          folder.describe(), manifest.recipe, original->recipe());

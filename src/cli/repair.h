@@ -13,6 +13,9 @@ std::map<std::string, std::string> recorded_options(const Arguments& arguments);
 // The reverse.
 Arguments restore_options(const std::map<std::string, std::string>& recorded);
 
+// A packed model's folder, and its drafter's if it has one.
+std::vector<Folder> packed_folders(const Folder& model);
+
 bool was_calibrated(const Manifest& manifest);
 
 // "FILE: TENSOR does not match its checksum"

@@ -1,5 +1,7 @@
 #include "cli/report.h"
 
+#include <fmt/format.h>
+
 #include <map>
 
 #include "base/error.h"
@@ -40,6 +42,31 @@ std::string describe_cache(const MemoryPlan& plan, int slots) {
   if (plan.total_experts == 0) return "";
   return fmt::format(", expert cache {} ({} of {} experts)", describe_size(slots * plan.slot_bytes), slots,
                      plan.total_experts);
+}
+
+const char* learned_drafter_name(const ModelConfig& config) {
+  return config.role == ModelRole::kMtpHead ? "mtp" : config.block.conv_group > 0 ? "dflash2" : "dflash";
+}
+
+std::vector<std::string> drafter_names(const Drafting& drafting) {
+  std::vector<std::string> names;
+  if (drafting.learned) names.emplace_back(learned_drafter_name(drafting.learned->config()));
+  if (drafting.looks_up) names.emplace_back("ngram");
+  return names;
+}
+
+std::string describe_drafting(const Placement& placement) {
+  const Drafting& drafting = placement.drafting;
+  const std::vector<std::string> names = drafter_names(drafting);
+  if (names.empty()) return "";
+  std::string text = fmt::format("{}", fmt::join(names, " and "));
+  if (drafting.learned) text += ", in " + describe_size(placement.plan.drafter_bytes);
+  if (!drafting.note.empty()) text += "; not the model's own drafter: " + drafting.note;
+  return report_line("drafts", text);
+}
+
+std::string describe_drafts(DraftCounts drafts) {
+  return drafts.drafted == 0 ? "" : fmt::format(", {} of {} guesses right", drafts.accepted, drafts.drafted);
 }
 
 double per_second(int count, double seconds) { return count > 0 && seconds > 0 ? count / seconds : 0; }
@@ -98,6 +125,7 @@ std::string describe_placement(const Placement& placement) {
   if (!placement.note.empty()) text += report_line("", "not using the GPU: " + placement.note);
   if (plan.gpu) text += report_line("gpu", describe_budget(*plan.gpu) + core);
   text += report_line("memory", host + (plan.gpu ? describe_cache(plan, plan.ram_slots) : core));
+  text += describe_drafting(placement);
   return text + report_line("context", fmt::format("{} tokens{}, prompts in chunks of {}", plan.context,
                                                    plan.memory_limits_context ? " (all that the budget holds)" : "",
                                                    plan.chunk_rows));
@@ -106,8 +134,9 @@ std::string describe_placement(const Placement& placement) {
 std::string describe_run(const RunStatistics& run) {
   return report_line("prefill", fmt::format("{} tokens, {:.1f} tokens/s, first token after {:.2f} s", run.prompt_tokens,
                                             per_second(run.prompt_tokens, run.prefill_seconds), run.prefill_seconds)) +
-         report_line("decode", fmt::format("{} tokens, {:.1f} tokens/s", run.generated_tokens,
-                                           per_second(run.decode_steps, run.decode_seconds))) +
+         report_line("decode",
+                     fmt::format("{} tokens, {:.1f} tokens/s{}", run.generated_tokens,
+                                 per_second(run.decode_steps, run.decode_seconds), describe_drafts(run.drafts))) +
          report_line("memory", fmt::format("peak {}, expert hit rate {:.0f}%, {} read from disk",
                                            describe_size(peak_resident_bytes()), 100 * run.expert_hit_rate,
                                            describe_size(run.disk_bytes)));
@@ -145,6 +174,7 @@ Json placement_json(const Placement& placement, const ModelSource& source) {
             {"expert_bytes", source.all_expert_bytes()},
             {"expert_cache_bytes", plan.max_slots * plan.slot_bytes},
             {"context", plan.context},
+            {"drafters", drafter_names(placement.drafting)},
             {"chunk", plan.chunk_rows}};
   if (plan.gpu) {
     json["gpu_memory_bytes"] = plan.gpu->bytes;

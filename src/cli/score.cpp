@@ -17,7 +17,27 @@ namespace {
 
 constexpr const char* kTooLong = "the text has";
 
-using LogitsSink = FunctionRef<void(int position, std::span<const float> logits)>;
+// What a named drafter made of the tokens up to a position on the decode path.
+struct Draft {
+  std::vector<int32_t> ids;
+  std::vector<std::vector<Ranked>> top;  // For each guess of a learned drafter.
+};
+
+using LogitsSink = FunctionRef<void(int position, std::span<const float> logits, const Draft& draft)>;
+
+Draft make_draft(Engine& engine, const Arguments& arguments, std::span<const int32_t> tokens) {
+  Draft draft;
+  Drafter* drafter = engine.drafter();
+  if (!drafter || tokens.back() < 0) return draft;
+  const Sequence* sequence = &engine.sequence();
+  const int count = std::min(arguments.engine.draft_tokens.value_or(1), drafter->most_guesses(tokens));
+  if (count == 0 || !engine.has_room_to_draft(*drafter, {&sequence, 1}, count)) return draft;
+  const auto keep_top = [&](std::span<const float> logits) {
+    draft.top.push_back(find_largest(logits, arguments.top));
+  };
+  draft.ids = engine.guess(*drafter, engine.sequence(), {sequence, tokens, count, keep_top});
+  return draft;
+}
 
 std::vector<int32_t> parse_ids(const std::string& text, const std::string& path, int vocabulary) {
   std::istringstream words(text);
@@ -46,18 +66,22 @@ std::vector<int32_t> read_tokens(const Arguments& arguments, const ModelSource& 
 void compute_logits(const ModelSource& source, const Arguments& arguments, std::span<const int32_t> ids,
                     std::span<const Picture> pictures, LogitsSink sink) {
   const std::unique_ptr<Engine> engine =
-      start_engine(source, options_for(source.config(), arguments.engine, ids.size(), kTooLong)).engine;
+      start_engine(source,
+                   options_for(source.config(), without_automatic_drafts(arguments.engine), ids.size(), kTooLong))
+          .engine;
   const int prefill = std::min<int>(ids.size(), arguments.prefill.value_or(INT32_MAX));
   BatchEntry entry{
       .sequence = &engine->sequence(), .tokens = ids.first(prefill), .logit_rows = prefill, .pictures = pictures};
+  Draft draft;
   Batch batch{.entries = {&entry, 1}, .on_logits = [&](const BatchEntry&, int position, std::span<const float> logits) {
-                sink(position, logits);
+                sink(position, logits, draft);
               }};
   RunMeter meter(*engine);
   engine->run(batch);
   meter.end_prefill(prefill);
   batch.path = Path::kDecode;
   for (const int32_t& id : ids.subspan(prefill)) {
+    draft = make_draft(*engine, arguments, ids.first(&id - ids.data() + 1));
     entry = {.sequence = &engine->sequence(), .tokens = {&id, 1}, .pictures = pictures};
     engine->step(batch);
   }
@@ -77,7 +101,11 @@ class Comparison {
     check(file_ != nullptr);
     Arguments unchanged = arguments;
     unchanged.engine.experts_per_token.reset();
-    compute_logits(*source, unchanged, ids, {}, [&](int, std::span<const float> logits) {
+    unchanged.engine.yarn_factor.reset();
+    unchanged.engine.kv_bits = EngineOptions().kv_bits;
+    unchanged.engine.draft = DraftChoice::kOff;
+    adjust_model(*source, unchanged.engine);
+    compute_logits(*source, unchanged, ids, {}, [&](int, std::span<const float> logits, const Draft&) {
       check(std::fwrite(logits.data(), logits.size_bytes(), 1, file_.get()) == 1);
     });
     check(std::fseek(file_.get(), 0, SEEK_SET) == 0);
@@ -110,19 +138,28 @@ class Comparison {
 };
 
 // Floats are printed in the shortest form that reads back exactly.
-void print_position(int position, const std::vector<Ranked>& top, bool json) {
+std::string top_fields(const std::vector<Ranked>& top) {
   std::string ids;
   std::string logits;
   for (const Ranked& entry : top) {
-    if (!json) {
-      logits += fmt::format("  {} {:.3f}", entry.id, entry.value);
-      continue;
-    }
     ids += fmt::format("{}{}", ids.empty() ? "" : ", ", entry.id);
     logits += fmt::format("{}{}", logits.empty() ? "" : ", ", entry.value);
   }
-  print(json ? fmt::format("{{\"position\": {}, \"top_ids\": [{}], \"top_logits\": [{}]}}\n", position, ids, logits)
-             : fmt::format("{:6}{}\n", position, logits));
+  return fmt::format(R"("top_ids": [{}], "top_logits": [{}])", ids, logits);
+}
+
+std::string position_json(int position, const std::vector<Ranked>& top, const Draft& draft) {
+  std::string guesses;
+  for (size_t i = 0; i < draft.ids.size(); ++i)
+    guesses += fmt::format(R"({}{{"id": {}, {}}})", i == 0 ? "" : ", ", draft.ids[i], top_fields(draft.top[i]));
+  return fmt::format("{{\"position\": {}, {}{}}}\n", position, top_fields(top),
+                     guesses.empty() ? "" : fmt::format(R"(, "draft": [{}])", guesses));
+}
+
+std::string position_text(int position, const std::vector<Ranked>& top, const Draft& draft) {
+  std::string text = fmt::format("{:6}", position);
+  for (const Ranked& entry : top) text += fmt::format("  {} {:.3f}", entry.id, entry.value);
+  return text + (draft.ids.empty() ? "\n" : fmt::format("  draft {}\n", fmt::join(draft.ids, " ")));
 }
 
 }  // namespace
@@ -136,28 +173,38 @@ int run_score(const Arguments& arguments) {
   std::optional<Comparison> comparison;
   if (arguments.against) {
     // Refuses a budget that is too small now, not after the reference model has run.
-    Placement::choose(*source, options_for(source->config(), arguments.engine, ids.size(), kTooLong));
+    Placement::choose(*source,
+                      options_for(source->config(), without_automatic_drafts(arguments.engine), ids.size(), kTooLong));
     comparison.emplace(arguments, *arguments.against, source->config().vocabulary, ids);
   }
 
   double surprise = 0;
+  DraftCounts first_guesses;
   int predicted = 0;
   Arguments with_images = arguments;
   with_images.engine = images.with_memory(arguments.engine);
-  compute_logits(*source, with_images, ids, pictures, [&](int position, std::span<const float> logits) {
-    const double log_total = log_sum_exp(logits);
-    if (position + 1 < std::ssize(ids) && !picture_at(position + 1, pictures)) {
-      surprise += log_total - logits[ids[position + 1]];
-      ++predicted;
-    }
-    if (comparison) comparison->add(logits, log_total);
-    print_position(position, find_largest(logits, arguments.top), arguments.json);
-  });
+  compute_logits(
+      *source, with_images, ids, pictures, [&](int position, std::span<const float> logits, const Draft& draft) {
+        const double log_total = log_sum_exp(logits);
+        if (position + 1 < std::ssize(ids) && !picture_at(position + 1, pictures)) {
+          surprise += log_total - logits[ids[position + 1]];
+          ++predicted;
+        }
+        if (comparison) comparison->add(logits, log_total);
+        if (!draft.ids.empty()) {
+          ++first_guesses.drafted;
+          first_guesses.accepted += draft.ids[0] == find_largest(logits, 1)[0].id;
+        }
+        print((arguments.json ? position_json : position_text)(position, find_largest(logits, arguments.top), draft));
+      });
 
   // One token has no successor to be surprised by.
   Json summary{{"perplexity", predicted > 0 ? Json(std::exp(surprise / predicted)) : Json()}};
   if (comparison)
     summary.update({{"kl_divergence", comparison->kl_divergence()}, {"top1_agreement", comparison->top1_agreement()}});
+  if (first_guesses.drafted > 0)
+    summary["draft_agreement"] =
+        static_cast<double>(first_guesses.accepted) / static_cast<double>(first_guesses.drafted);
   if (arguments.json) {
     print_json(summary);
   } else {

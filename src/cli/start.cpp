@@ -11,16 +11,21 @@ namespace sluice::cli {
 
 std::unique_ptr<ModelSource> open_to_run(const Arguments& arguments) {
   std::unique_ptr<ModelSource> source = open_model(obtain_model(arguments.model, arguments.engine));
-  if (arguments.engine.experts_per_token) source->lower_experts_per_token(*arguments.engine.experts_per_token);
+  adjust_model(*source, arguments.engine);
   return source;
 }
 
 EngineOptions options_for(const ModelConfig& config, EngineOptions options, size_t tokens, const char* what) {
   if (const size_t limit = options.max_context.value_or(config.max_positions); tokens > limit) {
     fail("{} {} tokens, but the context holds {}, the limit set by {}", what, tokens, limit,
-         options.max_context ? "--max-context" : "the model");
+         options.max_context ? "--max-context" : "the model; --yarn FACTOR stretches it");
   }
   options.needed_context = static_cast<int>(tokens);
+  return options;
+}
+
+EngineOptions without_automatic_drafts(EngineOptions options) {
+  if (options.draft == DraftChoice::kAuto) options.draft = DraftChoice::kOff;
   return options;
 }
 
@@ -43,6 +48,8 @@ StartedEngine start_engine(const ModelSource& source, const EngineOptions& optio
   if (options.experts_per_token) {
     fmt::print(stderr, "lossy    --experts-per-token {} changes the model's output\n", *options.experts_per_token);
   }
+  if (options.yarn_factor) fmt::print(stderr, "lossy    --yarn {} changes the model's output\n", *options.yarn_factor);
+  if (options.kv_bits == 8) fmt::print(stderr, "lossy    --kv-bits 8 changes the model's output\n");
   StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
   fmt::print(stderr, "loaded   in {:.2f} s\n\n", started.load_seconds);
   return started;

@@ -11,6 +11,9 @@
 
 namespace sluice::cli {
 
+// For commands that are given their tokens.
+EngineOptions without_automatic_drafts(EngineOptions options);
+
 struct StartedEngine {
   std::unique_ptr<Engine> engine;
   double load_seconds;

@@ -33,8 +33,7 @@ std::string repair_options(const Manifest& manifest, const std::vector<Damage>& 
                      was_calibrated(manifest) ? " --calibration FILE" : "");
 }
 
-Report verify_packed(const FoundModel& model, const Arguments& arguments) {
-  const Folder& folder = model.folder();
+Report verify_folder(const Folder& folder, const FoundModel& model, const Arguments& arguments) {
   const Manifest manifest = read_surviving_manifest(folder);
   const std::vector<std::string> unchecked = read_unchecked(folder);
   const std::string note = describe_unchecked(unchecked, model.hub_name);
@@ -62,6 +61,20 @@ Report verify_packed(const FoundModel& model, const Arguments& arguments) {
   json["downloaded_bytes"] = downloaded;
   return {json, fmt::format("repaired {}{}\n{}", arguments.model,
                             downloaded > 0 ? "; downloaded " + describe_size(downloaded) : "", note)};
+}
+
+Report verify_packed(const FoundModel& model, const Arguments& arguments) {
+  Report report = verify_folder(model.folder(), model, arguments);
+  const std::vector<Folder> folders = packed_folders(model.folder());
+  if (folders.size() == 1) return report;
+  // A head that was taken from the original of a conversion is repaired from there.
+  Arguments own = arguments;
+  const Provenance from = read_surviving_manifest(folders[1]).provenance;
+  if (!from.commit.empty() && from.commit != read_surviving_manifest(folders[0]).provenance.commit) own.source.reset();
+  const Report drafter = verify_folder(folders[1], model, own);
+  report.json["drafter"] = drafter.json;
+  report.text += "its drafter: " + drafter.text;
+  return report;
 }
 
 Report verify_checkpoint(const FoundModel& found, const Arguments& arguments) {

@@ -69,6 +69,7 @@ Importance calibrate(const ModelSource& source, std::span<const int32_t> tokens,
   options.device = DeviceChoice::kCpu;
   options.max_context = static_cast<int>(window);
   options.recorder = &recorder;
+  options.draft = DraftChoice::kOff;
   Placement placement = Placement::choose(source, options);
   Engine engine(source, std::move(placement), options);
   for (size_t done = 0; done < tokens.size();) {

@@ -5,13 +5,41 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "base/thread_pool.h"
+#include "draft/learned_drafter.h"
 #include "experts/device_store.h"
-#include "model/decoder.h"
 
 namespace sluice {
 namespace {
 
 constexpr int kShortestResidentChunk = 128;
+struct StoreSize {
+  int slots;
+  int ram_slots;  // Behind a GPU's.
+};
+
+std::unique_ptr<ExpertStore> make_store(const ModelSource& source, Backend& backend, StoreSize size, bool preload,
+                                        Timeline* timeline) {
+  const int total = source.config().count_layers(&LayerKind::routed) * source.config().moe.experts;
+  if (total == 0) return nullptr;
+  const bool is_gpu = backend.device().has_own_memory;
+  const int host_slots = is_gpu ? size.ram_slots : size.slots;
+  auto host = std::make_unique<HostStore>(
+      source, host_slots, make_expert_loader(source, environment("SLUICE_IO") != "pool", backend.threads()), timeline);
+  host->resize(host_slots);
+  const bool preload_host = preload && host_slots == total;
+  if (!is_gpu) {
+    if (preload_host) host->preload();
+    return host;
+  }
+  auto device = std::make_unique<DeviceStore>(source, backend, size.slots, std::move(host));
+  device->resize(size.slots);
+  if (size.slots == total) {
+    device->preload();
+  } else if (preload_host) {
+    device->preload_host();
+  }
+  return device;
+}
 
 }  // namespace
 
@@ -20,40 +48,33 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
       placement_(std::move(placement)),
       plan_(placement_.plan),
       backend_(*placement_.backend),
-      state_layout_(source.config()),
+      state_layout_(source.config(), plan_.kv_type, drafter_config()),
       max_rows_(std::max(plan_.chunk_rows, options.sequences)),
       timeline_(options.trace_file),
-      workspace_(backend_.reserve(workspace_bytes(source.config(), backend_, max_rows_))) {
+      workspace_(backend_.reserve(std::max(workspace_for({max_rows_}), workspace_for({kMostCheckedRows, true})))) {
   for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(backend_, state_layout_, plan_.context);
-  if (plan_.total_experts > 0) make_store(options);
+  store_ = make_store(source, backend_, {plan_.max_slots, plan_.ram_slots}, options.preload, &timeline_);
   const std::jthread while_loading = touch_empty_cache();
-  decoder_ = std::make_unique<Decoder>(source, backend_, store_.get(), plan_.embedding_place, timeline_);
+  decoder_ = std::make_unique<Decoder>(source, backend_, state_layout_, store_.get(), plan_.embedding_place, timeline_);
+  if (placement_.drafting.learned) load_drafter(options);
   backend_.finish();
 }
 
 Engine::~Engine() = default;
 
-void Engine::make_store(const EngineOptions& options) {
-  const int host_slots = plan_.gpu ? plan_.ram_slots : plan_.max_slots;
-  auto host = std::make_unique<HostStore>(
-      source_, host_slots, make_expert_loader(source_, environment("SLUICE_IO") != "pool", backend_.threads()),
-      &timeline_);
-  host->resize(host_slots);
-  const bool preload_host = options.preload && host_slots == plan_.total_experts;
-  if (!plan_.gpu) {
-    if (preload_host) host->preload();
-    store_ = std::move(host);
-    return;
-  }
-  auto device = std::make_unique<DeviceStore>(source_, backend_, plan_.max_slots, std::move(host));
-  device->resize(plan_.max_slots);
-  if (plan_.max_slots == plan_.total_experts) {
-    device->preload();
-  } else if (preload_host) {
-    device->preload_host();
-  }
-  store_ = std::move(device);
+void Engine::load_drafter(const EngineOptions& options) {
+  const ModelSource& source = *placement_.drafting.learned;
+  drafter_store_ =
+      make_store(source, backend_, {plan_.drafter_slots, source.config().moe.per_token}, options.preload, nullptr);
+  drafter_ = LearnedDrafter::load(
+      {source, backend_, state_layout_, drafter_store_.get(), plan_.drafter_table_place, *decoder_, timeline_});
 }
+
+const ModelConfig* Engine::drafter_config() const {
+  return placement_.drafting.learned ? &placement_.drafting.learned->config() : nullptr;
+}
+
+Drafter* Engine::drafter() { return drafter_.get(); }
 
 // Clearing a new page can take longer than reading it, and loading the dense weights leaves the other cores idle.
 std::jthread Engine::touch_empty_cache() {
@@ -68,7 +89,8 @@ std::jthread Engine::touch_empty_cache() {
 
 bool Engine::step(const Batch& batch) {
   check(batch);
-  if (batch.rows() > max_rows_) throw std::logic_error("a batch has more rows than the memory plan allows");
+  if (batch.rows() > (batch.shape().checks_guesses ? kMostCheckedRows : max_rows_))
+    throw std::logic_error("a batch has more rows than the memory plan allows");
   if (batch.rows() == 0) return true;
   const std::optional<EmbeddedPictures> embedded = embed_pictures(batch);
   if (!embedded) return false;
@@ -78,10 +100,31 @@ bool Engine::step(const Batch& batch) {
     bytes += subtract_or_zero(sequence.bytes_at(sequence.length() + static_cast<int>(entry.tokens.size())),
                               sequence.held_bytes());
   }
-  make_room(bytes, batch.rows());
-  const bool finished = decoder_->forward(batch, *embedded, workspace_->data());
+  if (batch.path == Path::kPrompt) checking_bytes_ = 0;
+  make_room(bytes, batch.shape());
+  const bool finished = decoder_->forward(batch, *embedded, drafter_.get(), workspace_->data());
   timeline_.flush();
   return finished;
+}
+
+bool Engine::has_room_to_draft(const Drafter& drafter, std::span<const Sequence* const> sequences, int count) const {
+  const int rows = static_cast<int>(sequences.size()) * (count + 1);
+  size_t bytes = sequence_bytes();
+  for (const Sequence* sequence : sequences) {
+    const int length = sequence->length() + std::max(count + 1, drafter.further_positions(count));
+    if (length > plan_.context) return false;
+    bytes += subtract_or_zero(sequence->bytes_at(length), sequence->held_bytes());
+  }
+  const bool is_resident = store_ && store_->resident(0).all;
+  return rows <= kMostCheckedRows && fits(bytes, {rows, true}, is_resident ? plan_.total_experts : plan_.min_slots);
+}
+
+std::vector<int32_t> Engine::guess(Drafter& drafter, Sequence& sequence, const DraftRequest& request) {
+  if (const int length = sequence.length() + drafter.further_positions(request.count); drafter.workspace_bytes() > 0) {
+    make_room(bytes_with(sequence, length), {1});
+    sequence.hold_positions(std::max(length, sequence.held_positions_));
+  }
+  return drafter.guess(request, workspace_->data());
 }
 
 // Nothing if the work was cancelled.
@@ -172,20 +215,20 @@ int Engine::next_chunk(const Sequence& sequence, size_t remaining, int most) con
   const auto slots_to_keep = [&] {
     return is_resident && rows >= 2 * kShortestResidentChunk ? plan_.total_experts : plan_.min_slots;
   };
-  while (rows > 0 && !fits(bytes_with(sequence, sequence.length() + rows), rows, slots_to_keep())) rows /= 2;
+  while (rows > 0 && !fits(bytes_with(sequence, sequence.length() + rows), {rows}, slots_to_keep())) rows /= 2;
   return rows;
 }
 
 bool Engine::holds(std::span<const int> lengths, int rows) const {
   size_t bytes = 0;
   for (const int length : lengths) bytes += sequences_[0].bytes_at(length);
-  return fits(bytes, rows, plan_.min_slots);
+  return fits(bytes, {rows}, plan_.min_slots);
 }
 
 void Engine::resize(Sequence& sequence, int length) {
   sequence.intact_ = false;
   if (length < sequence.held_positions_) sequence.hold_positions(length);
-  make_room(bytes_with(sequence, length), 1);
+  make_room(bytes_with(sequence, length), {1});
   sequence.hold_positions(sequence.length_ = length);
 }
 
@@ -213,18 +256,26 @@ size_t Engine::bytes_with(const Sequence& sequence, int length) const {
   return sequence_bytes() + subtract_or_zero(sequence.bytes_at(length), sequence.held_bytes());
 }
 
-bool Engine::fits(size_t sequence_bytes, int rows, int slots) const {
-  return sequence_bytes + workspace_bytes(source_.config(), backend_, rows) +
-             round_up(slots * plan_.slot_bytes, plan_.granule) <=
+size_t Engine::workspace_for(PassShape shape) const {
+  return workspace_bytes(source_.config(), backend_, shape, drafter_config());
+}
+
+bool Engine::fits(size_t sequence_bytes, PassShape shape, int slots) const {
+  return sequence_bytes + workspace_for(shape) + round_up(slots * plan_.slot_bytes, plan_.granule) <=
          plan_.pool_bytes + plan_.recurrent_bytes;
 }
 
 // Memory is given up before it is taken elsewhere, so the total never passes the pool.
-void Engine::make_room(size_t sequence_bytes, int rows) {
-  if (!fits(sequence_bytes, rows, plan_.min_slots))
-    fail("a pass of {} rows does not fit the memory that the KV cache leaves", rows);
+void Engine::make_room(size_t sequence_bytes, PassShape shape) {
+  if (!fits(sequence_bytes, shape, plan_.min_slots))
+    fail("a pass of {} rows does not fit the memory that the KV cache leaves", shape.rows);
   const size_t kv = subtract_or_zero(sequence_bytes, plan_.recurrent_bytes);
-  size_t workspace = workspace_bytes(source_.config(), backend_, rows);
+  size_t workspace = workspace_for(shape);
+  // Drafts come and go from pass to pass, and slots that did so too would lose their experts each time.
+  if (shape.checks_guesses) checking_bytes_ = std::max(checking_bytes_, workspace);
+  const bool is_resident = store_ && store_->resident(0).all;
+  if (plan_.slots_beside(kv + checking_bytes_) >= (is_resident ? plan_.total_experts : std::max(1, plan_.min_slots)))
+    workspace = std::max(workspace, checking_bytes_);
   const int slots = plan_.slots_beside(kv + workspace);
   // A larger workspace from an earlier pass stays while nothing else wants its memory.
   if (kv + workspace_bytes_ + round_up(slots * plan_.slot_bytes, plan_.granule) <= plan_.pool_bytes) {

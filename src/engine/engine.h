@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/timeline.h"
+#include "draft/drafter.h"
 #include "engine/placement.h"
 #include "experts/store.h"
 #include "model/batch.h"
@@ -12,10 +13,19 @@
 namespace sluice {
 
 class Decoder;
+class LearnedDrafter;
+
+struct DraftCounts {
+  uint64_t drafted = 0;
+  uint64_t accepted = 0;
+};
 
 // A loaded model that keeps within its memory plan. One thread uses it at a time.
 class Engine {
  public:
+  // In a pass with guesses. Beyond this, sharing the weights gains next to nothing.
+  static constexpr int kMostCheckedRows = 64;
+
   // `source` must outlive the engine, and `options` must be those that `placement` was chosen for.
   Engine(const ModelSource& source, Placement placement, const EngineOptions& options);
   ~Engine();
@@ -36,6 +46,13 @@ class Engine {
   // have still filled their save points.
   bool run(const Batch& batch);
 
+  // The learned one, or null.
+  Drafter* drafter();
+  // Whether these sequences can each have `count` guesses made and checked.
+  bool has_room_to_draft(const Drafter& drafter, std::span<const Sequence* const> sequences, int count) const;
+  // There must be room.
+  std::vector<int32_t> guess(Drafter& drafter, Sequence& sequence, const DraftRequest& request);
+
   // How many of `remaining` tokens the next pass should take, at most `most`. 0 if the other sequences leave no room.
   int next_chunk(const Sequence& sequence, size_t remaining, int most) const;
   // Whether sequences of these lengths, and no others, leave room for a pass of `rows`.
@@ -50,15 +67,17 @@ class Engine {
   size_t held_workspace_bytes() const { return workspace_bytes_; }
 
  private:
-  void make_store(const EngineOptions& options);
+  void load_drafter(const EngineOptions& options);
   std::jthread touch_empty_cache();
   void check(const Batch& batch) const;
   std::optional<EmbeddedPictures> embed_pictures(const Batch& batch);
   size_t most_to_lend() const;
   std::unique_ptr<Region> lend(size_t bytes);
   size_t bytes_with(const Sequence& sequence, int length) const;
-  bool fits(size_t sequence_bytes, int rows, int slots) const;
-  void make_room(size_t sequence_bytes, int rows);
+  const ModelConfig* drafter_config() const;
+  size_t workspace_for(PassShape shape) const;
+  bool fits(size_t sequence_bytes, PassShape shape, int slots) const;
+  void make_room(size_t sequence_bytes, PassShape shape);
 
   const ModelSource& source_;
   Placement placement_;
@@ -70,9 +89,12 @@ class Engine {
   StoreCounts warming_;
   std::unique_ptr<Region> workspace_;
   size_t workspace_bytes_ = 0;
+  size_t checking_bytes_ = 0;  // The most workspace that guesses have needed since the last prompt.
   std::deque<Sequence> sequences_;
   std::unique_ptr<ExpertStore> store_;
   std::unique_ptr<Decoder> decoder_;
+  std::unique_ptr<ExpertStore> drafter_store_;
+  std::unique_ptr<LearnedDrafter> drafter_;
 };
 
 }  // namespace sluice

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "engine/speculator.h"
 #include "text/text_stream.h"
 
 namespace sluice {
@@ -15,36 +16,44 @@ Generation generate(Engine& engine, Sequence& sequence, const Tokenizer& tokeniz
     if (request.on_text && !text.empty()) request.on_text(text);
   };
 
-  int32_t sampled = 0;
-  BatchEntry entry{.sequence = &sequence, .tokens = request.prompt, .pictures = request.pictures};
-  Batch batch{
-      .entries = {&entry, 1},
-      .on_logits = [&](const BatchEntry&, int, std::span<const float> logits) { sampled = sampler.sample(logits); },
-      .is_cancelled = request.is_cancelled};
+  const int room = engine.placement().plan.context - sequence.length();
+  std::vector<int32_t> tokens = request.prompt;
+  bool is_over = request.max_tokens == 0;
+  int sampled = 0;
+  const auto choose = [&](std::span<const float> logits) -> std::optional<int32_t> {
+    if (is_over) return std::nullopt;
+    const int32_t token = sampler.sample(logits);
+    ++sampled;
+    if (std::ranges::count(request.end_tokens, token) > 0) {
+      result.finish_reason = FinishReason::kStop;
+    } else {
+      result.ids.push_back(token);
+      tokens.push_back(token);
+      show(stream.push(tokenizer.piece(token)));
+    }
+    is_over = result.finish_reason == FinishReason::kStop || stream.stopped() ||
+              request.max_tokens == std::ssize(result.ids) || std::ssize(tokens) > room;
+    return is_over ? std::nullopt : std::optional(token);
+  };
+
+  const BatchEntry entry{.sequence = &sequence, .tokens = request.prompt, .pictures = request.pictures};
   RunMeter meter(engine);
-  bool finished_pass = engine.run(batch);
+  bool finished_pass =
+      engine.run({.entries = {&entry, 1},
+                  .on_logits = [&](const BatchEntry&, int, std::span<const float> logits) { choose(logits); },
+                  .is_cancelled = request.is_cancelled});
   meter.end_prefill(finished_pass ? request.prompt.size() : sequence.length());
 
-  batch.path = Path::kDecode;
-  int steps = 0;
-  while (finished_pass && request.max_tokens != 0) {
-    if (std::ranges::count(request.end_tokens, sampled) > 0) {
-      result.finish_reason = FinishReason::kStop;
-      break;
-    }
-    result.ids.push_back(sampled);
-    show(stream.push(tokenizer.piece(sampled)));
-    if (stream.stopped() || request.max_tokens == std::ssize(result.ids) ||
-        sequence.length() == engine.placement().plan.context)
-      break;
-    entry.tokens = std::span(result.ids).last(1);
-    finished_pass = engine.step(batch);
-    steps += finished_pass;
+  Speculator speculator(engine);
+  while (finished_pass && !is_over) {
+    const Speculator::Stream own{&sequence, tokens, request.pictures, choose};
+    finished_pass = speculator.step({&own, 1}, request.is_cancelled);
   }
   show(stream.finish());
   if (stream.stopped()) result.finish_reason = FinishReason::kStop;
   if (!finished_pass) result.finish_reason = FinishReason::kCancelled;
-  result.statistics = meter.finish(result.ids.size(), steps);
+  result.statistics = meter.finish(result.ids.size(), std::max(0, sampled - 1));
+  result.statistics.drafts = speculator.counts();
   return result;
 }
 

@@ -82,9 +82,9 @@ MachineLimits MachineLimits::measure(const ModelSource& source, const MemoryPlan
   return limits;
 }
 
-size_t bytes_for_a_token(const ModelSource& source, int context) {
+size_t bytes_for_a_token(const ModelSource& source, int context, KvType kv_type) {
   const ModelConfig& config = source.config();
-  const StateLayout state(config);
+  const StateLayout state(config, kv_type);
   const size_t experts = source.all_expert_bytes() / std::max(1, config.moe.experts) * config.moe.per_token;
   return Weights::bytes(source) + experts + state.recurrent_bytes + state.kv_bytes(context);
 }

@@ -16,6 +16,6 @@ struct MachineLimits {
 };
 
 // What a decode step at this depth has to move through the processor: weights, recurrent state and KV cache.
-size_t bytes_for_a_token(const ModelSource& source, int context);
+size_t bytes_for_a_token(const ModelSource& source, int context, KvType kv_type);
 
 }  // namespace sluice

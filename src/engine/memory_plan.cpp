@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/system.h"
+#include "draft/learned_drafter.h"
 #include "experts/loader.h"
 #include "model/pass_layout.h"
 #include "model/weights.h"
@@ -48,14 +49,17 @@ Budget settle_budget(const char* option, const char* memory, std::optional<size_
 
 class Planner {
  public:
-  Planner(const ModelSource& source, const Backend& backend, const EngineOptions& options, const HostMemory& host)
+  Planner(const ModelSource& source, const Backend& backend, const EngineOptions& options, const HostMemory& host,
+          const ModelSource* drafter)
       : source_(source),
+        drafter_(drafter),
+        drafter_config_(drafter ? &drafter->config() : nullptr),
         config_(source.config()),
         backend_(backend),
         device_(backend.device()),
         options_(options),
         host_(host),
-        state_(config_) {}
+        state_(config_, options.kv_bits == 8 ? KvType::kInt8 : KvType::kF16, drafter_config_) {}
 
   MemoryPlan plan() {
     plan_.granule = device_.granule;
@@ -66,7 +70,10 @@ class Planner {
     plan_.total_experts = config_.count_layers(&LayerKind::routed) * config_.moe.experts;
     plan_.max_slots = slot_limit();
     plan_.min_slots = std::min(plan_.max_slots, config_.moe.per_token);
+    plan_.kv_type = state_.kv_type;
+    if (drafter_) give_drafter_slots(drafter_config_->moe.per_token);
     device_.has_own_memory ? divide_two_memories() : divide_one_memory();
+    grow_drafter_cache(pool_floor(required_context()));
     plan_.max_slots = plan_.slots_beside(workspace(options_.sequences) + kv_bytes(1));
     choose_context();
     choose_chunk();
@@ -75,10 +82,10 @@ class Planner {
 
  private:
   size_t whole(size_t bytes) const { return round_up(bytes, device_.granule); }
-  size_t workspace(int rows) const { return workspace_bytes(config_, backend_, rows); }
+  size_t workspace(int rows) const { return workspace_bytes(config_, backend_, {rows}, drafter_config_); }
   size_t kv_bytes(int positions) const { return whole(state_.kv_bytes(positions)); }
   size_t cache_bytes(int slots) const { return whole(slots * plan_.slot_bytes); }
-  size_t core_bytes() const { return plan_.dense_bytes + plan_.recurrent_bytes; }
+  size_t core_bytes() const { return plan_.dense_bytes + plan_.recurrent_bytes + plan_.drafter_bytes; }
   int required_context() const {
     return options_.max_context.value_or(
         std::min(std::max(kMinContext, options_.needed_context), config_.max_positions));
@@ -88,6 +95,34 @@ class Planner {
     const size_t lent = device_.has_own_memory ? 0 : plan_.lent_bytes;
     return std::max(lent, workspace(std::max(kMinChunkRows, options_.sequences))) + kv_bytes(context) +
            cache_bytes(plan_.min_slots);
+  }
+
+  void give_drafter_slots(int slots) {
+    plan_.drafter_slots = slots;
+    plan_.drafter_bytes = whole(Weights::bytes(*drafter_)) + whole(slots * drafter_->largest_expert_bytes());
+  }
+
+  // The drafter's experts get a little less of the pool than one of the model's layers, or all that those leave.
+  void grow_drafter_cache(size_t floor) {
+    if (plan_.drafter_slots == 0) return;
+    const size_t spare = subtract_or_zero(plan_.pool_bytes, floor + device_.granule);
+    const size_t unused = subtract_or_zero(spare, cache_bytes(plan_.max_slots) + workspace(kAmpleChunkRows));
+    const bool is_resident = spare >= cache_bytes(plan_.max_slots);
+    const size_t share = is_resident ? unused / 2 : spare / (2 * config_.layers.size());
+    const size_t most = options_.expert_cache_bytes ? plan_.drafter_slots : drafter_config_->moe.experts;
+    plan_.pool_bytes += plan_.drafter_bytes;
+    give_drafter_slots(
+        static_cast<int>(std::min(most, plan_.drafter_slots + share / drafter_->largest_expert_bytes())));
+    plan_.pool_bytes -= plan_.drafter_bytes;
+  }
+
+  // Its loader's buffers, and beside a GPU the slots that its experts pass through.
+  size_t drafter_overhead() const {
+    if (plan_.drafter_slots == 0) return 0;
+    const size_t passing =
+        device_.has_own_memory ? drafter_config_->moe.per_token * drafter_->largest_expert_bytes() : 0;
+    return round_up(passing, HostRegion::kGranule) +
+           (drafter_->is_packed() ? 0 : ExpertLoader::kPoolThreads * ModelSource::kBufferBytes);
   }
 
   int slot_limit() const {
@@ -125,7 +160,7 @@ class Planner {
     // Reader threads convert what they read only when the model is not packed.
     const int converting_threads = plan_.total_experts == 0 || source_.is_packed() ? 1 : 1 + ExpertLoader::kPoolThreads;
     const size_t overhead = host_.resident_bytes + kProgramBytes + options_.reserved_bytes + device_.host_bytes +
-                            converting_threads * ModelSource::kBufferBytes +
+                            converting_threads * ModelSource::kBufferBytes + drafter_overhead() +
                             config_.vocabulary * kBytesPerVocabularyEntry + plan_.total_experts * kBytesPerExpert;
     plan_.host =
         settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
@@ -147,10 +182,23 @@ class Planner {
     }
   }
 
+  void place_drafter_tables(size_t& spare) {
+    if (!drafter_) return;
+    size_t bytes = 0;
+    for (const Tensor& tensor : drafter_->tensors()) {
+      if (tensor.part == Tensor::Part::kTable) bytes += round_up(tensor.bytes(), HostRegion::kGranule);
+    }
+    if (bytes > spare / (device_.has_own_memory ? 8 : 32)) return;
+    plan_.drafter_table_place = EmbeddingPlace::kOwnCopy;
+    plan_.embedding_bytes += bytes;
+    spare -= bytes;
+  }
+
   void divide_one_memory() {
     const size_t floor = pool_floor(required_context());
     size_t spare = settle_host_budget(core_bytes() + floor);
     place_embedding(spare);
+    place_drafter_tables(spare);
     plan_.pool_bytes = floor + spare;
   }
 
@@ -168,6 +216,7 @@ class Planner {
     const size_t floor = round_up(plan_.min_slots * plan_.slot_bytes, HostRegion::kGranule);
     size_t spare = settle_host_budget(floor + plan_.lent_bytes);
     place_embedding(spare);
+    place_drafter_tables(spare);
     if (plan_.total_experts == 0) return;
     const size_t room = (floor + spare) / HostRegion::kGranule * HostRegion::kGranule;
     plan_.ram_slots = static_cast<int>(std::min<size_t>(plan_.max_slots, room / plan_.slot_bytes));
@@ -198,6 +247,8 @@ class Planner {
   }
 
   const ModelSource& source_;
+  const ModelSource* drafter_;
+  const ModelConfig* drafter_config_;
   const ModelConfig& config_;
   const Backend& backend_;
   const DeviceInfo& device_;
@@ -221,16 +272,33 @@ int MemoryPlan::slots_beside(size_t other_bytes) const {
 }
 
 MemoryPlan plan_memory(const ModelSource& source, const Backend& backend, const EngineOptions& options,
-                       const HostMemory& host) {
+                       const HostMemory& host, const ModelSource* drafter) {
   if (options.max_context > source.config().max_positions) {
-    fail("--max-context {} is beyond the model's limit of {} positions", options.max_context.value_or(0),
-         source.config().max_positions);
+    fail("--max-context {} is beyond the model's limit of {} positions; --yarn FACTOR stretches it",
+         options.max_context.value_or(0), source.config().max_positions);
   }
-  return Planner(source, backend, options, host).plan();
+  return Planner(source, backend, options, host, drafter).plan();
 }
 
-size_t workspace_bytes(const ModelConfig& config, const Backend& backend, int rows) {
-  return round_up(Workspace(config, backend, rows, nullptr).bytes, backend.device().granule);
+std::optional<MemoryPlan> plan_beside_drafter(const ModelSource& source, const Backend& backend, EngineOptions options,
+                                              const MemoryPlan& plain, const ModelSource& drafter) {
+  options.memory_bytes = plain.host.bytes;
+  try {
+    MemoryPlan plan = plan_memory(source, backend, options, HostMemory::measure(), &drafter);
+    plan.host.minimum_bytes = plain.host.minimum_bytes;
+    return plan;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+size_t workspace_bytes(const ModelConfig& config, const Backend& backend, PassShape shape, const ModelConfig* drafter) {
+  size_t bytes = Workspace(config, backend, shape, nullptr).bytes;
+  if (drafter) {
+    bytes = std::max(bytes + LearnedDrafter::following_bytes(*drafter, backend, shape.rows),
+                     LearnedDrafter::drafting_bytes(*drafter, backend));
+  }
+  return round_up(bytes, backend.device().granule);
 }
 
 }  // namespace sluice

@@ -2,6 +2,7 @@
 
 #include "backend/backend.h"
 #include "engine/options.h"
+#include "model/batch.h"
 #include "model/embedding.h"
 
 namespace sluice {
@@ -45,15 +46,26 @@ struct MemoryPlan {
   int max_slots = 0;  // While decoding a short sequence.
   int ram_slots = 0;  // Behind a GPU's cache.
 
+  KvType kv_type = KvType::kF16;
+  // A learned drafter's weights and its own expert cache, which never changes size.
+  size_t drafter_bytes = 0;
+  int drafter_slots = 0;
+  EmbeddingPlace drafter_table_place = EmbeddingPlace::kDisk;
+
   // How many slots fit beside `other_bytes`, which must be a multiple of the granule.
   int slots_beside(size_t other_bytes) const;
 };
 
 // Fails if a budget is too small, and names the smallest that works.
 MemoryPlan plan_memory(const ModelSource& source, const Backend& backend, const EngineOptions& options,
-                       const HostMemory& host);
+                       const HostMemory& host, const ModelSource* drafter = nullptr);
+
+// The same budgets as `plain`, spent on a drafter too; nothing if they are too small for that.
+std::optional<MemoryPlan> plan_beside_drafter(const ModelSource& source, const Backend& backend, EngineOptions options,
+                                              const MemoryPlan& plain, const ModelSource& drafter);
 
 // In whole granules.
-size_t workspace_bytes(const ModelConfig& config, const Backend& backend, int rows);
+size_t workspace_bytes(const ModelConfig& config, const Backend& backend, PassShape shape,
+                       const ModelConfig* drafter = nullptr);
 
 }  // namespace sluice

@@ -2,14 +2,18 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 
 namespace sluice {
 
 class InputRecorder;
+class ModelSource;
 
 enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
+
+enum class DraftChoice : uint8_t { kAuto, kOff, kMtp, kNgram, kGiven };
 
 // Whatever is left out is chosen to suit the machine.
 struct EngineOptions {
@@ -22,6 +26,11 @@ struct EngineOptions {
   int needed_context = 0;  // What the budget must hold, if the work is known beforehand.
   std::optional<int> chunk_rows;
   std::optional<int> experts_per_token;  // Fewer than the model asks for, which changes its output.
+  std::optional<float> yarn_factor;      // Changes the output too.
+  int kv_bits = 16;                      // So does 8.
+  DraftChoice draft = DraftChoice::kAuto;
+  std::shared_ptr<const ModelSource> given_drafter;
+  std::optional<int> draft_tokens;  // The same number in every pass.
   std::optional<std::string> trace_file;
   int sequences = 1;
   // Load all experts at start-up if they fit in RAM. A GPU with room for them always does.
@@ -33,5 +42,8 @@ struct EngineOptions {
   bool has_prefix_cache = false;
   std::optional<size_t> prefix_cache_bytes;
 };
+
+// Before anything reads the model's config: some options change it.
+void adjust_model(ModelSource& source, const EngineOptions& options);
 
 }  // namespace sluice

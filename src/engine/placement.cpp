@@ -4,6 +4,7 @@
 #include "backend/cuda/cuda_backend.h"
 #include "base/error.h"
 #include "base/system.h"
+#include "draft/learned_drafter.h"
 
 namespace sluice {
 namespace {
@@ -11,12 +12,71 @@ namespace {
 // Merely starting the driver could break a smaller ceiling.
 constexpr size_t kMemoryToTryCuda = 768 * kMiB;
 
+// What the model's own drafter may take from the expert cache unasked. That share fewer slots costs about 1% of the
+// speed.
+constexpr double kSlotsForDrafter = 0.04;
+
+std::shared_ptr<const ModelSource> open_own_drafter(const ModelSource& source, const EngineOptions& options) {
+  std::unique_ptr<ModelSource> drafter = source.open_drafter();
+  if (drafter && drafter->config().role == ModelRole::kMtpHead && options.yarn_factor)
+    drafter->stretch_context(*options.yarn_factor);
+  return drafter;
+}
+
+Drafting name_drafter(const ModelSource& source, const EngineOptions& options) {
+  Drafting drafting{.looks_up = options.draft == DraftChoice::kNgram, .was_named = true};
+  if (options.draft == DraftChoice::kGiven) drafting.learned = options.given_drafter;
+  if (options.draft == DraftChoice::kMtp) {
+    drafting.learned = open_own_drafter(source, options);
+    if (!drafting.learned || drafting.learned->config().role != ModelRole::kMtpHead) {
+      fail("{} has no MTP head; name a checkpoint that has it with --draft PATH, or pass --draft ngram",
+           source.files().describe());
+    }
+  }
+  if (drafting.learned) LearnedDrafter::check_fit(*drafting.learned, source.config());
+  return drafting;
+}
+
+// Leaves the placement as it is unless the drafter is usable and fits in beside nearly as many experts.
+void try_own_drafter(Placement& placement, const ModelSource& source, const EngineOptions& options) {
+  try {
+    std::shared_ptr<const ModelSource> drafter = open_own_drafter(source, options);
+    if (!drafter) return;
+    LearnedDrafter::check_fit(*drafter, source.config());
+    const MemoryPlan& plain = placement.plan;
+    const std::optional<MemoryPlan> plan = plan_beside_drafter(source, *placement.backend, options, plain, *drafter);
+    const double kept = plain.max_slots == plain.total_experts ? 1 : 1 - kSlotsForDrafter;
+    if (!plan || plan->max_slots < kept * plain.max_slots) fail("the memory budget is too small to gain from it");
+    placement.plan = *plan;
+    placement.drafting.learned = std::move(drafter);
+  } catch (const Error& error) {
+    placement.drafting.note = error.what();
+  }
+}
+
 Placement place_on(std::unique_ptr<Backend> backend, const ModelSource& source, const EngineOptions& options) {
-  const MemoryPlan plan = plan_memory(source, *backend, options, HostMemory::measure());
-  return {std::move(backend), plan};
+  Placement placement{.backend = std::move(backend)};
+  const bool is_auto = options.draft == DraftChoice::kAuto;
+  if (!is_auto) placement.drafting = name_drafter(source, options);
+  placement.plan =
+      plan_memory(source, *placement.backend, options, HostMemory::measure(), placement.drafting.learned.get());
+  placement.drafting.fixed_depth = options.draft_tokens;
+  // What guesses cost on a GPU has not been measured, so there they wait to be asked for.
+  if (is_auto && !placement.plan.gpu) {
+    placement.drafting.looks_up = true;
+    try_own_drafter(placement, source, options);
+  }
+  return placement;
 }
 
 }  // namespace
+
+void adjust_model(ModelSource& source, const EngineOptions& options) {
+  if (source.config().role != ModelRole::kModel)
+    fail("{} is a drafter, which cannot run alone; name it with --draft beside its model", source.files().describe());
+  if (options.experts_per_token) source.lower_experts_per_token(*options.experts_per_token);
+  if (options.yarn_factor) source.stretch_context(*options.yarn_factor);
+}
 
 Placement Placement::choose(const ModelSource& source, const EngineOptions& options) {
   // A GPU budget says that the user counts on a GPU.

@@ -8,7 +8,8 @@ namespace sluice {
 struct RunStatistics {
   int prompt_tokens = 0;
   int generated_tokens = 0;
-  int decode_steps = 0;
+  int decode_steps = 0;  // Tokens that decode passes made, however many passes that took.
+  DraftCounts drafts;
   double prefill_seconds = 0;
   double decode_seconds = 0;
   // Of the decode steps, or of the prompt if there were none. 1 when no expert had to be asked for.

@@ -265,16 +265,18 @@ void Scheduler::run_prompt_pass(Task& task) {
 // Each expert is fetched once for all the rows.
 void Scheduler::run_decode_pass(std::span<Task* const> tasks) {
   const Stopwatch stopwatch;
-  std::vector<int32_t> tokens(tasks.size());
-  std::vector<BatchEntry> entries(tasks.size());
-  for (size_t i = 0; i < tasks.size(); ++i) {
-    tokens[i] = tasks[i]->tokens().back();
-    entries[i] = {.sequence = &tasks[i]->sequence(), .tokens = {&tokens[i], 1}, .pictures = tasks[i]->job().pictures};
+  std::vector<Speculator::Stream> streams;
+  for (Task* task : tasks) {
+    streams.push_back(
+        {&task->sequence(), task->tokens(), task->job().pictures, [this, task](std::span<const float> logits) {
+           task->take_logits(logits);
+           note_token(*task, false);
+           return task->is_over() ? std::nullopt : std::optional(task->tokens().back());
+         }});
   }
-  engine_.step({Path::kDecode, entries, [&](const BatchEntry& entry, int, std::span<const float> logits) {
-                  tasks[&entry - entries.data()]->take_logits(logits);
-                }});
-  for (Task* task : tasks) note_token(*task, false);
+  speculator_.step(streams);
+  counts_.work.drafted_tokens = speculator_.counts().drafted;
+  counts_.work.accepted_tokens = speculator_.counts().accepted;
   counts_.work.decode_seconds += stopwatch.seconds();
   decode_credit_seconds_ -= stopwatch.seconds();
 }

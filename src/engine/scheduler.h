@@ -7,6 +7,7 @@
 
 #include "engine/chunk_sizer.h"
 #include "engine/recent_samples.h"
+#include "engine/speculator.h"
 #include "engine/task.h"
 #include "engine/warm_start.h"
 
@@ -69,6 +70,7 @@ class Scheduler {
   // The sequence of the last job that ended keeps its state for the next turn, while nothing else needs the memory.
   Sequence* idle_sequence_ = nullptr;
   std::vector<int32_t> idle_tokens_;
+  Speculator speculator_{engine_};
   ChunkSizer chunk_sizer_;
   double decode_credit_seconds_ = 0;
   uint64_t prompt_turns_ = 0;

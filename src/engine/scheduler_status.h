@@ -19,6 +19,7 @@ struct SchedulerStatus {
   struct Work {
     uint64_t prompt_tokens = 0;  // Processed, so without the reused ones.
     uint64_t generated_tokens = 0;
+    uint64_t drafted_tokens = 0, accepted_tokens = 0;
     double prompt_seconds = 0, decode_seconds = 0;
     Percentiles first_token_seconds, token_gap_seconds;
   } work;

@@ -1,4 +1,4 @@
-add_library(sluice_formats STATIC checkpoint.cpp config.cpp converting_source.cpp matrix.cpp model_source.cpp open_model.cpp packed_reader.cpp
+add_library(sluice_formats STATIC checkpoint.cpp config.cpp drafter_config.cpp stored_mtp_head.cpp converting_source.cpp matrix.cpp model_source.cpp open_model.cpp packed_reader.cpp
                                   packed_writer.cpp safetensors.cpp)
 target_link_libraries(sluice_formats PUBLIC sluice_base)
 target_sources(sluice_formats PRIVATE package_files.cpp packed_notes.cpp packed_parts.cpp packed_repair.cpp packed_texts.cpp)

@@ -8,8 +8,10 @@
 #include <map>
 
 #include "formats/converting_source.h"
+#include "formats/drafter_config.h"
 #include "formats/safetensors.h"
 #include "formats/stored_matrix.h"
+#include "formats/stored_mtp_head.h"
 #include "formats/stored_tower.h"
 
 namespace sluice {
@@ -33,7 +35,7 @@ class Checkpoint final : public ConvertingSource {
       : ConvertingSource(std::move(files), std::move(config)),
         stored_(std::move(table)),
         conventions_(std::move(conventions)),
-        prefix_(stored_.text_prefix()) {
+        prefix_(conventions_.prefix.value_or(stored_.text_prefix())) {
     for (Tensor& tensor : tensors_) {
       if (tensor.is_vector) {
         find_vector(tensor);
@@ -45,12 +47,18 @@ class Checkpoint final : public ConvertingSource {
     for (size_t layer = 0; layer < config_.layers.size(); ++layer) {
       if (config_.layers[layer].routed) expert_layouts_[layer] = find_expert_layout(static_cast<int>(layer));
     }
+    if (config_.role != ModelRole::kModel) return;
     tower_problem_ = describe_failure([&] {
       if (conventions_.name_tower) conventions_.name_tower(stored_);
       stored_tower_ = StoredTower::find(stored_, conventions_.quantization);
       if (stored_tower_)
         add_tower([&](const TowerShape& shape, Tensor& tensor) { stored_tower_->locate(shape, tensor); });
     });
+  }
+
+  std::unique_ptr<ModelSource> open_drafter() const override {
+    if (conventions_.open_drafter) return conventions_.open_drafter();
+    return config_.role == ModelRole::kModel ? open_mtp_head(*this, stored_, conventions_) : nullptr;
   }
 
  private:
@@ -73,14 +81,16 @@ class Checkpoint final : public ConvertingSource {
     std::string name = prefix_ + tensor.name;
     if (name.ends_with("decay_rate")) {
       if (!stored_.find(name)) name = name.substr(0, name.rfind('.')) + ".A_log";
-    } else if (!name.ends_with("dt_bias")) {
+    } else if (!name.ends_with("dt_bias") && !name.ends_with("base_kernel")) {
       name += ".weight";
     }
     const StoredTensor& stored = stored_.get(name);
     stored.float_type();
     const int64_t length = tensor.matrix.columns;
     const int64_t taps = tensor.matrix.rows;
-    if (!tensor.name.ends_with("conv1d")) {
+    if (tensor.name.ends_with("base_kernel")) {
+      stored.expect_shape({2, 2, config_.hidden_size});
+    } else if (!tensor.name.ends_with("conv1d")) {
       stored.expect_shape({length});
     } else if (stored.shape != Shape{length, taps, 1}) {
       stored.expect_shape({length, 1, taps});
@@ -88,14 +98,18 @@ class Checkpoint final : public ConvertingSource {
     return stored;
   }
 
+  float shift_of(const std::string& name) const {
+    if (conventions_.gain_shifts.contains(name)) return conventions_.gain_shifts.at(name);
+    if (name.ends_with("linear_attn.norm")) return conventions_.gated_norm_shift;
+    return name.ends_with("norm") || name.starts_with("pre_fc_norm") ? conventions_.gain_shift : 0;
+  }
+
   std::vector<float> convert_vector(const Tensor& tensor) const override {
     if (tensor.part == Tensor::Part::kVision) return stored_tower_.value().read_vector(tensor);
     const StoredTensor& stored = find_vector(tensor);
     const std::vector<float> original = stored.read_floats();
     const bool is_logarithm = stored.name.ends_with("A_log");
-    const float shift = tensor.name.ends_with("linear_attn.norm") ? conventions_.gated_norm_shift
-                        : tensor.name.ends_with("norm")           ? conventions_.gain_shift
-                                                                  : 0;
+    const float shift = shift_of(tensor.name);
     const size_t rows = tensor.matrix.rows;
     std::vector<float> values(original.size());
     for (size_t i = 0; i < values.size(); ++i) {
@@ -200,8 +214,21 @@ std::unique_ptr<ModelSource> open_checkpoint(const std::shared_ptr<const FileSet
   ModelConfig config = read_model_config(*files);
   Conventions conventions{.quantization = read_quantization_config(*files)};
   Safetensors stored = read_safetensors(*files);
-  conventions.gain_shift = find_gain_shift(config, stored);
-  return open_tensors(files, std::move(config), std::move(stored.table), std::move(conventions));
+  const std::optional<std::string> head = find_mtp_prefix(stored.table);
+  const bool has_layers =
+      stored.table.find(stored.table.text_prefix() + "layers.0.input_layernorm.weight") && head != "";
+  std::shared_ptr<const FileSet> own_files = files;
+  if (head && !has_layers && config.role == ModelRole::kModel) {
+    own_files = make_mtp_files(*files);
+    config = read_model_config(*own_files);
+  }
+  if (config.role == ModelRole::kMtpHead) {
+    conventions.prefix = head.value_or("mtp.");
+    conventions.gain_shifts = guess_mtp_gain_shifts(stored.table, *conventions.prefix, nullptr);
+  } else {
+    conventions.gain_shift = find_gain_shift(config, stored);
+  }
+  return open_tensors(own_files, std::move(config), std::move(stored.table), std::move(conventions));
 }
 
 }  // namespace sluice

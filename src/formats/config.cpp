@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "formats/json_fields.h"
+#include "formats/drafter_config.h"
 
 namespace sluice {
 
@@ -181,6 +181,11 @@ void ModelConfig::stretch_context(const Yarn& settings) {
 ModelConfig read_model_config(const FileSet& files) {
   const auto document = read_json_file<SortedJson>(files, "config.json");
   const JsonFields top(document, files.describe("config.json"));
+  std::optional<ModelConfig> drafter = read_drafter_config(top);
+  return drafter ? *std::move(drafter) : read_decoder_config(top);
+}
+
+ModelConfig read_decoder_config(const JsonFields& top) {
   const Architecture& architecture = find_architecture(top);
   const JsonFields text = top.has("text_config") ? top.object("text_config") : top;
   refuse_unsupported_variants(text);

@@ -11,7 +11,7 @@ namespace {
 class TensorList {
  public:
   explicit TensorList(const ModelConfig& config) : config_(config), hidden_(config.hidden_size) {
-    matrix(kEmbeddingName, config.vocabulary, hidden_);
+    if (config.role == ModelRole::kModel) matrix(kEmbeddingName, config.vocabulary, hidden_);
     for (size_t i = 0; i < config.layers.size(); ++i) {
       const std::string layer = fmt::format("layers.{}.", i);
       vector(layer + "input_layernorm", hidden_);
@@ -20,7 +20,9 @@ class TensorList {
       config.layers[i].routed ? moe(layer + "mlp.") : mlp(layer + "mlp.", config.mlp_width);
     }
     vector("norm", hidden_);
-    if (!config.tied_embeddings) matrix("lm_head", config.vocabulary, hidden_);
+    if (config.role == ModelRole::kModel && !config.tied_embeddings) matrix("lm_head", config.vocabulary, hidden_);
+    if (config.role == ModelRole::kMtpHead) mtp_head();
+    if (config.role == ModelRole::kBlockDraft) block_draft(config.block);
   }
 
   std::vector<Tensor> tensors;
@@ -32,6 +34,29 @@ class TensorList {
 
   void vector(const std::string& name, int columns, int rows = 1) {
     tensors.push_back({name, {.rows = rows, .columns = columns}, true});
+  }
+
+  void mtp_head() {
+    vector("pre_fc_norm_embedding", hidden_);
+    vector("pre_fc_norm_hidden", hidden_);
+    matrix("fc", hidden_, 2 * hidden_);
+  }
+
+  void block_draft(const BlockDraftShape& shape) {
+    matrix("fc", hidden_, static_cast<int>(shape.taps.size()) * hidden_);
+    vector("hidden_norm", hidden_);
+    for (size_t i = 0; shape.conv_group > 0 && i < config_.layers.size(); ++i) {
+      for (const char* branch : {"attention", "mlp"}) {
+        vector(fmt::format("layers.{}.{}_conv.base_kernel", i, branch), 4 * hidden_);
+        matrix(fmt::format("layers.{}.{}_conv.kernel_projection", i, branch), 4 * hidden_ / shape.conv_group, hidden_);
+      }
+    }
+    if (shape.selector_rank == 0) return;
+    matrix("candidate_selector.hidden_projection", shape.selector_rank, hidden_);
+    for (const char* table : {"predecessor", "successor"}) {
+      matrix(fmt::format("candidate_selector.{}_codebook", table), config_.vocabulary, shape.selector_rank);
+      tensors.back().part = Tensor::Part::kTable;
+    }
   }
 
   void delta_net(const std::string& prefix) {

@@ -14,6 +14,7 @@ constexpr const char* kManifestFile = "sluice.json";
 constexpr const char* kSpareManifestFile = "sluice.spare.json";
 constexpr const char* kDenseFile = "dense.bin";
 constexpr const char* kExpertsFile = "experts.bin";
+constexpr const char* kDrafterFolder = "draft";  // A packed model of its own.
 constexpr const char* kPanelLayout = "panel16";
 constexpr const char* kVectorLayout = "plain";
 
@@ -46,6 +47,7 @@ struct PackOptions {
   Provenance provenance;
   // Changes whenever the source's files do. Earlier work is resumed only under the same one.
   std::string fingerprint;
+  const ModelSource* drafter = nullptr;  // Is packed along.
   bool resumable = true;
   bool afresh = false;  // Discards earlier work, but leaves its own to be resumed.
   std::string resuming_command = "the same command";

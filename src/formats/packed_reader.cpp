@@ -6,6 +6,7 @@
 #include "base/checksum.h"
 #include "base/region.h"
 #include "formats/json_fields.h"
+#include "formats/package_files.h"
 #include "formats/packed.h"
 #include "formats/packed_manifest.h"
 
@@ -68,6 +69,15 @@ class PackedModel final : public ModelSource {
   }
 
   bool is_packed() const override { return true; }
+
+  std::unique_ptr<ModelSource> open_drafter() const override {
+    if (files_->list(kDrafterFolder).empty()) return nullptr;
+    std::unique_ptr<ModelSource> drafter =
+        open_packed(std::make_shared<PackageFiles>(files_, kDrafterFolder + std::string("/")));
+    if (drafter->config().role == ModelRole::kModel)
+      fail("{} holds a model, not a drafter", files_->describe(kDrafterFolder));
+    return drafter;
+  }
 
   void read_tensor(const Tensor& tensor, Sink sink) const override {
     const Placement& placement = placements_.at(tensor.name);

@@ -149,11 +149,27 @@ std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& part
   return remaining;
 }
 
+// Before the source's hashes are checked, since the drafter lies in the same files.
+void write_drafter(const fs::path& folder, const PackOptions& options) {
+  if (!options.drafter) {
+    fs::remove_all(folder);
+  } else if (!fs::exists(folder)) {
+    write_packed(*options.drafter, folder,
+                 {.provenance = options.provenance,
+                  .resumable = false,
+                  .threads = options.threads,
+                  .buffer_bytes = options.buffer_bytes,
+                  .source_bytes_per_thread = options.source_bytes_per_thread,
+                  .progress = options.progress});
+  }
+}
+
 void fill(PendingFolder& folder, Journal& journal, const ModelSource& source, Manifest manifest,
           std::map<std::string, std::string> texts, const fs::path& out, const PackOptions& options) {
   fs::remove_all(folder.path() / kScratchFolder);
   // First, so that a run that cannot start discards nothing.
-  const ScratchSpace space = check_free_space(folder.path(), out, total_bytes(manifest.parts));
+  const ScratchSpace space = check_free_space(
+      folder.path(), out, total_bytes(manifest.parts) + (options.drafter ? packed_bytes(*options.drafter) : 0));
   EarlierWork earlier = EarlierWork::kResumed;
   if (!options.resumable || options.afresh || !fs::exists(journal.path())) {
     earlier = Journal::any_in(folder.path()) ? EarlierWork::kDiscarded : EarlierWork::kNone;
@@ -171,6 +187,7 @@ void fill(PendingFolder& folder, Journal& journal, const ModelSource& source, Ma
     manifest.parts[index].checksum = checksum;
     journal.add({index, checksum});
   });
+  write_drafter(folder.path() / kDrafterFolder, options);
   std::vector<std::string> unchecked;
   if (options.final_check) unchecked = options.final_check(remaining.size() < manifest.parts.size());
   loan.reset();

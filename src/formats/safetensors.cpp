@@ -78,6 +78,13 @@ Shape read_sizes(const JsonFields& entry, const std::string& key) {
 
 bool holds_safetensors(const FileSet& files) { return files.contains(kIndexFile) || !files_in_folder(files).empty(); }
 
+TensorTable read_safetensors_file(const FileSet& files, const std::string& name) {
+  Safetensors one{TensorTable(files.describe(name))};
+  add_file(one.table.keep(open_weight_file(files, name)), one);
+  one.table.check_no_overlap();
+  return std::move(one.table);
+}
+
 Safetensors read_safetensors(const FileSet& files) {
   if (!holds_safetensors(files)) fail("{} holds no weights: it has no .safetensors file", files.describe());
   const std::set<std::string> names = files.contains(kIndexFile) ? files_in_index(files) : files_in_folder(files);

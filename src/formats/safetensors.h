@@ -13,6 +13,7 @@ struct Safetensors {
 
 // The headers of a folder's safetensors files.
 Safetensors read_safetensors(const FileSet& files);
+TensorTable read_safetensors_file(const FileSet& files, const std::string& name);
 
 bool holds_safetensors(const FileSet& files);
 

@@ -86,6 +86,14 @@ void TensorTable::check_no_overlap() const {
   }
 }
 
+TensorTable TensorTable::starting_with(const std::string& prefix) const {
+  TensorTable part(origin_);
+  part.files_ = files_;
+  for (auto at = tensors_.lower_bound(prefix); at != tensors_.end() && at->name.starts_with(prefix); ++at)
+    part.tensors_.insert(*at);
+  return part;
+}
+
 const StoredTensor* TensorTable::find(const std::string& name) const {
   const auto found = tensors_.find(name);
   return found == tensors_.end() ? nullptr : &*found;

@@ -47,6 +47,7 @@ class TensorTable {
   // Fails if two tensors share bytes of a file.
   void check_no_overlap() const;
 
+  TensorTable starting_with(const std::string& prefix) const;
   const StoredTensor* find(const std::string& name) const;
   const StoredTensor& get(const std::string& name) const;
   // What stands before "layers.0.".

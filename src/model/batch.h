@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -22,6 +23,13 @@ struct BatchEntry {
   int logit_rows = 1;                      // How many of the last tokens get logits.
   std::span<const SavePoint> save_points;  // Those outside these tokens are ignored.
   std::span<const Picture> pictures;       // All of the sequence's, in order.
+  // If not 0, all tokens but the first: a draft, of which only the right start stays. The batch must fit one slice.
+  int guesses = 0;
+};
+
+struct PassShape {
+  int rows = 0;
+  bool checks_guesses = false;
 };
 
 // One token, several sequences and a chunk of a long prompt differ only in this data.
@@ -34,6 +42,10 @@ struct Batch {
   std::function<bool()> is_cancelled;
   // Gets the share of the pass that has been queued, after each layer of a prompt, if set.
   std::function<void(double)> on_progress;
+  // Asked after the logits, for each entry that has guesses.
+  std::function<int(const BatchEntry&)> count_right_guesses;
+
+  PassShape shape() const { return {rows(), std::ranges::any_of(entries, &BatchEntry::guesses)}; }
 
   int rows() const {
     size_t total = 0;

@@ -4,8 +4,8 @@
 
 namespace sluice {
 
-Embedding::Embedding(const ModelSource& source, EmbeddingPlace place, const std::byte* head)
-    : source_(source), tensor_(source.tensor(kEmbeddingName)), panel_(tensor_.matrix.panel_bytes) {
+Embedding::Embedding(const ModelSource& source, const std::string& name, EmbeddingPlace place, const std::byte* head)
+    : source_(source), tensor_(source.tensor(name)), panel_(tensor_.matrix.panel_bytes) {
   if (place == EmbeddingPlace::kHead) table_ = head;
   if (place != EmbeddingPlace::kOwnCopy) return;
   copy_ = std::make_unique<HostRegion>(tensor_.bytes());

@@ -11,11 +11,11 @@ namespace sluice {
 
 enum class EmbeddingPlace : uint8_t { kDisk, kOwnCopy, kHead };
 
-// The embedding table, read on the host. A token needs one row, so the table can stay on disk.
+// A table with a row for each token, read on the host. A token needs one row, so the table can stay on disk.
 class Embedding {
  public:
   // `head` is the table when `place` is kHead.
-  Embedding(const ModelSource& source, EmbeddingPlace place, const std::byte* head);
+  Embedding(const ModelSource& source, const std::string& name, EmbeddingPlace place, const std::byte* head = nullptr);
 
   void look_up(int32_t token, float* out);
 

@@ -18,8 +18,9 @@ int joined_width(std::initializer_list<int> widths) {
 
 }  // namespace
 
-Workspace::Workspace(const ModelConfig& config, const Backend& backend, int rows, std::byte* base)
-    : size{rows, std::min(rows, backend.device().slice_rows)} {
+Workspace::Workspace(const ModelConfig& config, const Backend& backend, PassShape shape, std::byte* base)
+    : size{shape.rows, std::min(shape.rows, backend.device().slice_rows)}, checks_guesses(shape.checks_guesses) {
+  const int rows = shape.rows;
   const AttentionShape& attention = config.attention;
   const DeltaNetShape& delta = config.delta_net;
   const int choices = rows * config.moe.per_token;
@@ -39,10 +40,12 @@ Workspace::Workspace(const ModelConfig& config, const Backend& backend, int rows
              .weights = arena.take<float>(choices)};
   scratch = arena.take<std::byte>(backend.scratch_bytes(config, size));
 
+  const int delta_net_width = joined_width({delta.channels, values, delta.value_heads, delta.value_heads});
+  delta_net_log = arena.rows(checks_guesses ? rows * config.count_layers(&LayerKind::delta_net) : 0, delta_net_width);
+
   Arena mixer = arena;
-  projected =
-      mixer.rows(size.slice_rows, std::max(joined_width({delta.channels, values, delta.value_heads, delta.value_heads}),
-                                           joined_width({attention.gated ? 2 * queries : queries, keys, keys})));
+  projected = mixer.rows(
+      size.slice_rows, std::max(delta_net_width, joined_width({attention.gated ? 2 * queries : queries, keys, keys})));
   Arena other_mixer = mixer;
   delta_net_out = mixer.input_rows(size.slice_rows, values, block_bytes);
   attention_out = other_mixer.input_rows(size.slice_rows, queries, block_bytes);
@@ -69,7 +72,7 @@ Slicing::Slicing(const Batch& batch, std::span<const Segment> starts, int slice_
       for (const SavePoint& point : save_points) {
         if (point.length == rest.position + rows) parts.back().snapshots.push_back(point.snapshot);
       }
-      segments.push_back({rest.recurrent, rest.kv, rest.position, slice.rows, rows});
+      segments.push_back({rest.recurrent, rest.kv, rest.position, slice.rows, rows, rest.guesses});
       ++slice.segments;
       slice.rows += rows;
       row += rows;

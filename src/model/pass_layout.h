@@ -10,14 +10,16 @@ namespace sluice {
 // The buffers of a pass, all within one region.
 struct Workspace {
   // Without a `base`, only `bytes` means anything.
-  Workspace(const ModelConfig& config, const Backend& backend, int rows, std::byte* base);
+  Workspace(const ModelConfig& config, const Backend& backend, PassShape shape, std::byte* base);
 
   PassSize size;
+  bool checks_guesses;
   Rows residual;
   Rows normed;
   Rows rotation;
   Routing routing;
   std::byte* scratch;
+  Rows delta_net_log;  // Where guesses are checked: each delta net's projected rows, which then outlast the pass.
   // The mixers' buffers, the experts' and the logits are never live together, and overlap.
   Rows projected;
   Rows delta_net_out;

@@ -2,16 +2,19 @@
 
 namespace sluice {
 
-StateLayout::StateLayout(const ModelConfig& config) {
+StateLayout::StateLayout(const ModelConfig& config, KvType type, const ModelConfig* drafter) : kv_type(type) {
   const DeltaNetShape& delta = config.delta_net;
   const size_t delta_layers = config.count_layers(&LayerKind::delta_net);
   state_tiles = divide_up(delta.value_size, kStateColumns);
-  padded_head_size = round_up(config.attention.head_size, kPanelRows);
+
   delta_state_bytes = sizeof(float) * delta.value_heads * state_tiles * delta.key_size * kStateColumns;
   delta_layer_bytes = round_up(delta_state_bytes + sizeof(float) * delta.channels * (delta.conv_taps - 1), 256);
-  recurrent_bytes = delta_layers * delta_layer_bytes;
-  kv_layer_bytes = sizeof(uint16_t) * 2 * kPagePositions * padded_head_size * config.attention.kv_heads;
-  page_bytes = (config.layers.size() - delta_layers) * kv_layer_bytes;
+  recurrent_bytes = drafter_state_offset = delta_layers * delta_layer_bytes;
+  page_bytes = drafter_kv_offset =
+      (config.layers.size() - delta_layers) * config.attention.kv_heads * head_bytes(config.attention);
+  if (!drafter) return;
+  if (drafter->role == ModelRole::kMtpHead) recurrent_bytes += round_up(sizeof(float) * config.hidden_size, 256);
+  page_bytes += drafter->layers.size() * drafter->attention.kv_heads * head_bytes(drafter->attention);
 }
 
 Sequence::Sequence(Backend& backend, const StateLayout& layout, int max_length)

@@ -12,17 +12,23 @@ constexpr int kStateRevision = 2;
 
 // Where each layer's part lies in a sequence's recurrent state and KV pages.
 struct StateLayout {
-  explicit StateLayout(const ModelConfig& config);
+  // A learned drafter's keys and values lie in the same pages, so that whatever saves a state saves them too.
+  explicit StateLayout(const ModelConfig& config, KvType type = KvType::kF16, const ModelConfig* drafter = nullptr);
 
   size_t kv_bytes(int positions) const { return divide_up(positions, kPagePositions) * page_bytes; }
 
+  size_t head_bytes(const AttentionShape& shape) const {
+    return kv_head_bytes(kv_type, round_up(shape.head_size, kPanelRows));
+  }
+
+  KvType kv_type;
   int state_tiles;
-  int padded_head_size;
   size_t delta_state_bytes;  // Of one layer; its convolution history follows.
   size_t delta_layer_bytes;
   size_t recurrent_bytes;
-  size_t kv_layer_bytes;
   size_t page_bytes;
+  size_t drafter_state_offset;  // An MTP head keeps the last token's residual stream there.
+  size_t drafter_kv_offset;
 };
 
 // What it takes to return a sequence to an earlier length. A KV cache can simply be cut back, but the delta
@@ -43,6 +49,10 @@ class Sequence {
   // Of the back end's memory, now and at another length.
   size_t held_bytes() const { return bytes_at(held_positions_); }
   size_t bytes_at(int length) const;
+
+  // In the back end's memory.
+  std::byte* recurrent() const { return recurrent_->data(); }
+  std::byte* kv() const { return kv_->data(); }
 
   void reset();
   Snapshot save() const;

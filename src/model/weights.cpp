@@ -1,10 +1,7 @@
 #include "model/weights.h"
 
-#include <map>
-
 #include "backend/arena.h"
 #include "base/error.h"
-#include "model/sequence.h"
 
 namespace sluice {
 namespace {
@@ -13,44 +10,30 @@ bool is_in_core(const ModelSource& source, const Tensor& tensor) {
   return tensor.part == Tensor::Part::kCore && (tensor.name != kEmbeddingName || source.config().tied_embeddings);
 }
 
-// Copies the tensors in, and then describes the layers in terms of them.
-class WeightLoader {
+// Describes the layers in terms of the loaded tensors.
+class LayerBuilder {
  public:
-  WeightLoader(const ModelSource& source, Backend& backend, Region& region)
-      : config_(source.config()), state_(config_) {
-    Arena arena(region.data());
-    for (const Tensor& tensor : source.tensors()) {
-      if (!is_in_core(source, tensor)) continue;
-      auto* data = arena.take<std::byte>(tensor.bytes());
-      source.read_tensor(tensor,
-                         [&](size_t offset, std::span<const std::byte> piece) { backend.write(data + offset, piece); });
-      (loaded_[tensor.name] = tensor.matrix).data = data;
-    }
-  }
-
-  Norm norm(const std::string& name) const { return {vector(name), config_.norm_epsilon}; }
-
-  Projection projection(const std::string& prefix, std::initializer_list<const char*> names) const {
-    Projection projection;
-    for (const char* name : names) projection.add(loaded_.at(prefix + name));
-    return projection;
-  }
+  LayerBuilder(const ModelConfig& config, const StateLayout& layout, const Weights& weights)
+      : config_(config),
+        state_(layout),
+        weights_(weights),
+        kv_offset_(config.role == ModelRole::kModel ? 0 : layout.drafter_kv_offset) {}
 
   // Layers must be asked for in order.
   Layer layer(int index) {
     const std::string prefix = fmt::format("layers.{}.", index);
     Layer layer{.index = index,
-                .input_norm = norm(prefix + "input_layernorm"),
-                .post_attention_norm = norm(prefix + "post_attention_layernorm"),
+                .input_norm = weights_.norm_called(prefix + "input_layernorm"),
+                .post_attention_norm = weights_.norm_called(prefix + "post_attention_layernorm"),
                 .routed = config_.layers[index].routed};
     config_.layers[index].delta_net ? add_delta_net(prefix + "linear_attn.", layer)
                                     : add_attention(prefix + "self_attn.", layer);
     if (!layer.routed) {
       layer.mlp = mlp(prefix + "mlp.");
     } else if (config_.moe.shared_width == 0) {
-      layer.router = projection(prefix + "mlp.", {"gate"});
+      layer.router = weights_.projection(prefix + "mlp.", {"gate"});
     } else {
-      layer.router = projection(prefix + "mlp.", {"gate", "shared_expert_gate"});
+      layer.router = weights_.projection(prefix + "mlp.", {"gate", "shared_expert_gate"});
       layer.mlp = mlp(prefix + "mlp.shared_expert.");
     }
 
@@ -58,20 +41,19 @@ class WeightLoader {
   }
 
  private:
-  const float* vector(const std::string& name) const { return reinterpret_cast<const float*>(loaded_.at(name).data); }
-
   Mlp mlp(const std::string& prefix) const {
-    return {loaded_.at(prefix + "gate_proj"), loaded_.at(prefix + "up_proj"), loaded_.at(prefix + "down_proj")};
+    return {weights_.tensors.at(prefix + "gate_proj"), weights_.tensors.at(prefix + "up_proj"),
+            weights_.tensors.at(prefix + "down_proj")};
   }
 
   void add_delta_net(const std::string& prefix, Layer& layer) {
-    layer.in_proj = projection(prefix, {"in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a"});
-    layer.out_proj = projection(prefix, {"out_proj"});
+    layer.in_proj = weights_.projection(prefix, {"in_proj_qkv", "in_proj_z", "in_proj_b", "in_proj_a"});
+    layer.out_proj = weights_.projection(prefix, {"out_proj"});
     layer.delta_net = {.shape = config_.delta_net,
-                       .conv = vector(prefix + "conv1d"),
-                       .decay_rate = vector(prefix + "decay_rate"),
-                       .dt_bias = vector(prefix + "dt_bias"),
-                       .norm = norm(prefix + "norm"),
+                       .conv = weights_.vector(prefix + "conv1d"),
+                       .decay_rate = weights_.vector(prefix + "decay_rate"),
+                       .dt_bias = weights_.vector(prefix + "dt_bias"),
+                       .norm = weights_.norm_called(prefix + "norm"),
                        .z_start = layer.in_proj.starts[1],
                        .b_start = layer.in_proj.starts[2],
                        .a_start = layer.in_proj.starts[3],
@@ -82,24 +64,28 @@ class WeightLoader {
   }
 
   void add_attention(const std::string& prefix, Layer& layer) {
-    layer.in_proj = projection(prefix, {"q_proj", "k_proj", "v_proj"});
-    layer.out_proj = projection(prefix, {"o_proj"});
+    layer.in_proj = weights_.projection(prefix, {"q_proj", "k_proj", "v_proj"});
+    layer.out_proj = weights_.projection(prefix, {"o_proj"});
     layer.attention = {.shape = config_.attention,
-                       .q_norm = config_.attention.qk_norm ? norm(prefix + "q_norm") : Norm{},
-                       .k_norm = config_.attention.qk_norm ? norm(prefix + "k_norm") : Norm{},
+                       .q_norm = config_.attention.qk_norm ? weights_.norm_called(prefix + "q_norm") : Norm{},
+                       .k_norm = config_.attention.qk_norm ? weights_.norm_called(prefix + "k_norm") : Norm{},
                        .k_start = layer.in_proj.starts[1],
                        .v_start = layer.in_proj.starts[2],
-                       .padded_size = state_.padded_head_size,
+                       .padded_size = round_up(config_.attention.head_size, kPanelRows),
                        .kv_offset = kv_offset_,
-                       .page_bytes = state_.page_bytes};
-    kv_offset_ += state_.kv_layer_bytes;
+                       .page_bytes = state_.page_bytes,
+                       .kv_type = state_.kv_type,
+                       .head_bytes = state_.head_bytes(config_.attention),
+                       .causal = config_.layers[layer.index].causal,
+                       .window = config_.layers[layer.index].window};
+    kv_offset_ += config_.attention.kv_heads * layer.attention.head_bytes;
   }
 
   const ModelConfig& config_;
-  StateLayout state_;
-  std::map<std::string, Matrix> loaded_;
+  const StateLayout& state_;
+  const Weights& weights_;
   size_t recurrent_offset_ = 0;
-  size_t kv_offset_ = 0;
+  size_t kv_offset_;
 };
 
 }  // namespace
@@ -112,17 +98,34 @@ size_t Weights::bytes(const ModelSource& source) {
   return arena.used();
 }
 
-Weights::Weights(const ModelSource& source, Backend& backend) : region(backend.reserve(bytes(source))) {
+Weights::Weights(const ModelSource& source, Backend& backend, const StateLayout& layout)
+    : region(backend.reserve(bytes(source))), norm_epsilon(source.config().norm_epsilon) {
   region->resize(bytes(source));
-  WeightLoader loader(source, backend, *region);
-  const int count = static_cast<int>(source.config().layers.size());
-  for (int index = 0; index < count; ++index) {
-    layers.push_back(loader.layer(index));
-    // An early layer's rounding passes through all the routers after it, so precision buys most there.
-    layers.back().precision = index < divide_up(count, 5) ? Precision::kFine : Precision::kCoarse;
+  Arena arena(region->data());
+  for (const Tensor& tensor : source.tensors()) {
+    if (!is_in_core(source, tensor)) continue;
+    auto* data = arena.take<std::byte>(tensor.bytes());
+    source.read_tensor(tensor,
+                       [&](size_t offset, std::span<const std::byte> piece) { backend.write(data + offset, piece); });
+    (tensors[tensor.name] = tensor.matrix).data = data;
   }
-  norm = loader.norm("norm");
-  lm_head = loader.projection("", {source.config().tied_embeddings ? kEmbeddingName : "lm_head"});
+  const ModelConfig& config = source.config();
+  const bool is_drafter = config.role != ModelRole::kModel;
+  const int count = static_cast<int>(config.layers.size());
+  LayerBuilder builder(config, layout, *this);
+  for (int index = 0; index < count; ++index) {
+    layers.push_back(builder.layer(index));
+    // An early layer's rounding passes through all the routers after it, so precision buys most there.
+    layers.back().precision = !is_drafter && index < divide_up(count, 5) ? Precision::kFine : Precision::kCoarse;
+  }
+  norm = norm_called("norm");
+  if (!is_drafter) lm_head = projection("", {config.tied_embeddings ? kEmbeddingName : "lm_head"});
+}
+
+Projection Weights::projection(const std::string& prefix, std::initializer_list<const char*> names) const {
+  Projection joined;
+  for (const char* name : names) joined.add(tensors.at(prefix + name));
+  return joined;
 }
 
 }  // namespace sluice

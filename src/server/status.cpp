@@ -66,6 +66,9 @@ Json status_json(const Call& call) {
                        {"decode_seconds", work.decode_seconds},
                        {"prefill_tokens_per_second", ratio(work.prompt_tokens, work.prompt_seconds)},
                        {"decode_tokens_per_second", ratio(work.generated_tokens, work.decode_seconds)},
+                       {"drafted_tokens", work.drafted_tokens},
+                       {"accepted_draft_tokens", work.accepted_tokens},
+                       {"draft_acceptance_rate", ratio(work.accepted_tokens, work.drafted_tokens)},
                        {"ttft_ms", milliseconds_json(work.first_token_seconds)},
                        {"itl_ms", milliseconds_json(work.token_gap_seconds)}};
   status["cache"] = {{"lookups", cache.lookups},
@@ -114,6 +117,8 @@ constexpr Metric kMetrics[] = {
     {"prompt_tokens_total", "/metrics/prompt_tokens", "Prompt tokens processed, without the reused ones."},
     {"prompt_seconds_total", "/metrics/prompt_seconds", "Time spent on prompts."},
     {"generated_tokens_total", "/metrics/generated_tokens", "Tokens generated."},
+    {"drafted_tokens_total", "/metrics/drafted_tokens", "Tokens that a drafter guessed."},
+    {"accepted_draft_tokens_total", "/metrics/accepted_draft_tokens", "Guesses that were right."},
     {"decode_seconds_total", "/metrics/decode_seconds", "Time spent generating."},
     {"prefix_cache_lookups_total", "/cache/lookups", "Prompts looked up in the prefix cache."},
     {"prefix_cache_hits_total", "/cache/hits", "Prompts of which a part was reused."},

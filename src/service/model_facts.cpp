@@ -3,10 +3,26 @@
 #include <algorithm>
 #include <map>
 
+#include "base/checksum.h"
 #include "base/file_versions.h"
 #include "formats/gguf/file_names.h"
 
 namespace sluice {
+namespace {
+
+// Empty where the state is the plain model's, so that states from before these options existed are found.
+std::string describe_state_options(const ModelConfig& config, const Placement& placement) {
+  std::string text = placement.plan.kv_type == KvType::kInt8 ? "\n8-bit keys and values" : "";
+  if (config.yarn) text += fmt::format("\nYaRN {}", config.yarn->factor);
+  if (const auto& drafter = placement.drafting.learned) {
+    RunningChecksum weights;
+    drafter->read_tensor(drafter->tensor("fc"), [&](size_t, std::span<const std::byte> piece) { weights.add(piece); });
+    text += fmt::format("\ndrafter {:016x} {}", weights.value(), drafter->files().read_text("config.json"));
+  }
+  return text;
+}
+
+}  // namespace
 
 ModelDescription describe_model(std::string name, const ModelSource& source, const Engine& engine) {
   const ModelConfig& config = source.config();
@@ -45,14 +61,15 @@ StateKey model_key(const ModelLocation& location) {
       std::filesystem::weakly_canonical(dynamic_cast<const Folder&>(*location.files).path() / location.entry).string());
 }
 
-std::string state_identity(const ModelLocation& location, const ModelSource& source, const MemoryPlan& plan) {
+std::string state_identity(const ModelLocation& location, const ModelSource& source, const Placement& placement) {
   // The parts of a split GGUF file are numbered after a common start.
   const std::string siblings = location.entry.substr(0, location.entry.rfind("-0000"));
   const std::filesystem::path folder = dynamic_cast<const Folder&>(*location.files).path();
   const std::optional<std::string> tower = gguf::find_tower_file(*location.files, location.entry);
-  return fmt::format("{} {} {} {}\n{}\n{}\n{}{}", SLUICE_VERSION, kStateRevision, plan.gpu ? "cuda" : "cpu",
+  return fmt::format("{} {} {} {}\n{}\n{}\n{}{}", SLUICE_VERSION, kStateRevision, placement.plan.gpu ? "cuda" : "cpu",
                      source.config().moe.per_token, source.recipe(), location.entry,
-                     describe_file_versions(folder, siblings), tower ? describe_file_versions(folder, *tower) : "");
+                     describe_file_versions(folder, siblings), tower ? describe_file_versions(folder, *tower) : "") +
+         describe_state_options(source.config(), placement);
 }
 
 }  // namespace sluice

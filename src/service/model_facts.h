@@ -13,6 +13,6 @@ ModelDescription describe_model(std::string name, const ModelSource& source, con
 StateKey model_key(const ModelLocation& location);
 
 // Differs whenever the same tokens could lead to another state: other files, another back end or another release.
-std::string state_identity(const ModelLocation& location, const ModelSource& source, const MemoryPlan& plan);
+std::string state_identity(const ModelLocation& location, const ModelSource& source, const Placement& placement);
 
 }  // namespace sluice

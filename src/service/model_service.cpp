@@ -108,7 +108,7 @@ class ModelService final : public Service {
         images_(*source_, {settings_.image_tokens.value_or(kDefaultImageTokens), settings_.engine.threads}) {
     load_template();
     EngineOptions options = settings_.engine;
-    if (options.experts_per_token) source_->lower_experts_per_token(*options.experts_per_token);
+    adjust_model(*source_, options);
     options.has_prefix_cache = true;
     options.reserved_bytes += kServiceBytes + options.sequences * kBytesPerSequence;
     if (image_obstacle().empty()) {
@@ -179,7 +179,7 @@ class ModelService final : public Service {
  private:
   void open_cache(const ModelLocation& location) {
     const MemoryPlan& plan = engine_->placement().plan;
-    const std::string identity = state_identity(location, *source_, plan);
+    const std::string identity = state_identity(location, *source_, engine_->placement());
     const uint64_t turn_bytes = TurnFiles::share_of(settings_.cache_disk_bytes);
     if (builder_ && turn_bytes > 0) builder_->remember_in({settings_.cache_folder, identity, turn_bytes});
     cache_ = std::make_unique<PrefixCache>(

@@ -97,18 +97,29 @@ TEST_P(BackendTest, RunsTheDeltaRuleAcrossSegments) {
     const Rows projected = upload_rows(rows);
     const Rows out = poisoned_rows(kTokens, values);
     std::byte* state = upload(std::vector<std::byte>(layout.recurrent_bytes));
-    for (const auto& [first, count] : {std::pair{0, 1}, {1, 2}, {3, 41}, {44, 1}}) {
+    Table guesses;
+    for (const auto& [first, count] : {std::pair{0, 1}, {1, 2}, {3, 1}, {4, 40}, {44, 1}}) {
+      // Guesses get the same results, and leave no trace. The row before them is taken in.
+      if (first == 3) {
+        const Rows guessed = poisoned_rows(1 + kMaxGuesses, values);
+        begin(guessed.count, std::vector<Segment>{{state, nullptr, first, 0, guessed.count, kMaxGuesses}});
+        backend_->delta_net(net, {0, 1, 0, guessed.count}, projected.slice(first, guessed.count), guessed);
+        backend_->copy(guessed.slice(0, 1), out.slice(first, 1));
+        guesses = download(guessed);
+        continue;
+      }
       begin(count, std::vector<Segment>{{state, nullptr, first, 0, count}});
       backend_->delta_net(net, {0, 1, 0, count}, projected.slice(first, count), out.slice(first, count));
     }
     const Table actual = download(out);
     for (int row = 0; row < kTokens; ++row) ASSERT_LT(relative_error(actual[row], plain.step(rows, row)), 1e-4) << row;
+    EXPECT_EQ(guesses, Table(actual.begin() + 3, actual.begin() + 4 + kMaxGuesses));
   }
 }
 
 // A row is the queries with their gates, the keys and the values.
 Vector attend(const AttentionShape& shape, const std::vector<float>& gains, const Table& rows, const Table& rotation,
-              int row) {
+              int row, int first_seen, int last_seen) {
   const int size = shape.head_size;
   const auto rotated = [&](int at, int start) {
     Vector head = normalized(part(rows[at], start, size), gains);
@@ -125,7 +136,7 @@ Vector attend(const AttentionShape& shape, const std::vector<float>& gains, cons
     const Vector query = rotated(row, 2 * head * size);
     Vector sum(size);
     double total = 0;
-    for (int at = 0; at <= row; ++at) {
+    for (int at = first_seen; at <= last_seen; ++at) {
       const double weight = std::exp(dot(query, rotated(at, key_start)) / std::sqrt(size));
       total += weight;
       for (int i = 0; i < size; ++i) sum[i] += weight * rows[at][key_start + shape.kv_heads * size + i];
@@ -135,35 +146,88 @@ Vector attend(const AttentionShape& shape, const std::vector<float>& gains, cons
   return out;
 }
 
+struct AttentionCase {
+  AttentionShape shape;
+  int tokens;
+  KvType type = KvType::kF16;
+  bool causal = true;
+  int window = 0;
+};
+
 TEST_P(BackendTest, AttendsAcrossPagesAndSpans) {
-  // The last length makes spans longer than their least on every back end.
-  for (const auto& [shape, tokens] : {std::pair{AttentionShape{4, 2, 256, 64, true, true}, 140},
-                                      {{22, 2, 25, 6, true, true}, 140},
-                                      {{1, 1, 16, 16, true, true}, 4200}}) {
+  constexpr AttentionShape kReal{4, 2, 256, 64, true, true}, kOdd{22, 2, 25, 6, true, true};
+  // 4,200 tokens make spans longer than their least on every back end.
+  for (const auto& [shape, tokens, type, causal, window] :
+       {AttentionCase{kReal, 140},
+        {kOdd, 140},
+        {{1, 1, 16, 16, true, true}, 4200},
+        {kReal, 140, KvType::kInt8},
+        {{6, 2, 41, 6, true, true}, 140, KvType::kInt8},
+        {{2, 1, 16, 16, true, true}, 400, KvType::kF16, true, 130},
+        {{2, 1, 16, 16, true, true}, 400, KvType::kInt8, false, 3}}) {
     config_.attention = shape;
     config_.layers = {{}};
-    const StateLayout layout(config_);
+    const StateLayout layout(config_, type);
     const std::vector<float> gains = noise(shape.head_size, 1);
     const Norm norm{upload(gains), 1e-6F};
     const int k_start = 2 * shape.heads * shape.head_size;
     const int keys = shape.kv_heads * shape.head_size;
-    const Attention attention{
-        shape, norm, norm, k_start, k_start + keys, layout.padded_head_size, 0, layout.page_bytes};
+    const Attention attention{shape,
+                              norm,
+                              norm,
+                              k_start,
+                              k_start + keys,
+                              round_up(shape.head_size, kPanelRows),
+                              0,
+                              layout.page_bytes,
+                              type,
+                              layout.head_bytes(shape),
+                              causal,
+                              window};
     const Table rows = noise_table(tokens, k_start + 2 * keys);
     const Table rotation = noise_table(tokens, shape.rotary_size);
     const Rows projected = upload_rows(rows);
     const Rows angles = upload_rows(rotation);
     const Rows out = poisoned_rows(tokens, shape.heads * shape.head_size);
     std::byte* kv = upload(std::vector<std::byte>(layout.kv_bytes(tokens)));
-    for (const auto& [first, count] : {std::pair{0, 63}, {63, tokens - 64}, {tokens - 1, 1}}) {
+    // The rows that are not looked at only store their keys.
+    for (const auto& [first, count] : {std::pair{0, 1}, {1, 62}, {63, 70}, {133, tokens - 134}, {tokens - 1, 1}}) {
+      const Slice slice{0, 1, 0, count};
       begin(count, std::vector<Segment>{{nullptr, kv, first, 0, count}});
-      backend_->attention(attention, {0, 1, 0, count}, projected.slice(first, count), angles.slice(first, count),
-                          out.slice(first, count));
+      if (first == 1 || first == 133) {
+        backend_->store_keys(attention, slice, projected.slice(first, count), angles.slice(first, count));
+      } else {
+        backend_->attention(attention, slice, projected.slice(first, count), angles.slice(first, count),
+                            out.slice(first, count));
+      }
     }
     const Table actual = download(out);
-    // Keys and values are kept to 11 bits.
-    for (const int row : {0, 63, 64, 128, tokens - 1})
-      EXPECT_LT(relative_error(actual[row], attend(shape, gains, rows, rotation, row)), 2e-3) << row;
+    for (const auto& [row, segment_end] :
+         {std::pair{0, 0}, {63, 132}, {64, 132}, {130, 132}, {tokens - 1, tokens - 1}}) {
+      const Vector expected = attend(shape, gains, rows, rotation, row, window ? std::max(0, row + 1 - window) : 0,
+                                     causal ? row : segment_end);
+      // Keys and values are kept to 11 bits, or 7.
+      EXPECT_LT(relative_error(actual[row], expected), type == KvType::kF16 ? 2e-3 : 3e-2) << row << " of " << tokens;
+    }
+  }
+}
+
+TEST_P(BackendTest, ConvolvesAlongRows) {
+  constexpr int kRows = 3, kWidth = 300, kGroup = 20, kGroups = kWidth / kGroup, kFirst = 7;
+  const std::vector<float> base = noise(2 * kWidth);
+  const Table kernels = noise_table(kRows, kFirst + 2 * kGroups), in = noise_table(kRows, kWidth);
+  const RowConvolution convolution{upload(base), upload_rows(kernels), kFirst, kGroup};
+  const Rows out = poisoned_rows(kRows, kWidth);
+  begin(kRows);
+  for (const Write write : {Write::kSet, Write::kAdd}) backend_->convolve(convolution, upload_rows(in), out, write);
+  const Table actual = download(out);
+  for (int row = 0; row < kRows; ++row) {
+    Vector twice(kWidth);
+    for (int i = 0; i < kWidth; ++i) {
+      twice[i] = 2 * (base[i] + kernels[row][kFirst + i / kGroup]) * in[row][i];
+      if (row > 0) twice[i] += 2 * (base[kWidth + i] + kernels[row][kFirst + kGroups + i / kGroup]) * in[row - 1][i];
+    }
+    EXPECT_LT(relative_error(actual[row], twice), 1e-6) << row;
   }
 }
 

@@ -68,3 +68,11 @@ def test_a_trace_holds_every_pass_read_and_route(engine):
 @pytest.mark.parametrize(("path", "cause"), [("missing/run.json", "No such file"), ("/dev/full", "No space")])
 def test_a_trace_that_cannot_be_written_is_an_error(sluice, path, cause):
     assert f"cannot write the trace {path}: {cause}" in sluice.error("bench", "demo", *WORKLOAD, "--trace", path)
+
+
+def test_streams_drafts_and_depth_shape_the_run(engine):
+    options = ("--prompt-tokens", 10, "--tokens", 9, "--streams", 3, "--pass-tokens", 4, "--max-context", 119)
+    result = engine.json("bench", "demo", *options, "--depth", 100)
+    assert (result["prompt_tokens"], result["generated_tokens"]) == (30, 27)
+    assert "needs 120 tokens" in engine.error("bench", "demo", *options, "--depth", 101)
+    assert "at most 64" in engine.error("bench", "demo", "--streams", 5, "--pass-tokens", 16)

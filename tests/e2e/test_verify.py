@@ -80,7 +80,7 @@ def pulled(online, hub, checkpoint):
 def test_every_file_has_checksums(sluice):
     sluice.run("pack", DEMO_CHECKPOINT, "packed")
     assert sluice.json("verify", "packed")["intact"]
-    for path in (sluice.folder / "packed").iterdir():
+    for path in filter(Path.is_file, (sluice.folder / "packed").rglob("*")):
         flip(path, path.stat().st_size // 2)
         assert path.name in sluice.error("verify", "packed")
         flip(path, path.stat().st_size // 2)

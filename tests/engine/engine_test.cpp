@@ -76,6 +76,36 @@ TEST_P(EngineTest, OtherRowsOfTheBatchChangeNothing) {
   for (int i = 0; i < 3; ++i) EXPECT_TRUE(together[i] == feed_fresh(texts[i])) << "sequence " << i;
 }
 
+TEST_P(EngineTest, WrongGuessesLeaveNoTrace) {
+  const std::array texts{random_tokens(100), random_tokens(100)};
+  const std::array plain{feed_fresh(texts[0]), feed_fresh(texts[1])};
+  for (int i = 0; i < 2; ++i) feed(engine_->sequence(i), Tokens(texts[i]).first(50));
+  // For each sequence, the guesses and how many of them are right. They cross a page's edge.
+  using Draft = std::pair<int, int>;
+  for (const auto& drafts : std::vector<std::array<Draft, 2>>{
+           {{{3, 0}, {3, 3}}}, {{{15, 7}, {0, 0}}}, {{{9, 1}, {15, 15}}}, {{{7, 6}, {1, 0}}}, {{{0, 0}, {0, 0}}}}) {
+    std::array<std::vector<int32_t>, 2> tokens;
+    std::array<BatchEntry, 2> entries{};
+    std::array<int, 2> ends{};
+    for (int i = 0; i < 2; ++i) {
+      const auto [guesses, right] = drafts[i];
+      Sequence& sequence = engine_->sequence(i);
+      tokens[i] = random_tokens(1 + guesses);
+      std::copy_n(texts[i].begin() + sequence.length(), 1 + right, tokens[i].begin());
+      entries[i] = {.sequence = &sequence, .tokens = tokens[i], .logit_rows = 1 + guesses, .guesses = guesses};
+      ends[i] = sequence.length() + 1 + right;
+    }
+    const auto compare = [&](const BatchEntry& entry, int position, std::span<const float> logits) {
+      const size_t i = &entry - entries.data();
+      EXPECT_TRUE(position >= ends[i] || std::ranges::equal(logits, plain[i][position])) << i << " at " << position;
+    };
+    const auto count_right = [&](const BatchEntry& entry) { return drafts[&entry - entries.data()].second; };
+    ASSERT_TRUE(
+        engine_->step({.path = path_, .entries = entries, .on_logits = compare, .count_right_guesses = count_right}));
+    for (int i = 0; i < 2; ++i) ASSERT_EQ(engine_->sequence(i).length(), ends[i]);
+  }
+}
+
 TEST_P(EngineTest, StateSavedAtAnyRowContinuesLikeAFreshRun) {
   const std::vector<int32_t> text = random_tokens(500);
   const Logits plain = feed_fresh(text);

@@ -26,8 +26,8 @@ TEST_F(MemoryPlanTest, NeverSpendsMoreThanTheBudget) {
         made.host.overhead_bytes + made.dense_bytes + made.recurrent_bytes + made.embedding_bytes + made.pool_bytes,
         budget);
     const size_t full_kv = round_up(StateLayout(source_->config()).kv_bytes(made.context), made.granule);
-    ASSERT_GE(made.slots_beside(full_kv + workspace_bytes(source_->config(), *backend_, 1)), made.min_slots);
-    ASSERT_GE(made.slots_beside(made.granule + workspace_bytes(source_->config(), *backend_, made.chunk_rows)),
+    ASSERT_GE(made.slots_beside(full_kv + workspace_bytes(source_->config(), *backend_, {1})), made.min_slots);
+    ASSERT_GE(made.slots_beside(made.granule + workspace_bytes(source_->config(), *backend_, {made.chunk_rows})),
               made.min_slots);
   }
 }

@@ -144,9 +144,14 @@ class SchedulerTest : public testing::TestWithParam<DeviceChoice> {
   }
 
   std::unique_ptr<ModelSource> source_ = open_model(SLUICE_DEMO_CHECKPOINT);
-  StateLayout layout_{source_->config()};
+  StateLayout layout_{source_->config(), KvType::kF16, &source_->open_drafter()->config()};
   ScratchFolder folder_;
-  EngineOptions options_{.threads = 1, .max_context = 4096, .chunk_rows = 100, .sequences = 3};
+  EngineOptions options_{.threads = 1,
+                         .max_context = 4096,
+                         .chunk_rows = 100,
+                         .draft = DraftChoice::kMtp,
+                         .draft_tokens = 2,
+                         .sequences = 3};
   std::optional<size_t> pool_bytes_;
   StateLimits limits_{.memory_bytes = 64 * kMiB, .disk_bytes = 64 * kMiB};
   std::vector<std::string> warnings_;
@@ -290,7 +295,7 @@ TEST_P(SchedulerTest, TheNewestJobStepsAsideWhenMemoryRunsOut) {
   const size_t granule = engine_->placement().plan.granule;
   const int per_granule = static_cast<int>(granule / layout_.page_bytes) * kPagePositions;
   // One granule each for the experts, the second recurrent state and the two KV caches.
-  pool_bytes_ = workspace_bytes(source_->config(), *engine_->placement().backend, 100) + 4 * granule;
+  pool_bytes_ = workspace_bytes(source_->config(), *engine_->placement().backend, {100}) + 4 * granule;
   options_.chunk_rows = 16;
   restart();
   while (engine_->holds(std::vector{per_granule + 1, 1}, 3)) {

@@ -28,4 +28,4 @@ def cut_end(path: Path, count: int) -> None:
 
 
 def file_contents(folder: Path) -> dict[str, bytes]:
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

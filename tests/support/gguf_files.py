@@ -11,6 +11,7 @@ import numpy as np
 from tests.support import seeded
 from tests.support.tensor_files import Tensor
 from tests.support.tiny_cases import Case
+from tests.support.tiny_drafters import head_weights
 from tests.support.tiny_models import pop_stacked_experts
 from tests.support.tiny_weights import Weights, is_delta_net, is_routed, make_weights
 
@@ -223,3 +224,19 @@ def tokenizer_fields(tokenizer_file: Path, pre_tokenizer: str, rows: int) -> dic
             merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]
         ],
     }
+
+
+def with_head(model: Model, case: Case) -> Model:
+    """Adds the case's MTP head as one more block."""
+    layers = case.text_config["num_hidden_layers"]
+    weights = {name.replace("mtp.layers.0", f"model.layers.{layers}"): w for name, w in head_weights(case).items()}
+    for part, stack in zip(("gate", "up", "down"), pop_stacked_experts(case, weights, layers), strict=True):
+        weights[f"model.layers.{layers}.mlp.experts.{part}_proj.weight"] = stack
+    own = {"fc": "eh_proj", "pre_fc_norm_embedding": "enorm", "pre_fc_norm_hidden": "hnorm", "norm": "shared_head_norm"}
+    names = {f"mtp.{name}.weight": f"blk.{layers}.nextn.{stored}.weight" for name, stored in own.items()}
+    tensors = dict(model.tensors)
+    for name, values in weights.items():
+        stored_name = names.get(name) or gguf_name(ARCHITECTURES[case.model_type], name, layers + 1)
+        tensors[stored_name] = Stored.of(values.squeeze() + ("norm" in name))
+    counts = {f"{model.architecture}.block_count": layers + 1, f"{model.architecture}.nextn_predict_layers": 1}
+    return Model(model.architecture, model.fields | counts, tensors)

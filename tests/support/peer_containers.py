@@ -3,11 +3,13 @@
 import json
 import shutil
 import struct
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from tests.support.edits import edit_json
 from tests.support.tensor_files import Tensor, read_folder, write_file
 from tests.support.tiny_cases import Case
 from tests.support.tiny_weights import is_delta_net
@@ -132,23 +134,29 @@ def tiled(weights: np.ndarray, scales: np.ndarray, biases: np.ndarray) -> bytes:
     return b"".join(part.reshape(len(part) // 256, 256, scales.shape[1], -1).swapaxes(1, 2).tobytes() for part in whole)
 
 
+def write_sections(path: Path, magic: bytes, first: int, second: int, sections: list[bytes]) -> None:
+    whole = [magic + struct.pack("<2I", first, second), *sections]
+    path.write_bytes(b"".join(padded(section, PAGE) for section in whole))
+
+
+def splash_section(tensors: dict[str, Tensor], prefix: str, names: str) -> bytes:
+    if names.endswith("A_log"):
+        return (-np.exp(tensors[prefix + names].floats().astype(np.float64))).astype("<f4").tobytes()
+    if prefix + names in tensors:
+        return tensors[prefix + names].stored.tobytes()
+    parts = [np.concatenate([tensors[f"{prefix}{name}.{p}"].stored for name in names.split("+")]) for p in PARTS]
+    return b"".join(map(tiled, *parts)) if "switch_mlp" in names else tiled(*parts)
+
+
 def write_splash(source: Path, out: Path) -> None:
     tensors, config = text_tensors(source), text_config(source)
     case, routed = Case("qwen3_5", config), "num_experts" in config
     (out / "target").mkdir(parents=True)
 
     def write(name: str, magic: bytes, first: int, second: int, sections: list[bytes]) -> None:
-        whole = [magic + struct.pack("<2I", first, second), *sections]
-        (out / "target" / name).write_bytes(b"".join(padded(section, PAGE) for section in whole))
+        write_sections(out / "target" / name, magic, first, second, sections)
 
-    def section(prefix: str, names: str) -> bytes:
-        if names.endswith("A_log"):
-            return (-np.exp(tensors[prefix + names].floats().astype(np.float64))).astype("<f4").tobytes()
-        if prefix + names in tensors:
-            return tensors[prefix + names].stored.tobytes()
-        parts = [np.concatenate([tensors[f"{prefix}{name}.{p}"].stored for name in names.split("+")]) for p in PARTS]
-        return b"".join(map(tiled, *parts)) if "switch_mlp" in names else tiled(*parts)
-
+    section = partial(splash_section, tensors)
     delta_net = "in_proj_qkv+in_proj_z+in_proj_b+in_proj_a conv1d.weight A_log dt_bias norm.weight out_proj"
     attention = "q_proj+k_proj+v_proj q_norm.weight k_norm.weight o_proj"
     mlp = ["gate_proj", "up_proj", "down_proj"]
@@ -169,3 +177,27 @@ def write_splash(source: Path, out: Path) -> None:
     shutil.copy(source / "config.json", out / "tokenizer")
     manifest = {"schema_version": 4 if routed else 3, "format": {"q4_bits": 4, "section_alignment_bytes": PAGE}}
     (out / "manifest.json").write_text(json.dumps(manifest))
+
+
+def write_splash_drafter(source: Path, out: Path) -> None:
+    """Adds a 4-bit DFlash2 checkpoint to a package."""
+    tensors, config = read_folder(source), text_config(source)
+    layers, settings = config["num_hidden_layers"], config["dflash_config"]
+    (out / "draft").mkdir()
+
+    def write(file: str, first: int, second: int, prefix: str, names: str) -> None:
+        sections = [splash_section(tensors, prefix, name) for name in names.split()]
+        write_sections(out / "draft" / file, b"MDFD0004", first, second, sections)
+
+    layer_names = """input_layernorm.weight attention_conv.base_kernel attention_conv.kernel_projection
+        self_attn.q_proj+self_attn.k_proj+self_attn.v_proj self_attn.q_norm.weight self_attn.k_norm.weight
+        self_attn.o_proj post_attention_layernorm.weight mlp_conv.base_kernel mlp_conv.kernel_projection
+        mlp.gate_proj mlp.up_proj mlp.down_proj"""
+    for layer in range(layers):
+        write(f"layer-{layer}.bin", layer, 0, f"layers.{layer}.", layer_names)
+    selector = ("hidden_projection", "predecessor_codebook", "successor_codebook")
+    names = "fc hidden_norm.weight norm.weight " + " ".join("candidate_selector." + name for name in selector)
+    write("model.bin", layers, 1, "", names)
+    draft = config | settings | config["rope_parameters"]
+    draft |= {"layers": layers, "target_capture_layers": settings["target_layer_ids"]}
+    edit_json(out / "manifest.json", draft=draft)

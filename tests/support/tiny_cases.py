@@ -239,6 +239,20 @@ CASES = {
     ),
 }
 
+
+def stretched(**yarn: Any) -> Case:
+    """Trained on 128 positions, and run over 400."""
+    mixers = qwen3_5_mixers("DA", rotary_share=0.5)
+    mixers["rope_parameters"] |= {"rope_type": "yarn", "original_max_position_embeddings": 128} | yarn
+    sizes = decoder(2, 48, 256, 4, 2, head_dim=64, intermediate_size=64, max_position_embeddings=128)
+    return Case("qwen3_5", sizes | mixers | delta_net(1, 2, 32, 32), dtype="F32", tokens=400)
+
+
+YARN_CASES = {
+    "yarn": stretched(factor=4.0),
+    "yarn-tuned": stretched(factor=3.5, beta_fast=8, beta_slow=0.5, truncate=False, attention_factor=1.3),
+}
+
 # 200 MB of experts, so that a memory budget has something to hold back. It has no reference logits.
 BULKY = Case(
     "qwen3_5_moe",

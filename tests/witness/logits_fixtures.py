@@ -10,7 +10,7 @@ from transformers import PreTrainedModel
 
 from tests.support import seeded
 from tests.support.reference_logits import KEPT_PER_POSITION, Reference, perplexity
-from tests.support.tiny_cases import CASES, Case
+from tests.support.tiny_cases import CASES, YARN_CASES, Case
 from tests.support.tiny_models import fingerprint, write_checkpoint
 from tests.witness.transformers_models import load_model, logits_of
 
@@ -65,9 +65,10 @@ def make_reference(case: Case, folder: Path) -> Reference:
 
 def main() -> None:
     torch.set_num_threads(1)  # More threads only slow such small products down.
-    for name in sys.argv[1:] or CASES:
+    cases = CASES | YARN_CASES
+    for name in sys.argv[1:] or cases:
         with tempfile.TemporaryDirectory() as folder:
-            reference = make_reference(CASES[name], Path(folder))
+            reference = make_reference(cases[name], Path(folder))
         reference.save(name)
         print(f"{name}: {len(reference.ids)} positions, logits spread by {reference.last_logits.std():.2f}")
 

@@ -17,6 +17,35 @@ int span_positions(int context) {
   return kPagePositions * std::max(kMinSpanPages, divide_up(divide_up(context, kPagePositions), kMaxSpans));
 }
 
+// Writes every `stride`th code, and returns the scale.
+float round_to_bytes(const float* values, int count, int8_t* codes, int stride) {
+  float largest = 0;
+  for (int i = 0; i < count; ++i) largest = std::max(largest, std::abs(values[i]));
+  const float inverse = largest > 1e-30F ? INT8_MAX / largest : 0;
+  for (int i = 0; i < count; ++i) codes[i * stride] = static_cast<int8_t>(std::lrint(values[i] * inverse));
+  return largest / INT8_MAX;
+}
+
+void store_in_page(const Attention& attention, const float* key, const float* value, int place, std::byte* page) {
+  const int size = attention.shape.head_size;
+  const int value_start = (kPagePositions + place) * attention.padded_size;
+  if (attention.kv_type == KvType::kF16) {
+    auto* halves = reinterpret_cast<uint16_t*>(page);
+    for (int i = 0; i < size; ++i) {
+      halves[i * kPagePositions + place] = to_f16(key[i]);
+      halves[value_start + i] = to_f16(value[i]);
+    }
+    return;
+  }
+  auto* codes = reinterpret_cast<int8_t*>(page);
+  float* scale = reinterpret_cast<float*>(page + 2 * kPagePositions * attention.padded_size) + place;
+  *scale = round_to_bytes(value, size, codes + value_start, 1);
+  for (int i = 0; i < size; i += kKeyGroupColumns) {
+    *(scale += kPagePositions) = round_to_bytes(key + i, std::min(kKeyGroupColumns, size - i),
+                                                codes + i * kPagePositions + place, kPagePositions);
+  }
+}
+
 class SegmentAttention {
  public:
   SegmentAttention(const Machine& machine, const Attention& attention, const Segment& segment, Rows projected,
@@ -33,11 +62,19 @@ class SegmentAttention {
         size_(attention.padded_size),
         sharing_(shape_.heads / shape_.kv_heads) {}
 
+  void store_keys() const {
+    machine_.for_each_row(segment_.rows, [&](int row) { store_key(row); });
+  }
+
   void run() const {
-    machine_.for_each_row(segment_.rows, [&](int row) { prepare(row); });
+    machine_.for_each_row(segment_.rows, [&](int row) {
+      prepare_queries(row);
+      store_key(row);
+    });
     for (int first = 0; first < segment_.rows; first += kGroupRows) {
       const int rows = std::min(kGroupRows, segment_.rows - first);
-      const int spans = std::min(kMaxSpans, divide_up(context(first + rows - 1), kMinSpanPages * kPagePositions));
+      const int spans = std::min(
+          kMaxSpans, divide_up(end(first + rows - 1) - first_page_start(first), kMinSpanPages * kPagePositions));
       machine_.pool.run(spans * shape_.kv_heads * rows, [&](int task) {
         attend(first + task % rows, task / rows % shape_.kv_heads, task / rows / shape_.kv_heads);
       });
@@ -48,7 +85,13 @@ class SegmentAttention {
   }
 
  private:
-  int context(int row) const { return segment_.position + row + 1; }
+  // The positions that a row sees.
+  int start(int row) const {
+    return attention_.window ? std::max(0, segment_.position + row + 1 - attention_.window) : 0;
+  }
+  int end(int row) const { return segment_.position + (attention_.causal ? row + 1 : segment_.rows); }
+  int first_page_start(int row) const { return start(row) / kPagePositions * kPagePositions; }
+  int context(int row) const { return end(row) - first_page_start(row); }
 
   float* query(int row, int head) const {
     return scratch_.queries + (static_cast<size_t>(row) * shape_.heads + head) * size_;
@@ -65,7 +108,7 @@ class SegmentAttention {
 
   std::byte* page(int position, int kv_head) const {
     return segment_.kv + position / kPagePositions * attention_.page_bytes + attention_.kv_offset +
-           sizeof(uint16_t) * 2 * kPagePositions * size_ * kv_head;
+           attention_.head_bytes * kv_head;
   }
 
   void norm_and_rotate(const Norm& norm, int row, float* head) const {
@@ -84,7 +127,7 @@ class SegmentAttention {
     }
   }
 
-  void prepare(int row) const {
+  void prepare_queries(int row) const {
     const int size = shape_.head_size;
     for (int head = 0; head < shape_.heads; ++head) {
       norm_and_rotate(attention_.q_norm, row, projected_query(row, head));
@@ -92,31 +135,31 @@ class SegmentAttention {
                      query(row, head));
       std::fill(query(row, head) + size, query(row, head) + size_, 0.0F);
     }
+  }
+
+  void store_key(int row) const {
+    const int size = shape_.head_size;
     const int position = segment_.position + row;
-    const int place = position % kPagePositions;
     for (int head = 0; head < shape_.kv_heads; ++head) {
       float* key = projected_.row(row) + attention_.k_start + head * size;
       const float* value = projected_.row(row) + attention_.v_start + head * size;
       norm_and_rotate(attention_.k_norm, row, key);
-      auto* keys = reinterpret_cast<uint16_t*>(page(position, head));
-      uint16_t* values = keys + (kPagePositions + place) * size_;
-      for (int i = 0; i < size; ++i) {
-        keys[i * kPagePositions + place] = to_f16(key[i]);
-        values[i] = to_f16(value[i]);
-      }
+      store_in_page(attention_, key, value, position % kPagePositions, page(position, head));
     }
   }
 
   void attend(int row, int kv_head, int span) const {
     const int length = span_positions(context(row));
-    const int start = span * length;
-    if (start >= context(row)) return;
+    const int first = first_page_start(row) + span * length;
+    if (first >= end(row)) return;
     kernels_.attend({.queries = query(row, kv_head * sharing_),
                      .count = sharing_,
                      .padded_size = size_,
-                     .pages = page(start, kv_head),
+                     .pages = page(first, kv_head),
                      .page_bytes = attention_.page_bytes,
-                     .positions = std::min(length, context(row) - start),
+                     .type = attention_.kv_type,
+                     .hidden = std::max(0, start(row) - first),
+                     .positions = std::min(length, end(row) - first),
                      .partials = partial(row, span, kv_head * sharing_)});
   }
 
@@ -165,6 +208,13 @@ void run_attention(const Machine& machine, const Attention& attention, std::span
     SegmentAttention(machine, attention, segment, projected, rotation, scratch, out).run();
   }
   machine.quantize(out);
+}
+
+void store_keys(const Machine& machine, const Attention& attention, std::span<const Segment> segments, Rows projected,
+                Rows rotation) {
+  for (const Segment& segment : segments) {
+    SegmentAttention(machine, attention, segment, projected, rotation, {}, {}).store_keys();
+  }
 }
 
 }  // namespace sluice::cpu

@@ -54,6 +54,16 @@ void route_row(const MoeShape& shape, const float* logits, int32_t* experts, flo
   for (int rank = 0; rank < chosen; ++rank) weights[rank] /= total;
 }
 
+void convolve_row(const RowConvolution& convolution, Rows in, int row, Write write, float* out) {
+  const int groups = in.width / convolution.group;
+  if (write == Write::kSet) std::fill_n(out, in.width, 0.0F);
+  for (int tap = 0; tap <= std::min(row, 1); ++tap) {
+    const float* kernels = convolution.kernels.row(row) + convolution.first_kernel + tap * groups;
+    for (int i = 0; i < in.width; ++i)
+      out[i] += (convolution.base[tap * in.width + i] + kernels[i / convolution.group]) * in.row(row - tap)[i];
+  }
+}
+
 struct Scratch {
   Rows hidden;
   AttentionScratch attention{};
@@ -116,6 +126,16 @@ class CpuBackend final : public Backend {
     });
   }
 
+  void copy(Rows in, Rows out) override {
+    machine_.for_each_row(in.count, [&](int row) { std::copy_n(in.row(row), in.width, out.row(row)); });
+    if (out.rounded) machine_.quantize(out);
+  }
+
+  void convolve(const RowConvolution& convolution, Rows in, Rows out, Write write) override {
+    machine_.for_each_row(in.count, [&](int row) { convolve_row(convolution, in, row, write, out.row(row)); });
+    if (out.rounded) machine_.quantize(out);
+  }
+
   void linear(const Projection& projection, Rows in, Rows out, Write write) override {
     for (int i = 0; i < projection.count; ++i) record(projection.matrices[i], in);
     project(machine_, projection, in, out, write);
@@ -136,6 +156,10 @@ class CpuBackend final : public Backend {
 
   void attention(const Attention& attention, Slice slice, Rows projected, Rows rotation, Rows out) override {
     run_attention(machine_, attention, segments(slice), projected, rotation, scratch_.attention, out);
+  }
+
+  void store_keys(const Attention& attention, Slice slice, Rows projected, Rows rotation) override {
+    cpu::store_keys(machine_, attention, segments(slice), projected, rotation);
   }
 
   void route(const Routing& routing) override {

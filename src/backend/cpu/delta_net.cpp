@@ -9,6 +9,8 @@ namespace sluice::cpu {
 namespace {
 
 constexpr int kStretchTokens = 32;
+static_assert(kMaxGuesses < kStretchTokens);
+constexpr int kCopiedTiles = 4;
 constexpr int kPrefetchRows = 3;
 constexpr float kL2Epsilon = 1e-6F;
 
@@ -27,7 +29,8 @@ class KeyHeadTask {
         out_(out.slice(segment.first_row, segment.rows)),
         state_(reinterpret_cast<float*>(segment.recurrent + net.state_offset)),
         history_(reinterpret_cast<float*>(segment.recurrent + net.history_offset)),
-        head_(head) {}
+        head_(head),
+        kept_rows_(segment.rows - segment.guesses) {}
 
   void run() {
     const int keys = shape_.key_heads * shape_.key_size;
@@ -88,8 +91,10 @@ class KeyHeadTask {
       steps[i] = {
           queries_[i], keys_[i], values_[i], values_[i], decay < 1e-20F ? 0 : decay, sigmoid(row[net_.b_start + head])};
     }
-    kernels_.delta_rule(state_ + static_cast<size_t>(head) * padded * shape_.key_size, shape_.key_size,
-                        net_.state_tiles, steps.data(), count);
+    float* state = state_ + static_cast<size_t>(head) * padded * shape_.key_size;
+    const int kept = std::min(count, kept_rows_ - first);
+    kernels_.delta_rule(state, shape_.key_size, net_.state_tiles, steps.data(), kept);
+    if (kept < count) run_on_copy(state, std::span(steps).subspan(kept, count - kept));
     for (int i = 0; i < count; ++i) {
       float* mixed = values_[i];
       prefetch(first + i, net_.z_start + head * size, size);
@@ -99,9 +104,21 @@ class KeyHeadTask {
     }
   }
 
+  // The state is still in the cache, so a copy costs little.
+  void run_on_copy(const float* state, std::span<DeltaStep> steps) const {
+    alignas(64) float copy[kCopiedTiles * kMaxHeadSize * kStateColumns];
+    const size_t tile_floats = static_cast<size_t>(shape_.key_size) * kStateColumns;
+    for (int tile = 0; tile < net_.state_tiles; tile += kCopiedTiles) {
+      const int tiles = std::min(kCopiedTiles, net_.state_tiles - tile);
+      std::copy_n(state + tile * tile_floats, tiles * tile_floats, copy);
+      kernels_.delta_rule(copy, shape_.key_size, tiles, steps.data(), static_cast<int>(steps.size()));
+      for (DeltaStep& step : steps) step.value = step.out += tiles * kStateColumns;
+    }
+  }
+
   void keep_history(int channel, int count) const {
     for (int row = 1 - shape_.conv_taps; row < 0; ++row) {
-      std::memcpy(input(row, channel), input(projected_.count + row, channel), count * sizeof(float));
+      std::memcpy(input(row, channel), input(kept_rows_ + row, channel), count * sizeof(float));
     }
   }
 
@@ -113,6 +130,7 @@ class KeyHeadTask {
   float* state_;
   float* history_;
   int head_;
+  int kept_rows_;
   alignas(64) HeadRows queries_;
   alignas(64) HeadRows keys_;
   alignas(64) HeadRows values_;  // The rule's outputs replace them.

@@ -1,4 +1,4 @@
-// Products that read panels as they lie, for a token or two, as fast as memory delivers.
+// Products that read panels as they lie, for a few tokens, as fast as memory delivers.
 
 // A core keeps more reads in flight for several streams than for one.
 constexpr int kStreams = 8;
@@ -10,7 +10,7 @@ inline void prefetch_ahead(const std::byte* line) { __builtin_prefetch(line + kP
 template <class Codec, int kRunColumns, Precision kPrecision>
 struct QuantizedTile {
   static constexpr int kDigits = kPrecision == Precision::kFine ? 2 : 1;
-  static constexpr int kMostTokens = kTileTokens > 1 ? 2 : 1;
+  static constexpr int kMostTokens = kDirectTokens;
   static constexpr int kStep = kRunColumns < kUnitColumns ? kUnitColumns : kRunColumns;
   static constexpr int kStepBytes = kStep / kUnitColumns * Codec::kUnitBytes;
 

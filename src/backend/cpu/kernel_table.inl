@@ -9,7 +9,8 @@
 #include "backend/cpu/direct_tiles.inl"
 #include "backend/cpu/wide_tiles.inl"
 #include "backend/cpu/product_kernels.inl"
-#include "backend/cpu/mixer_kernels.inl"
+#include "backend/cpu/delta_kernels.inl"
+#include "backend/cpu/attention_kernels.inl"
 // clang-format on
 
 template <class Unit = VectorUnit>

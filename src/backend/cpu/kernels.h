@@ -65,7 +65,9 @@ struct AttentionSpan {
   int padded_size;
   const std::byte* pages;  // The KV head's place in the first page.
   size_t page_bytes;
-  int positions;
+  KvType type;
+  int hidden;       // Places at the start of the first page that are not attended to.
+  int positions;    // With those.
   float* partials;  // [count][padded_size + kPartialExtra]: weighted values, the largest score, the sum.
 };
 

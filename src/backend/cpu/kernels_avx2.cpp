@@ -7,7 +7,8 @@ namespace {
 
 constexpr int kLanes = 8;
 constexpr int kTileTokens = 4;
-constexpr int kWidePanels = 1, kWideTokens = 6;
+constexpr int kDirectTokens = 4, kFewestWideTokens = 12;
+constexpr int kWidePanels = 1, kWideTokens = 4;
 constexpr bool kDotTakesWholeBytes = false, kDotSumsAreNarrow = true;
 
 #include "backend/cpu/vector_types.inl"

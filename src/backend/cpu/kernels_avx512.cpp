@@ -13,6 +13,7 @@ namespace {
 
 constexpr int kLanes = 16;
 constexpr int kTileTokens = 8;
+constexpr int kDirectTokens = 2, kFewestWideTokens = 3;
 constexpr int kWidePanels = 4, kWideTokens = 6;
 constexpr bool kDotTakesWholeBytes = true, kDotSumsAreNarrow = false;
 

@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kLanes = 8;
 constexpr int kTileTokens = 4;
+constexpr int kDirectTokens = 2, kFewestWideTokens = 3;
 constexpr int kWidePanels = 1, kWideTokens = 6;
 constexpr bool kDotTakesWholeBytes = true, kDotSumsAreNarrow = false;
 

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int kLanes = 4;
 constexpr int kTileTokens = 4;
+constexpr int kDirectTokens = 2, kFewestWideTokens = 3;
 constexpr int kWidePanels = 1, kWideTokens = 6;
 // Both sides of the dot product are signed, so a code must stay below 128.
 constexpr bool kDotTakesWholeBytes = false, kDotSumsAreNarrow = false;

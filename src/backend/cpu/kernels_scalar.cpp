@@ -10,6 +10,7 @@ namespace {
 
 constexpr int kLanes = 4;
 constexpr int kTileTokens = 1;
+constexpr int kDirectTokens = 1, kFewestWideTokens = 3;
 constexpr int kWidePanels = 1, kWideTokens = 1;
 constexpr bool kDotTakesWholeBytes = true, kDotSumsAreNarrow = false;
 

@@ -55,5 +55,7 @@ struct AttentionScratch {
 
 void run_attention(const Machine& machine, const Attention& attention, std::span<const Segment> segments,
                    Rows projected, Rows rotation, AttentionScratch scratch, Rows out);
+void store_keys(const Machine& machine, const Attention& attention, std::span<const Segment> segments, Rows projected,
+                Rows rotation);
 
 }  // namespace sluice::cpu

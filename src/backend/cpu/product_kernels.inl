@@ -1,7 +1,6 @@
 // Picks the tiles for a format and a number of tokens. `Unit` computes the wide ones.
 
-// Below this, widening costs more than it saves.
-constexpr int kFewestWideTokens = 3;
+// Below kFewestWideTokens, widening costs more than it saves.
 static_assert(kFewestWideTokens >= VectorUnit::kFewestTokens);
 
 template <class Unit, class Codec, int kRunColumns, Precision kPrecision>

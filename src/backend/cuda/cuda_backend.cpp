@@ -190,6 +190,16 @@ class CudaBackend final : public Backend {
     keep_rounded(out);
   }
 
+  void copy(Rows in, Rows out) override {
+    cuda::copy(queue_, in, out);
+    if (out.rounded) keep_rounded(out);
+  }
+
+  void convolve(const RowConvolution& convolution, Rows in, Rows out, Write write) override {
+    cuda::convolve(queue_, convolution, in, out, write);
+    if (out.rounded) keep_rounded(out);
+  }
+
   void linear(const Projection& projection, Rows in, Rows out, Write write) override {
     multiply(queue_, path_, projection, {}, {in}, out, write);
   }
@@ -204,6 +214,10 @@ class CudaBackend final : public Backend {
   void attention(const Attention& attention, Slice slice, Rows projected, Rows rotation, Rows out) override {
     cuda::attention(queue_, path_, attention, segments(slice), projected, rotation, scratch_.partials, out);
     keep_rounded(out);
+  }
+
+  void store_keys(const Attention& attention, Slice slice, Rows projected, Rows rotation) override {
+    cuda::store_keys(queue_, attention, segments(slice), projected, rotation);
   }
 
   void route(const Routing& routing) override {

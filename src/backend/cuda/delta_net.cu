@@ -102,6 +102,7 @@ __global__ void __launch_bounds__(kRuleThreads)
   for (int i = 0; i < 4 * kLaneQuads; ++i)
     state[i] = key_index(i) < shape.key_size ? stored[key_index(i) * kStateColumns] : 0;
 
+  const int last_kept = segment.first_row + segment.rows - segment.guesses - 1;
   for (int first = segment.first_row; first < segment.first_row + segment.rows; first += kStretchTokens) {
     const int count = min(kStretchTokens, segment.first_row + segment.rows - first);
     __syncthreads();
@@ -142,11 +143,12 @@ __global__ void __launch_bounds__(kRuleThreads)
       const float mixed = dot(queries[token]);
       if (part == 0 && first_column + column < shape.value_size)
         row_of(out, first + token)[head * shape.value_size + first_column + column] = mixed;
-    }
-  }
+      if (first + token != last_kept) continue;
 #pragma unroll
-  for (int i = 0; i < 4 * kLaneQuads; ++i) {
-    if (key_index(i) < shape.key_size) stored[key_index(i) * kStateColumns] = state[i];
+      for (int i = 0; i < 4 * kLaneQuads; ++i) {
+        if (key_index(i) < shape.key_size) stored[key_index(i) * kStateColumns] = state[i];
+      }
+    }
   }
 }
 
@@ -167,7 +169,9 @@ __global__ void finish_kernel(const DeltaNet net, const Segments segments, const
     float kept[kMaxConvTaps];
 #pragma unroll
     for (int age = 1; age < kMaxConvTaps; ++age)
-      kept[age] = age < shape.conv_taps ? conv_input(net, segment, projected, segment.rows - age)[channel] : 0;
+      kept[age] = age < shape.conv_taps
+                      ? conv_input(net, segment, projected, segment.rows - segment.guesses - age)[channel]
+                      : 0;
 #pragma unroll
     for (int age = 1; age < kMaxConvTaps; ++age) {
       if (age < shape.conv_taps) conv_input(net, segment, projected, -age)[channel] = kept[age];

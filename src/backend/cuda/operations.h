@@ -28,6 +28,8 @@ struct Input {
 // Decode kernels round their inputs as they go; prompt kernels read the copy that this makes.
 void round_rows(const Queue& queue, const Input& input);
 void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out);
+void copy(const Queue& queue, Rows in, Rows out);
+void convolve(const Queue& queue, const RowConvolution& convolution, Rows in, Rows out, Write write);
 void combine(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum);
 
 constexpr int kPromptTileRows = 64;
@@ -87,5 +89,6 @@ void delta_net(const Queue& queue, const DeltaNet& net, Segments segments, Rows 
 float* take_attention_scratch(Arena& arena, const AttentionShape& shape, int rows);
 void attention(const Queue& queue, Path path, const Attention& attention, Segments segments, Rows projected,
                Rows rotation, float* scratch, Rows out);
+void store_keys(const Queue& queue, Attention attention, Segments segments, Rows projected, Rows rotation);
 
 }  // namespace sluice::cuda

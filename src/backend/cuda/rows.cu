@@ -24,6 +24,26 @@ __global__ void __launch_bounds__(kNormThreads) rms_norm_kernel(const Norm norm,
     row_of(out, blockIdx.x)[i] = values[i] * factor * norm.gain[i];
 }
 
+__global__ void copy_kernel(const Rows in, const Rows out) {
+  await_inputs();
+  const int column = blockIdx.y * kBlockThreads + threadIdx.x;
+  if (column < in.width) row_of(out, blockIdx.x)[column] = row_of(in, blockIdx.x)[column];
+}
+
+__global__ void convolve_rows_kernel(const RowConvolution convolution, const Rows in, const Rows out, Write write) {
+  await_inputs();
+  const int row = blockIdx.x;
+  const int column = blockIdx.y * kBlockThreads + threadIdx.x;
+  if (column >= in.width) return;
+  const float* kernels = row_of(convolution.kernels, row) + convolution.first_kernel + column / convolution.group;
+  float sum = write == Write::kAdd ? row_of(out, row)[column] : 0;
+  for (int tap = 0; tap <= min(row, 1); ++tap) {
+    const float weight = convolution.base[tap * in.width + column] + kernels[tap * (in.width / convolution.group)];
+    sum = fmaf(weight, row_of(in, row - tap)[column], sum);
+  }
+  row_of(out, row)[column] = sum;
+}
+
 __global__ void combine_kernel(const Routing routing, const Rows parts, const Rows shared, const Rows sum) {
   await_inputs();
   const int row = blockIdx.x;
@@ -56,6 +76,15 @@ void round_rows(const Queue& queue, const Input& input) {
 
 void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out) {
   launch(queue, rms_norm_kernel, in.count, kNormThreads, 0, norm, in, out);
+}
+
+void copy(const Queue& queue, Rows in, Rows out) {
+  launch(queue, copy_kernel, dim3(in.count, divide_up(in.width, kBlockThreads)), kBlockThreads, 0, in, out);
+}
+
+void convolve(const Queue& queue, const RowConvolution& convolution, Rows in, Rows out, Write write) {
+  launch(queue, convolve_rows_kernel, dim3(in.count, divide_up(in.width, kBlockThreads)), kBlockThreads, 0, convolution,
+         in, out, write);
 }
 
 void combine(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum) {

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "formats/converting_source.h"
+#include "formats/drafter_config.h"
 #include "formats/finite.h"
 #include "formats/floats.h"
 #include "formats/gguf/file_names.h"
@@ -28,6 +29,9 @@ constexpr std::pair<std::string_view, std::string_view> kNames[] = {
     {kEmbeddingName, "token_embd.weight"},
     {"norm", "output_norm.weight"},
     {"lm_head", "output.weight"},
+    {"fc", "nextn.eh_proj.weight"},
+    {"pre_fc_norm_embedding", "nextn.enorm.weight"},
+    {"pre_fc_norm_hidden", "nextn.hnorm.weight"},
     {"input_layernorm", "attn_norm.weight"},
     {"post_attention_layernorm", "ffn_norm.weight"},
     {"self_attn.q_proj", "attn_q.weight"},
@@ -62,7 +66,9 @@ struct StoredName {
   std::string whole() const { return block + std::string(rest); }
 };
 
-StoredName stored_name(std::string_view name, const ModelConfig& config) {
+// All of an MTP head lies in `head_block`, which is empty for a model.
+StoredName stored_name(std::string_view name, const ModelConfig& config, const std::string& head_block) {
+  if (!head_block.empty() && name == "norm") return {head_block, "nextn.shared_head_norm.weight"};
   StoredName stored;
   if (constexpr std::string_view kLayers = "layers."; name.starts_with(kLayers)) {
     const size_t end = name.find('.', kLayers.size()) + 1;
@@ -73,6 +79,7 @@ StoredName stored_name(std::string_view name, const ModelConfig& config) {
   if (found == std::end(kNames)) throw std::logic_error(fmt::format("GGUF has no name for {}", name));
   const bool is_renamed = config.hybrid_family && found->second == "ffn_norm.weight";
   stored.rest = is_renamed ? "post_attention_norm.weight" : found->second;
+  if (!head_block.empty()) stored.block = head_block;
   return stored;
 }
 
@@ -112,23 +119,32 @@ struct FoundTower {
 
 class GgufSource final : public ConvertingSource {
  public:
-  GgufSource(std::shared_ptr<const Container> container, const std::shared_ptr<const FileSet>& files, FoundTower tower)
+  GgufSource(std::shared_ptr<const Container> container, const std::shared_ptr<const FileSet>& files, FoundTower tower,
+             std::string head_block = "")
       : ConvertingSource(files, read_model_config(*files)),
         container_(std::move(container)),
         tower_file_(std::move(tower.file)),
+        head_block_(std::move(head_block)),
         experts_(config_.layers.size()) {
     for (const Tensor& tensor : tensors_) {
       dense_[tensor.name] = tensor.is_vector ? find_vector(tensor) : find_matrix(tensor);
     }
     for (size_t layer = 0; layer < experts_.size(); ++layer) {
-      if (config_.layers[layer].routed) experts_[layer] = find_experts(fmt::format("blk.{}.", layer));
+      if (config_.layers[layer].routed)
+        experts_[layer] = find_experts(head_block_.empty() ? fmt::format("blk.{}.", layer) : head_block_);
     }
-    refuse_unused_tensors();
+    if (head_block_.empty()) refuse_unused_tensors();
     for (const Format& requantized : kRequantizedFormats) {
       if (choose_formats(requantized) <= kMostGrowth * stored_bytes_) break;
     }
     const auto locate = [&](const TowerShape& shape, Tensor& tensor) { tower_file_->locate(shape, tensor); };
     tower_problem_ = tower_file_ ? describe_failure([&] { add_tower(locate); }) : std::move(tower.problem);
+  }
+
+  std::unique_ptr<ModelSource> open_drafter() const override {
+    std::string block = fmt::format("blk.{}.", config_.layers.size());
+    if (!head_block_.empty() || !holds(block + "nextn.eh_proj.weight")) return nullptr;
+    return std::make_unique<GgufSource>(container_, make_mtp_files(*files_), FoundTower{}, std::move(block));
   }
 
  private:
@@ -188,7 +204,7 @@ class GgufSource final : public ConvertingSource {
 
   TensorRows find_vector(const Tensor& tensor) {
     const Matrix& shape = tensor.matrix;
-    const std::string name = stored_name(tensor.name, config_).whole();
+    const std::string name = stored_name(tensor.name, config_, head_block_).whole();
     TensorRows stored =
         tensor.name.ends_with("conv1d") ? find(name, {shape.columns, shape.rows}) : find(name, {shape.columns});
     if (stored.type->values > 1) {
@@ -198,7 +214,7 @@ class GgufSource final : public ConvertingSource {
   }
 
   TensorRows find_matrix(const Tensor& tensor) {
-    const StoredName name = stored_name(tensor.name, config_);
+    const StoredName name = stored_name(tensor.name, config_, head_block_);
     const std::vector<int64_t> shape{tensor.matrix.rows, tensor.matrix.columns};
     if (config_.model_type == "llama" && (name.rest == "attn_q.weight" || name.rest == "attn_k.weight")) {
       return find(name.whole(), shape, alternating_halves(config_.attention.head_size));
@@ -272,6 +288,7 @@ class GgufSource final : public ConvertingSource {
 
   std::shared_ptr<const Container> container_;
   std::shared_ptr<TowerFile> tower_file_;
+  std::string head_block_;
   std::map<std::string, TensorRows> dense_;
   std::vector<StoredExperts> experts_;
   std::set<std::string> used_;

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "formats/checkpoint.h"
-#include "formats/json_fields.h"
+#include "formats/drafter_config.h"
 #include "formats/package_files.h"
 #include "formats/peers/containers.h"
 
@@ -16,6 +16,7 @@ constexpr const char* kManifest = "manifest.json";
 constexpr const char* kHeadFile = "target/head.bin";
 constexpr const char* kEmbeddingFile = "target/embedding.bin";
 constexpr const char* kTowerFile = "vision/model.bin";
+constexpr const char* kDrafterFile = "draft/model.bin";
 constexpr int kSectionAlignment = 16384;
 constexpr int kTileRows = 256;
 constexpr int kGroup = 64;
@@ -225,8 +226,9 @@ void name_attention(const ModelConfig& config, Sections& file) {
   const AttentionShape& shape = config.attention;
   const int queries = shape.heads * shape.head_size;
   const int keys = shape.kv_heads * shape.head_size;
-  file.tiled({{"self_attn.q_proj", 2 * queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
-             config.hidden_size);
+  file.tiled(
+      {{"self_attn.q_proj", (shape.gated ? 2 : 1) * queries}, {"self_attn.k_proj", keys}, {"self_attn.v_proj", keys}},
+      config.hidden_size);
   file.array("self_attn.q_norm.weight", {shape.head_size});
   file.array("self_attn.k_norm.weight", {shape.head_size});
   file.tiled({{"self_attn.o_proj", config.hidden_size}}, queries);
@@ -273,6 +275,74 @@ void name_tower(const FileSet& files, const TowerShape& shape, TensorTable& tabl
     }
   }
   file.expect_end();
+}
+
+// What the manifest leaves out is the same in every DFlash2 drafter so far.
+SortedJson make_drafter_config(const JsonFields& draft, const ModelConfig& model) {
+  constexpr int kMaskToken = 248077, kDenseMaskToken = 248070;
+  const auto stated = [&](const char* key, const SortedJson& usual) { return draft.has(key) ? draft[key] : usual; };
+  return {{"model_type", "qwen3"},
+          {"hidden_size", draft["hidden_size"]},
+          {"intermediate_size", draft["intermediate_size"]},
+          {"num_hidden_layers", draft["layers"]},
+          {"num_attention_heads", stated("num_attention_heads", 32)},
+          {"num_key_value_heads", stated("num_key_value_heads", 8)},
+          {"head_dim", stated("head_dim", 128)},
+          {"rope_theta", stated("rope_theta", 1e7)},
+          {"vocab_size", model.vocabulary},
+          {"num_target_layers", model.layers.size()},
+          {"layer_types", std::vector<std::string>(draft.integer("layers", 1, 1024), "sliding_attention")},
+          {"sliding_window", draft["sliding_window"]},
+          {"is_causal", stated("is_causal", false)},
+          {"dflash_config",
+           {{"block_size", draft["block_size"]},
+            {"mask_token_id", stated("mask_token_id", model.moe.experts > 0 ? kMaskToken : kDenseMaskToken)},
+            {"target_layer_ids", draft["target_capture_layers"]},
+            {"conv_group_size", stated("dynamic_conv_group_size", 16)},
+            {"conv_kernel_size", stated("dynamic_conv_kernel_size", 2)},
+            {"selector_rank", stated("selector_rank", 256)},
+            {"selector_top_k", stated("selector_top_k", 16)}}}};
+}
+
+TensorTable name_drafter(const FileSet& files, const ModelConfig& config) {
+  constexpr std::string_view kMagic = "MDFD0004";
+  TensorTable table(files.describe("draft"));
+  const BlockDraftShape& block = config.block;
+  const auto layers = static_cast<uint32_t>(config.layers.size());
+  const int hidden = config.hidden_size;
+  for (uint32_t layer = 0; layer < layers; ++layer) {
+    Sections file(files, fmt::format("draft/layer-{}.bin", layer), {kMagic, layer, 0}, fmt::format("layers.{}.", layer),
+                  table);
+    const auto name_branch_start = [&](const std::string& norm, const std::string& convolution) {
+      file.array(norm + ".weight", {hidden});
+      file.array(convolution + ".base_kernel", {2, 2, hidden});
+      file.tiled({{convolution + ".kernel_projection", 4 * hidden / block.conv_group}}, hidden);
+    };
+    name_branch_start("input_layernorm", "attention_conv");
+    name_attention(config, file);
+    name_branch_start("post_attention_layernorm", "mlp_conv");
+    name_mlp("mlp.", hidden, config.mlp_width, 0, file);
+    file.expect_end();
+  }
+  Sections file(files, kDrafterFile, {kMagic, layers, 1}, "", table);
+  file.tiled({{"fc", hidden}}, static_cast<int>(block.taps.size()) * hidden);
+  file.array("hidden_norm.weight", {hidden});
+  file.array("norm.weight", {hidden});
+  file.tiled({{"candidate_selector.hidden_projection", block.selector_rank}}, hidden);
+  file.array("candidate_selector.predecessor_codebook", {config.vocabulary, block.selector_rank});
+  file.array("candidate_selector.successor_codebook", {config.vocabulary, block.selector_rank});
+  file.expect_end();
+  return table;
+}
+
+std::unique_ptr<ModelSource> open_drafter(const FileSet& files, const ModelConfig& model) {
+  if (!files.contains(kDrafterFile)) return nullptr;
+  const auto document = read_json_file<SortedJson>(files, kManifest);
+  const JsonFields draft = JsonFields(document, files.describe(kManifest)).object("draft");
+  const std::shared_ptr<const FileSet> texts =
+      make_drafter_files(files.describe(kManifest), make_drafter_config(draft, model));
+  const ModelConfig config = read_model_config(*texts);
+  return open_tensors(texts, config, name_drafter(files, config));
 }
 
 void check_manifest(const FileSet& files, bool routed) {
@@ -337,7 +407,10 @@ std::unique_ptr<ModelSource> open_splash(const std::shared_ptr<const FileSet>& f
     if (!files->contains(kTowerFile)) return;
     if (const std::optional<TowerShape> shape = read_tower_shape(*texts, hidden)) name_tower(*files, *shape, tensors);
   };
-  return open_tensors(texts, std::move(config), std::move(table), {.name_tower = add_tower});
+  Conventions conventions;
+  conventions.name_tower = add_tower;
+  conventions.open_drafter = [files, config] { return open_drafter(*files, config); };
+  return open_tensors(texts, std::move(config), std::move(table), std::move(conventions));
 }
 
 }  // namespace sluice

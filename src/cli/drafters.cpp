@@ -1,0 +1,103 @@
+#include "cli/drafters.h"
+
+#include <sstream>
+
+#include "base/ascii.h"
+#include "base/error.h"
+#include "base/system.h"
+#include "cli/progress.h"
+#include "cli/pull.h"
+#include "cli/repair.h"
+#include "draft/learned_drafter.h"
+#include "formats/quantizing_source.h"
+
+namespace sluice::cli {
+namespace {
+
+// An original's head is BF16, and its experts would each take the room of four of the model's.
+constexpr int kBorrowedExpertBits = 4;
+constexpr int kBorrowedDenseBits = 8;
+
+std::unique_ptr<ModelSource> at_widths(std::unique_ptr<ModelSource> drafter, const Arguments& arguments) {
+  return quantize_source(std::move(drafter), {arguments.expert_bits, arguments.dense_bits}, {},
+                         arguments.engine.threads.value_or(usable_cores()));
+}
+
+// The value of `base_model` in the card's front matter, or the first of a list.
+std::optional<HubName> read_base_model(const FileSet& files) {
+  if (!files.contains("README.md")) return std::nullopt;
+  std::istringstream card(files.read_text("README.md"));
+  std::string line;
+  if (!std::getline(card, line) || trimmed(line) != "---") return std::nullopt;
+  constexpr std::string_view kKey = "base_model:";
+  while (std::getline(card, line) && trimmed(line) != "---") {
+    if (!line.starts_with(kKey)) continue;
+    line.erase(0, kKey.size());
+    if (trimmed(line).empty()) std::getline(card, line);
+    const size_t start = line.find_first_not_of(" \t-[\"'");
+    if (start == std::string::npos || line.find('/') == std::string::npos) break;
+    return HubName::parse(line.substr(start, line.find_first_of(" \t\r,]\"'", start) - start));
+  }
+  return std::nullopt;
+}
+
+void pack_head(const FoundModel& found, const std::filesystem::path& folder, const ModelConfig& model) {
+  std::unique_ptr<ModelSource> head = drafter_in(open_model(found));
+  LearnedDrafter::check_fit(*head, model);
+  Arguments widths;
+  if (head->tensor("layers.0.self_attn.q_proj").matrix.format.bits == 0) {
+    widths.expert_bits = kBorrowedExpertBits;
+    widths.dense_bits = kBorrowedDenseBits;
+  }
+  PackOptions options = found.pack_options(show_progress("checking hashes"));
+  options.provenance.options = recorded_options(widths);
+  options.existing = PendingFolder::Existing::kReplace;
+  options.resumable = false;
+  options.progress = show_progress("adding the head");
+  write_packed(*at_widths(std::move(head), widths), folder / kDrafterFolder, options);
+}
+
+}  // namespace
+
+std::unique_ptr<ModelSource> drafter_in(std::unique_ptr<ModelSource> source) {
+  if (source->config().role != ModelRole::kModel) return source;
+  std::unique_ptr<ModelSource> drafter = source->open_drafter();
+  if (!drafter) fail("{} is a model without an MTP head, and no drafter", source->files().describe());
+  return drafter;
+}
+
+std::unique_ptr<ModelSource> drafter_to_pack(const ModelSource& source, const Arguments& arguments) {
+  if (arguments.mtp) return nullptr;
+  try {
+    std::unique_ptr<ModelSource> drafter = source.open_drafter();
+    return drafter ? at_widths(std::move(drafter), arguments) : nullptr;
+  } catch (const Interruption&) {
+    throw;
+  } catch (const Error& error) {
+    fmt::print(stderr, "warning: leaving the drafter out: {}\n", error.what());
+    return nullptr;
+  }
+}
+
+void add_mtp_head(const FoundModel& source, const std::filesystem::path& folder, const Arguments& arguments) {
+  if (arguments.dry_run || arguments.mtp == "off") return;
+  const ModelConfig model = read_model_config(Folder(folder));
+  if (arguments.mtp) return pack_head(find_source_model(*arguments.mtp, {}), folder, model);
+  if (model.role != ModelRole::kModel || !model.hybrid_family || std::filesystem::exists(folder / kDrafterFolder))
+    return;
+  try {
+    const std::optional<HubName> base = read_base_model(*source.files);
+    if (!base) return;
+    fmt::print(stderr, "taking the MTP head from {}, since the conversion has none (--mtp off skips this)\n",
+               base->text());
+    pack_head(find_original(*base), folder, model);
+  } catch (const Error& error) {
+    fmt::print(stderr, "warning: the model is complete, but has no MTP head to draft with: {}\n", error.what());
+  }
+}
+
+std::shared_ptr<const ModelSource> open_given_drafter(const std::string& name, const EngineOptions& options) {
+  return drafter_in(open_model(obtain_model(name, options)));
+}
+
+}  // namespace sluice::cli

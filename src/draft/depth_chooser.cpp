@@ -1,0 +1,104 @@
+#include "draft/depth_chooser.h"
+
+#include <algorithm>
+
+namespace sluice {
+namespace {
+
+// The first pass after a prompt is slow, so it takes two to know a plain pass.
+constexpr int kFirstPlainPasses = 2;
+// The cache and the context change what a plain pass costs.
+constexpr int kMostPassesWithoutPlain = 32;
+constexpr double kNewCostWeight = 0.2;
+constexpr double kOldGuessWeight = 0.93;
+constexpr double kExpectationWeight = 2;
+// Low on purpose, so that a depth gets tried.
+constexpr double kUntriedGuessCost = 0.2;
+constexpr double kWorthwhileGain = 1.03;
+// Drafts lose at most this share of the time, and the debt, however bad they are.
+constexpr double kAllowance = 0.01;
+constexpr double kMostDebt = 2;
+constexpr double kMostCredit = 12;
+
+}  // namespace
+
+void DepthChooser::Rate::add(int more_right, int more_tried) {
+  if (more_tried == 0) return;
+  right = right * kOldGuessWeight + more_right;
+  tried = tried * kOldGuessWeight + more_tried;
+}
+
+double DepthChooser::Record::extra_cost(int depth) const {
+  int known = depth;
+  while (!extra_costs[known]) --known;
+  const double cost = extra_costs[known].value_or(0);
+  return cost + (depth - known) * (known == 0 ? kUntriedGuessCost : std::min(kUntriedGuessCost, cost / known));
+}
+
+double DepthChooser::Record::extra_tokens(int depth) const {
+  double tokens = 0;
+  double chance = first.value();
+  for (int i = 0; i < depth; ++i, chance *= later.value()) tokens += chance;
+  return tokens;
+}
+
+int DepthChooser::Record::deepest_tried() const {
+  int depth = kMaxGuesses;
+  while (!extra_costs[depth]) --depth;
+  return depth;
+}
+
+DepthChooser::DepthChooser(std::span<const double> expected_acceptance, bool always_drafts)
+    : always_drafts_(always_drafts) {
+  for (const double expected : expected_acceptance) {
+    const Rate rate{expected * kExpectationWeight, kExpectationWeight};
+    records_.push_back({rate, rate});
+  }
+}
+
+DepthChooser::Choice DepthChooser::choose(std::span<const Offer> offers) const {
+  if (plain_passes_ < kFirstPlainPasses || passes_since_plain_ >= kMostPassesWithoutPlain) return {};
+  Choice best;
+  double best_gain = 0;
+  for (int drafter = 0; drafter < std::ssize(offers); ++drafter) {
+    const Record& record = records_[drafter];
+    const Offer& offer = offers[drafter];
+    for (int depth = 1; depth <= std::min(offer.most_guesses, 2 * record.deepest_tried() + 1); ++depth) {
+      const double gain = (1 + offer.share * record.extra_tokens(depth)) / (1 + offer.share * record.extra_cost(depth));
+      if (gain > best_gain) best = {drafter, depth}, best_gain = gain;
+    }
+  }
+  if (best.depth == 0 || always_drafts_) return best;
+  // A draft that is expected to lose runs only to keep the estimates fresh, and only if all its cost is saved up.
+  const double needed = best_gain > kWorthwhileGain ? -kMostDebt : records_[best.drafter].extra_cost(best.depth);
+  return credit_ >= needed ? best : Choice{};
+}
+
+void DepthChooser::record(Choice choice, std::span<const Outcome> outcomes, double seconds) {
+  const auto streams = static_cast<double>(outcomes.size());
+  const auto drafted = static_cast<double>(std::ranges::count_if(outcomes, &Outcome::guessed));
+  credit_ = std::min(kMostCredit, credit_ + kAllowance);
+  if (drafted == 0) {
+    plain_seconds_ += (++plain_passes_ <= kFirstPlainPasses ? 1 : kNewCostWeight) * (seconds - plain_seconds_);
+    passes_since_plain_ = 0;
+    return;
+  }
+  ++passes_since_plain_;
+  Record& record = records_[choice.drafter];
+  const double extra_cost = seconds / plain_seconds_ - 1;
+  credit_ -= extra_cost;
+  int depth = 0;
+  for (const auto& [guessed, right] : outcomes) {
+    if (guessed == 0) continue;
+    depth = std::max(depth, guessed);
+    credit_ += right / streams;
+    record.first.add(right > 0, 1);
+    if (right > 0) record.later.add(right - 1, std::min(right, guessed - 1));
+  }
+  // One stalled pass must not rule a depth out for good.
+  const double sample = std::clamp(extra_cost * streams / drafted, 0.0, 1.5 * depth);
+  const double known = record.extra_costs[depth].value_or((record.extra_cost(depth) + 3 * sample) / 4);
+  record.extra_costs[depth] = known + kNewCostWeight * (sample - known);
+}
+
+}  // namespace sluice

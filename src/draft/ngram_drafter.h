@@ -1,0 +1,23 @@
+#pragma once
+
+#include "draft/drafter.h"
+
+namespace sluice {
+
+// Finds the last few tokens earlier in the context, and guesses that what followed them will follow again.
+class NgramDrafter final : public Drafter {
+ public:
+  explicit NgramDrafter(int shortest_match) : shortest_match_(shortest_match) {}
+
+  int most_guesses(std::span<const int32_t> tokens) const override;
+  double expected_acceptance() const override;
+  std::vector<int32_t> guess(const DraftRequest& request, std::byte* workspace) override;
+
+ private:
+  // The index after the longest match, the latest of equals; 0 if none is long enough.
+  size_t find_continuation(std::span<const int32_t> tokens) const;
+
+  int shortest_match_;
+};
+
+}  // namespace sluice

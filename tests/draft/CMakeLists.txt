@@ -1,0 +1,1 @@
+add_unit_tests(draft SOURCES drafting_test.cpp LIBRARIES sluice_draft)

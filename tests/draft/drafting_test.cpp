@@ -1,0 +1,85 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "draft/depth_chooser.h"
+#include "draft/ngram_drafter.h"
+
+namespace sluice {
+namespace {
+
+using Tokens = std::vector<int32_t>;
+
+Tokens look_up(const Tokens& tokens, int count) { return NgramDrafter(3).guess({nullptr, tokens, count}, nullptr); }
+
+TEST(NgramDrafter, ContinuesTheLongestMatchAndThenTheLatest) {
+  EXPECT_EQ(look_up({9, 1, 2, 3, 4, 5, 1, 2, 3, 6, 9, 1, 2, 3}, 2), (Tokens{4, 5}));
+  EXPECT_EQ(look_up({1, 2, 3, 4, 5, 1, 2, 3, 6, 9, 1, 2, 3}, 2), (Tokens{6, 9}));
+  EXPECT_EQ(look_up({1, 2, 3, 7, 1, 2, 3}, 1), Tokens{7});
+}
+
+TEST(NgramDrafter, RepeatsACycleAndStopsAtAPicture) {
+  EXPECT_EQ(look_up({1, 2, 1, 2, 1}, 5), (Tokens{2, 1, 2, 1, 2}));
+  EXPECT_EQ(look_up({1, 2, 3, 4, -8, 1, 2, 3}, 5), Tokens{4});
+}
+
+TEST(NgramDrafter, OffersNothingWithoutAMatch) {
+  for (const Tokens& tokens : {Tokens{1}, Tokens{1, 1, 1}, Tokens{5, 2, 3, 4, 1, 2, 3}, Tokens{1, 2, 3, -8, 1, 2, 3}}) {
+    EXPECT_EQ(NgramDrafter(3).most_guesses(tokens), 0);
+    EXPECT_EQ(look_up(tokens, 4), Tokens{});
+  }
+}
+
+// A made-up machine and text, on which a plain pass takes 1.
+struct Simulation {
+  DepthChooser chooser{std::array{0.75}, false};
+  std::mt19937 random{1};
+
+  // Tokens for each unit of time.
+  double run(int tokens, double acceptance, double guess_cost, double noise = 0) {
+    double time = 0;
+    int made = 0;
+    while (made < tokens) {
+      const DepthChooser::Choice choice = chooser.choose(std::array{DepthChooser::Offer{kMaxGuesses, 1}});
+      int right = 0;
+      while (right < choice.depth && std::bernoulli_distribution(acceptance)(random)) ++right;
+      const double cost = 1 + guess_cost * choice.depth;
+      const double measured = cost * (1 + noise * std::uniform_real_distribution(-1.0, 1.0)(random));
+      chooser.record(choice, std::array{DepthChooser::Outcome{choice.depth, right}}, measured);
+      time += cost;
+      made += 1 + right;
+    }
+    return made / time;
+  }
+};
+
+double best_speed(double acceptance, double guess_cost) {
+  double best = 1, tokens = 1;
+  for (int depth = 1; depth <= kMaxGuesses; ++depth)
+    best = std::max(best, (tokens += std::pow(acceptance, depth)) / (1 + guess_cost * depth));
+  return best;
+}
+
+TEST(DepthChooser, LosesLittleWhereDraftsDoNotPayAndNearsTheBestWhereTheyDo) {
+  for (const double noise : {0.0, 0.3}) {
+    for (const double acceptance : {0.0, 0.3, 0.5, 0.75, 0.95}) {
+      for (const double guess_cost : {0.1, 0.3, 0.5, 0.8, 1.2}) {
+        const double speed = Simulation().run(2000, acceptance, guess_cost, noise);
+        EXPECT_GE(speed, std::max(0.97, 0.8 * best_speed(acceptance, guess_cost)))
+            << "acceptance " << acceptance << ", cost " << guess_cost << ", noise " << noise;
+      }
+    }
+  }
+}
+
+TEST(DepthChooser, LosesLittleOnAShortAnswer) { EXPECT_GE(Simulation().run(100, 0, 0.8), 0.97); }
+
+TEST(DepthChooser, FollowsAChangeOfText) {
+  Simulation simulation;
+  EXPECT_GT(simulation.run(1000, 0.95, 0.3), 1.8);
+  EXPECT_GE(simulation.run(1000, 0.05, 0.3), 0.97);
+  EXPECT_GT(simulation.run(1000, 0.95, 0.3), 1.3);
+}
+
+}  // namespace
+}  // namespace sluice
