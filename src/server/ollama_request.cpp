@@ -43,9 +43,14 @@ ChatRequest read_settings(const Field& body) {
 
 // They come before the text, as in Ollama.
 Message with_images(Message message, const Field& images) {
-  std::vector<AttachedImage> first;
-  for (const Field& image : images.loose_items()) first.push_back(read_image_data(image));
-  message.images.insert(message.images.begin(), first.begin(), first.end());
+  if (!images.is_array()) return message;
+  std::vector<AttachedImage> all;
+  all.reserve(images.json().size() + message.images.size());
+  for (const Json& image : images.json()) {
+    if (image.is_string()) all.push_back(read_image_data(Field(image)));
+  }
+  std::ranges::move(message.images, std::back_inserter(all));
+  message.images = std::move(all);
   return message;
 }
 

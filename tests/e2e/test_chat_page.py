@@ -401,7 +401,8 @@ def hand_over(tab, event, file, kind="image/png"):
           const data = new DataTransfer();
           data.items.add(new File([Uint8Array.from(atob(text), (c) => c.charCodeAt(0))], "a-file", { type }));
           const Kind = event === "paste" ? ClipboardEvent : DragEvent;
-          document.activeElement.dispatchEvent(new Kind(event, { clipboardData: data, dataTransfer: data, bubbles: true }));
+          const details = { clipboardData: data, dataTransfer: data, bubbles: true };
+          document.activeElement.dispatchEvent(new Kind(event, details));
         }""",
         [event, encoded(file), kind],
     )

@@ -11,6 +11,7 @@ import pytest
 import typesafe_sdk as typesafe
 
 from tests.support import image_files
+from tests.support.command import size_text
 from tests.support.image_files import (
     CHATS,
     QUESTION,
@@ -286,6 +287,16 @@ def test_the_option_caps_the_tokens(serve, seeing):
     off = serve(seeing, "--image-tokens", 0)
     assert "--image-tokens is 0" in post_chat(off, [user(image_part(TALL))]).text
     assert not off.status()["model"]["can_see"]
+
+
+def test_an_image_at_the_cap_fits_the_smallest_budget(sluice, serve, seeing):
+    options = ("--image-tokens", 700, "--max-request-size", "4M", "--max-connections", 4, "--threads", 1)
+    budget = sluice.on("cpu").smallest_budget("--memory", "serve", seeing, "--port", 0, *options)
+    server = serve(seeing, *options, "--memory", size_text(budget))
+    assert ask(server, [user(image_part(png(pattern("large", 1024, 768))))])["usage"]["prompt_tokens"] > 650
+    refusal = post_chat(server, [user(image_part(png(np.zeros((6000, 6000, 1), np.uint8))))])
+    assert "of memory, and the budget leaves" in refusal.text
+    assert server.status()["memory_actual"]["peak_bytes"] <= budget
 
 
 def test_system_one_judges_images(seeing_server):
