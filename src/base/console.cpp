@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
@@ -10,8 +9,8 @@
 #include <atomic>
 #include <csignal>
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/pipe.h"
 #include "base/system.h"
 
 namespace sluice {
@@ -20,13 +19,11 @@ namespace {
 std::atomic<bool> stop_requested = false;
 std::atomic<bool> leaving_requested = false;
 // Any thread may get the signal, so the one that waits for input needs waking.
-int wake_descriptor = -1;
+const Bell* bell = nullptr;
 
 void on_signal(int number) {
-  const int saved = errno;
   (number == SIGINT ? stop_requested : leaving_requested) = true;
-  eventfd_write(wake_descriptor, 1);
-  errno = saved;
+  bell->ring();
 }
 
 std::FILE* open_terminal() {
@@ -38,7 +35,7 @@ std::FILE* open_terminal() {
 }  // namespace
 
 void catch_console_signals() {
-  if (wake_descriptor < 0) wake_descriptor = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (!bell) bell = new Bell;  // Never freed: a signal may come while the program exits.
   struct sigaction action {};
   action.sa_handler = on_signal;
   action.sa_flags = SA_RESTART;
@@ -68,9 +65,9 @@ int terminal_columns(std::FILE* stream) {
 
 ReadResult read_some(std::FILE* stream, size_t most, std::string& bytes) {
   while (!stop_was_requested()) {
-    std::array<pollfd, 2> waits{{{fileno(stream), POLLIN, 0}, {wake_descriptor, POLLIN, 0}}};
+    std::array<pollfd, 2> waits{{{fileno(stream), POLLIN, 0}, {bell ? bell->descriptor() : -1, POLLIN, 0}}};
     poll(waits.data(), waits.size(), -1);
-    if (eventfd_t count = 0; waits[1].revents) eventfd_read(wake_descriptor, &count);
+    if (waits[1].revents) bell->clear();
     if (!waits[0].revents) continue;
     const size_t before = bytes.size();
     bytes.resize(before + most);

@@ -1,11 +1,9 @@
 #include "base/cpu_features.h"
 
+#include "base/os/os.h"
+
 #if defined(__x86_64__)
 #include <cpuid.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
 
 namespace sluice {
@@ -36,12 +34,10 @@ bool has_avx512_vnni() {
 
 bool enable_amx() {
   constexpr unsigned kTilesAndBytes = 3U << 24;
-  constexpr int kRequestPermission = 0x1023, kTileData = 18;
-  return (extended_features(0).edx & kTilesAndBytes) == kTilesAndBytes &&
-         syscall(SYS_arch_prctl, kRequestPermission, kTileData) == 0;
+  return (extended_features(0).edx & kTilesAndBytes) == kTilesAndBytes && os().allow_amx();
 }
 #elif defined(__aarch64__)
-bool has_neon_dot_products() { return (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0; }
+bool has_neon_dot_products() { return os().has_neon_dot_products(); }
 #endif
 
 }  // namespace sluice

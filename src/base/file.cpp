@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "base/os/os.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
@@ -29,9 +30,9 @@ std::byte* bounce_buffer() {
 
 // Some file systems accept the flag and refuse the read.
 bool enable_direct_access(int file) {
-  if (fcntl(file, F_SETFL, O_DIRECT) == 0 && pread(file, bounce_buffer(), kDiskBlock, 0) >= 0) return true;
-  fcntl(file, F_SETFL, 0);
-  posix_fadvise(file, 0, 0, POSIX_FADV_RANDOM);
+  if (os().set_direct(file, true) && pread(file, bounce_buffer(), kDiskBlock, 0) >= 0) return true;
+  os().set_direct(file, false);
+  os().expect_random_reads(file);
   return false;
 }
 
@@ -48,7 +49,7 @@ InputFile::InputFile(fs::path path) : path_(std::move(path)), file_(open(path_.c
 void InputFile::read(uint64_t offset, std::span<std::byte> out) const {
   if (!direct_) {
     read_at_least(offset, out, out.size());
-    posix_fadvise(file_.get(), offset / kDiskBlock * kDiskBlock, out.size() + 2 * kDiskBlock, POSIX_FADV_DONTNEED);
+    os().drop_cached(file_.get(), offset / kDiskBlock * kDiskBlock, out.size() + 2 * kDiskBlock);
     return;
   }
   if ((offset | out.size() | reinterpret_cast<uintptr_t>(out.data())) % kDiskBlock == 0) {
@@ -79,7 +80,7 @@ OutputFile::OutputFile(fs::path path, uint64_t size)
     : path_(std::move(path)), file_(open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)) {
   if (!file_) fail_to_write(path_);
   if (ftruncate(file_.get(), size) != 0) fail_to_write(path_);
-  if (size > 0 && fallocate(file_.get(), 0, 0, size) != 0 && errno != EOPNOTSUPP) fail_to_write(path_);
+  if (size > 0 && !os().reserve(file_.get(), size)) fail_to_write(path_);
   enable_direct_access(file_.get());
 }
 
@@ -90,13 +91,13 @@ void OutputFile::write(uint64_t offset, std::span<const std::byte> bytes) const 
     if (count < 0) fail_to_write(path_);
     done += count;
   }
-  // Without direct writes: the advice starts writing dirty pages and drops clean ones, of earlier writes too.
-  if (!(fcntl(file_.get(), F_GETFL) & O_DIRECT)) posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
+  // For writes that are not direct. The whole file, since the pages of earlier writes were still dirty then.
+  os().drop_cached(file_.get(), 0, 0);
 }
 
 void OutputFile::finish() const {
-  if (fsync(file_.get()) != 0) fail_to_write(path_);
-  posix_fadvise(file_.get(), 0, 0, POSIX_FADV_DONTNEED);
+  if (!os().sync(file_.get())) fail_to_write(path_);
+  os().drop_cached(file_.get(), 0, 0);
 }
 
 void write_all(const Descriptor& file, std::span<const std::byte> bytes, const fs::path& path) {
@@ -114,7 +115,7 @@ void replace_file(const fs::path& path, std::string_view text) {
   if (!file) fail_to_write(path);
   try {
     write_all(file, std::as_bytes(std::span(text)), path);
-    if (fsync(file.get()) != 0 || rename(draft.c_str(), path.c_str()) != 0) fail_to_write(path);
+    if (!os().sync(file.get()) || rename(draft.c_str(), path.c_str()) != 0) fail_to_write(path);
   } catch (const Error&) {
     unlink(draft.c_str());
     throw;
@@ -167,12 +168,21 @@ void PendingFolder::publish() {
     if (result != 0) fail("cannot create {}: {}", target_.string(), last_system_error());
   };
   check(fsync(lock_.get()));
-  if (existing_ == Existing::kReplace && fs::exists(target_)) {
-    // After the exchange it is the old folder that the destructor removes. Some file systems cannot exchange.
-    if (renameat2(AT_FDCWD, path_.c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
-    fs::remove_all(target_);
+  const bool replaces = existing_ == Existing::kReplace && fs::exists(target_);
+  // After the exchange it is the old folder that the destructor removes. Some file systems cannot exchange.
+  if (replaces && os().exchange(path_, target_)) return;
+  const fs::path old = target_.parent_path() / fmt::format(".{}.sluice-old", target_.filename().string());
+  std::error_code ignored;
+  if (replaces) {
+    fs::remove_all(old, ignored);
+    check(rename(target_.c_str(), old.c_str()));
   }
-  check(rename(path_.c_str(), target_.c_str()));
+  if (rename(path_.c_str(), target_.c_str()) != 0) {
+    const std::string cause = last_system_error();
+    if (replaces) fs::rename(old, target_, ignored);
+    fail("cannot create {}: {}", target_.string(), cause);
+  }
+  fs::remove_all(old, ignored);
   kept_ = true;
 }
 

@@ -11,6 +11,14 @@ namespace {
 
 constexpr int kDepth = 2;
 
+timespec last_change(const struct stat& status) {
+#ifdef __APPLE__
+  return status.st_ctimespec;
+#else
+  return status.st_ctim;
+#endif
+}
+
 void collect(const fs::path& folder, const std::string& prefix, int depth, std::set<std::string>& lines) {
   std::error_code unreadable;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, unreadable)) {
@@ -22,8 +30,8 @@ void collect(const fs::path& folder, const std::string& prefix, int depth, std::
       continue;
     }
     // Unlike the time of the last write, that of the last change cannot be copied from another file.
-    lines.insert(fmt::format("{} {} {} {}.{}\n", name, status.st_ino, status.st_size, status.st_ctim.tv_sec,
-                             status.st_ctim.tv_nsec));
+    lines.insert(fmt::format("{} {} {} {}.{}\n", name, status.st_ino, status.st_size, last_change(status).tv_sec,
+                             last_change(status).tv_nsec));
   }
 }
 

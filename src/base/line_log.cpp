@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "base/file.h"
+#include "base/os/os.h"
 #include "base/text_file.h"
 
 namespace sluice {
@@ -36,7 +37,7 @@ void LineLog::append(std::string_view lines) const {
   try {
     if (is_torn) write_all(file_, std::as_bytes(std::span("\n", 1)), path_);
     write_all(file_, std::as_bytes(std::span(lines)), path_);
-    if (fdatasync(file_.get()) != 0) fail("cannot write {}: {}", path_.string(), last_system_error());
+    if (!os().sync(file_.get())) fail("cannot write {}: {}", path_.string(), last_system_error());
   } catch (const Error&) {
     [[maybe_unused]] const int leaves_a_torn_line = ftruncate(file_.get(), size);
     throw;

@@ -2,14 +2,15 @@
 
 #include <unistd.h>
 
-#include <cerrno>
 #include <csignal>
 #include <cstring>
-#include <filesystem>
 #include <sstream>
 
+#include "base/descriptor.h"
 #include "base/error.h"
 #include "base/system.h"
+
+extern char** environ;  // POSIX puts it in no header.
 
 namespace sluice {
 namespace {
@@ -24,15 +25,17 @@ std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
 
 }  // namespace
 
-bool is_on_path(const std::string& program) {
+std::filesystem::path find_on_path(const std::string& program) {
   std::istringstream folders(environment("PATH"));
   for (std::string folder; std::getline(folders, folder, ':');) {
-    const std::filesystem::path path = std::filesystem::path(folder) / program;
+    std::filesystem::path path = std::filesystem::path(folder) / program;
     std::error_code unreadable;
-    if (std::filesystem::is_regular_file(path, unreadable) && access(path.c_str(), X_OK) == 0) return true;
+    if (std::filesystem::is_regular_file(path, unreadable) && access(path.c_str(), X_OK) == 0) return path;
   }
-  return false;
+  return {};
 }
+
+char* const* inherited_environment() { return environ; }
 
 void become(const std::vector<std::string>& command, const EnvironmentChanges& changes) {
   std::vector<std::string> variables;
@@ -43,8 +46,11 @@ void become(const std::vector<std::string>& command, const EnvironmentChanges& c
     if (value) variables.push_back(name + "=" + *value);
   }
   std::signal(SIGPIPE, SIG_DFL);  // An ignored signal would stay ignored.
-  execvpe(command[0].c_str(), pointers_to(command).data(), pointers_to(variables).data());
-  fail("cannot start {}: {}", command[0], std::strerror(errno));
+  std::vector<char*> pointers = pointers_to(variables);
+  char** const own = std::exchange(environ, pointers.data());
+  execvp(command[0].c_str(), pointers_to(command).data());
+  environ = own;
+  fail("cannot start {}: {}", command[0], last_system_error());
 }
 
 }  // namespace sluice

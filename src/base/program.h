@@ -1,5 +1,6 @@
 #pragma once
 
+#include <filesystem>
 #include <map>
 #include <optional>
 #include <string>
@@ -10,7 +11,12 @@ namespace sluice {
 // A variable without a value is removed.
 using EnvironmentChanges = std::map<std::string, std::optional<std::string>>;
 
-bool is_on_path(const std::string& program);
+// Empty if there is no such program.
+std::filesystem::path find_on_path(const std::string& program);
+inline bool is_on_path(const std::string& program) { return !find_on_path(program).empty(); }
+
+// For a program that this one starts.
+char* const* inherited_environment();
 
 // Turns this process into the program that `command` starts with, which so gets its terminal, signals and status.
 [[noreturn]] void become(const std::vector<std::string>& command, const EnvironmentChanges& changes);

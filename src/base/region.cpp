@@ -7,6 +7,7 @@
 
 #include "base/descriptor.h"
 #include "base/error.h"
+#include "base/os/os.h"
 
 namespace sluice {
 
@@ -20,7 +21,7 @@ HostRegion::HostRegion(size_t max_bytes) : reserved_(round_up(max_bytes, kGranul
   if (mapping_ == MAP_FAILED) fail("cannot reserve {} of addresses: {}", describe_size(reserved_), last_system_error());
   const auto address = reinterpret_cast<uintptr_t>(mapping_);
   data_ = static_cast<std::byte*>(mapping_) + (round_up(address, kGranule) - address);
-  madvise(mapping_, reserved_, MADV_HUGEPAGE);
+  os().prefer_huge_pages(mapping_, reserved_);
 }
 
 HostRegion::~HostRegion() { munmap(mapping_, reserved_); }
@@ -31,10 +32,7 @@ void HostRegion::resize(size_t bytes) {
   if (bytes > size_ && mprotect(data_ + size_, bytes - size_, PROT_READ | PROT_WRITE) != 0) {
     fail("cannot allocate {}: {}; pass a smaller --memory", describe_size(bytes - size_), last_system_error());
   }
-  if (bytes < size_) {
-    madvise(data_ + bytes, size_ - bytes, MADV_DONTNEED);
-    mprotect(data_ + bytes, size_ - bytes, PROT_NONE);
-  }
+  if (bytes < size_) os().release_pages(data_ + bytes, size_ - bytes);
   size_ = bytes;
 }
 

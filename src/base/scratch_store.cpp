@@ -1,12 +1,12 @@
 #include "base/scratch_store.h"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
 
 #include "base/error.h"
 #include "base/file.h"
+#include "base/os/os.h"
 #include "base/system.h"
 
 namespace sluice {
@@ -23,9 +23,7 @@ class Blob final : public ByteSource {
       : file_(std::move(file)), offset_(static_cast<off_t>(offset)), size_(size) {}
   Blob(const Blob&) = delete;
   Blob& operator=(const Blob&) = delete;
-  ~Blob() override {
-    fallocate(descriptor(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, offset_, round_up(size_, kDiskBlock));
-  }
+  ~Blob() override { os().punch_hole(descriptor(), offset_, round_up(size_, kDiskBlock)); }
 
   std::string name() const override { return "a temporary file"; }
   uint64_t size() const override { return size_; }
@@ -36,7 +34,7 @@ class Blob final : public ByteSource {
       if (written <= 0) fail_to("write to");
       done += written;
     }
-    if (fdatasync(descriptor()) != 0) fail_to("write to");
+    if (!os().sync(descriptor())) fail_to("write to");
     drop_pages();
   }
 
@@ -49,7 +47,7 @@ class Blob final : public ByteSource {
   int descriptor() const { return fileno(file_.get()); }
 
   // So that nothing builds up in the page cache behind the budget.
-  void drop_pages() const { posix_fadvise(descriptor(), offset_, round_up(size_, kDiskBlock), POSIX_FADV_DONTNEED); }
+  void drop_pages() const { os().drop_cached(descriptor(), offset_, round_up(size_, kDiskBlock)); }
 
   std::shared_ptr<std::FILE> file_;
   off_t offset_;

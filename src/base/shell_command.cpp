@@ -9,8 +9,9 @@
 #include <csignal>
 #include <optional>
 
-#include "base/descriptor.h"
 #include "base/error.h"
+#include "base/pipe.h"
+#include "base/program.h"
 #include "base/stopwatch.h"
 
 namespace sluice {
@@ -18,6 +19,7 @@ namespace {
 
 constexpr int kPollMilliseconds = 20;
 constexpr double kGraceSeconds = 1;
+constexpr size_t kLargestPipeBytes = size_t{1} << 20;
 
 pid_t spawn_shell(const std::string& command, const Descriptor& output) {
   posix_spawn_file_actions_t files;
@@ -38,7 +40,8 @@ pid_t spawn_shell(const std::string& command, const Descriptor& output) {
   const char* shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
   const std::array<const char*, 5> words{shell, "-c", "--", command.c_str(), nullptr};
   pid_t child = 0;
-  const int error = posix_spawn(&child, shell, &files, &attributes, const_cast<char* const*>(words.data()), environ);
+  const int error =
+      posix_spawn(&child, shell, &files, &attributes, const_cast<char* const*>(words.data()), inherited_environment());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) fail("cannot start {}: {}", shell, std::generic_category().message(error));
@@ -55,14 +58,12 @@ bool has_ended(pid_t child) {
 
 CommandEnd run_shell_command(const std::string& command, FunctionRef<void(std::string_view)> on_output,
                              FunctionRef<bool()> should_stop) {
-  std::array<int, 2> ends{};
-  if (pipe2(ends.data(), O_CLOEXEC) != 0) fail("cannot start a shell: {}", last_system_error());
   // The writing end stays open here too: the shell's end counts, not the pipe's, which a background job may hold.
-  const Descriptor reader(ends[0]), writer(ends[1]);
+  const auto [reader, writer] = Pipe::open();
   const pid_t child = spawn_shell(command, writer);
 
   // One read empties the pipe.
-  std::string piece(std::max(fcntl(reader.get(), F_GETPIPE_SZ), 1 << 16), '\0');
+  std::string piece(kLargestPipeBytes, '\0');
   std::optional<Stopwatch> since_stop;
   for (bool ended = false; !ended;) {
     ended = has_ended(child) || (since_stop && since_stop->seconds() > kGraceSeconds);

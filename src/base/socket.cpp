@@ -1,7 +1,9 @@
 #include "base/socket.h"
 
 #include <arpa/inet.h>
+#include <fcntl.h>
 #include <netdb.h>
+#include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -13,6 +15,7 @@
 #include <thread>
 
 #include "base/error.h"
+#include "base/os/os.h"
 
 namespace sluice {
 namespace {
@@ -54,10 +57,7 @@ std::optional<size_t> Socket::write(std::string_view bytes, Deadline deadline) {
                   [&] { return send(descriptor_.get(), bytes.data(), bytes.size(), MSG_DONTWAIT | MSG_NOSIGNAL); });
 }
 
-bool Socket::peer_has_closed() const {
-  pollfd watched{descriptor_.get(), POLLRDHUP, 0};
-  return poll(&watched, 1, 0) > 0;
-}
+bool Socket::peer_has_closed() const { return os().peer_has_closed(descriptor_.get()); }
 
 void Socket::end_writing() { shutdown(descriptor_.get(), SHUT_WR); }
 
@@ -74,13 +74,15 @@ Listener::Listener(const std::string& host, int port) {
   const addrinfo* address = found;
   while (address->ai_family != AF_INET && address->ai_next) address = address->ai_next;
 
-  descriptor_ = Descriptor(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  descriptor_ = closed_on_exec(socket(address->ai_family, SOCK_STREAM, 0));
   if (descriptor_) set_option(descriptor_, SOL_SOCKET, SO_REUSEADDR, 1);
   if (!descriptor_ || bind(descriptor_.get(), address->ai_addr, address->ai_addrlen) != 0 ||
       listen(descriptor_.get(), SOMAXCONN) != 0) {
     const char* advice = way_out(errno);
     fail("cannot listen on port {} of {}: {}{}", port, host, last_system_error(), advice);
   }
+  // A connection may be gone again between poll and accept.
+  fcntl(descriptor_.get(), F_SETFL, O_NONBLOCK);
 
   sockaddr_storage bound{};
   socklen_t size = sizeof bound;
@@ -97,19 +99,24 @@ Listener::Listener(const std::string& host, int port) {
 
 std::optional<Socket> Listener::accept() {
   while (true) {
-    Descriptor connection(accept4(descriptor_.get(), nullptr, nullptr, SOCK_CLOEXEC));
+    std::array<pollfd, 2> waits{{{descriptor_.get(), POLLIN, 0}, {closed_.descriptor(), POLLIN, 0}}};
+    poll(waits.data(), waits.size(), -1);
+    if (waits[1].revents) return std::nullopt;
+    Descriptor connection = closed_on_exec(::accept(descriptor_.get(), nullptr, nullptr));
     if (connection) {
       set_option(connection, IPPROTO_TCP, TCP_NODELAY, 1);
       set_option(connection, SOL_SOCKET, SO_SNDBUF, kSendBufferBytes);
       return Socket(std::move(connection));
     }
-    if (errno == EINVAL) return std::nullopt;
     // Such as a lack of descriptors, which passes as connections end.
-    if (errno != EINTR) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    if (errno != EINTR && errno != EAGAIN) std::this_thread::sleep_for(std::chrono::milliseconds(50));
   }
 }
 
-void Listener::close() { shutdown(descriptor_.get(), SHUT_RDWR); }
+void Listener::close() {
+  closed_.ring();
+  shutdown(descriptor_.get(), SHUT_RDWR);
+}
 
 bool is_ip_address(const std::string& text) {
   in6_addr address{};

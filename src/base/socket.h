@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/descriptor.h"
+#include "base/pipe.h"
 
 namespace sluice {
 
@@ -45,6 +45,7 @@ class Listener {
 
  private:
   Descriptor descriptor_;
+  Bell closed_;
   int port_ = 0;
   bool is_loopback_ = false;
 };

@@ -10,16 +10,9 @@
 namespace sluice {
 
 // What this process could still allocate without swapping or meeting a cgroup's limit.
-// `root` stands for "/", so that tests can lay out their own /proc and /sys.
-size_t available_memory_bytes(const std::filesystem::path& root = "/");
+size_t available_memory_bytes();
 
-// The CPUs that the cgroups' quotas pay for, if there is a quota.
-std::optional<int> cpu_quota(const std::filesystem::path& root = "/");
-
-// The physical cores behind these CPUs, less those under half as fast as the best, which would hold up every step.
-int fast_cores(std::span<const int> cpus, const std::filesystem::path& root = "/");
-
-// Those within the affinity mask and the quota.
+// The fast physical cores within the affinity mask and the quota.
 int usable_cores();
 
 size_t resident_bytes();
@@ -36,7 +29,8 @@ void keep_heap_tight();
 void catch_interrupt();
 bool was_interrupted();
 
-std::filesystem::path executable_path();
+// share/sluice/NAME, of the build or the installation that this program or library belongs to.
+std::filesystem::path bundled_folder(const std::string& name);
 
 // A nameless file in TMPDIR, or else in /var/tmp, which unlike /tmp is on a disk. Null if that fails.
 std::FILE* open_temporary_file();

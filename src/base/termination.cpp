@@ -1,21 +1,23 @@
 #include "base/termination.h"
 
-#include <semaphore.h>
+#include <poll.h>
 #include <unistd.h>
 
 #include <csignal>
 
+#include "base/pipe.h"
+
 namespace sluice {
 namespace {
 
-sem_t requests;  // Unlike a condition variable, it may be posted by a signal handler.
+const Bell* bell = nullptr;
 
 }  // namespace
 
 void catch_termination() {
-  sem_init(&requests, 0, 0);
+  if (!bell) bell = new Bell;  // Never freed: a signal may come while the program exits.
   struct sigaction action {};
-  action.sa_handler = [](int) { sem_post(&requests); };
+  action.sa_handler = [](int) { bell->ring(); };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
@@ -24,7 +26,7 @@ void catch_termination() {
 }
 
 void wait_for_termination() {
-  while (sem_wait(&requests) != 0) {
+  for (pollfd wait{bell->descriptor(), POLLIN, 0}; poll(&wait, 1, -1) <= 0;) {
   }
 }
 

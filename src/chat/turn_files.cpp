@@ -1,13 +1,12 @@
 #include "chat/turn_files.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <array>
 #include <fstream>
 
 #include "base/checksum.h"
 #include "base/file.h"
+#include "base/open_file.h"
 #include "base/private_folder.h"
 
 namespace sluice {
@@ -61,13 +60,14 @@ void TurnFiles::write(const RememberedTurn& turn) {
   const fs::path path = path_of(turn.key);
   try {
     create_private_subfolder(folder_);
-    const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW | O_CLOEXEC, 0600));
+    const Descriptor file = open_to_overwrite(path);
     const Header header = header_for(model_, turn);
     write_all(file, std::as_bytes(std::span(&header, 1)), path);
     write_all(file, tokens, path);
   } catch (const Error&) {
     // The checkpoints, which go to the same disk, bring the warning.
-    unlink(path.c_str());
+    std::error_code ignored;
+    fs::remove(path, ignored);
   }
 }
 

@@ -1,9 +1,7 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <algorithm>
 
 #include "base/json.h"
+#include "base/open_file.h"
 #include "formats/packed_notes.h"
 #include "formats/packed_parts.h"
 #include "formats/packed_texts.h"
@@ -79,7 +77,7 @@ class Journal {
   }
 
   std::vector<Entry> open() {
-    file_ = Descriptor(::open(path_.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666));
+    file_ = open_to_append(path_);
     if (!file_) fail("cannot create {}: {}", path_.string(), last_system_error());
     const InputFile earlier(path_);
     std::vector<Entry> entries(earlier.size() / sizeof(Entry));

@@ -66,12 +66,6 @@ FoundModel found_on_disk(const fs::path& path) {
   return {ModelLocation::on_disk(path), {(fs::is_directory(path) ? fs::canonical(path) : path).filename()}};
 }
 
-FoundModel find_demo() {
-  const fs::path beside = executable_path().parent_path() / "share/sluice/demo";
-  if (!fs::is_directory(beside)) fail("the demo model is missing from {}; `make` puts it there", beside.string());
-  return found_on_disk(beside);
-}
-
 // Empty if `name` chooses a GGUF file that is not among `names`.
 std::optional<FoundModel> found_in_repository(std::shared_ptr<const FileSet> files,
                                               const std::vector<std::string>& names, HubName name,
@@ -111,7 +105,7 @@ std::optional<FoundModel> find_in_store(const HubName& name) {
 
 // `name` becomes the hub name that remains to be looked for.
 std::optional<FoundModel> find_path(const std::string& text, HubName& name) {
-  if (text == "demo") return find_demo();
+  if (text == "demo") return found_on_disk(bundled_folder("demo"));
   if (std::error_code ignored; fs::exists(text, ignored)) return found_on_disk(text);
   const std::optional<HubName> parsed = HubName::parse(text);
   // "models/x.gguf" with a slip in it is not a repository to ask the hub about.

@@ -3,6 +3,8 @@
 #include <chrono>
 #include <cstring>
 
+#include "base/os/linux_limits.h"
+#include "base/os/os.h"
 #include "base/region.h"
 #include "base/thread_pool.h"
 #include "support/unit.h"
@@ -62,9 +64,9 @@ TEST(HostRegion, KeepsItsStartAndGivesTheRestBack) {
   HostRegion region(kGiB);
   region.resize(128 * kMiB);
   std::memset(region.data(), 7, 128 * kMiB);
-  const size_t before = resident_bytes();
+  const size_t before = native_os().resident_bytes();
   region.resize(kMiB);
-  EXPECT_LT(resident_bytes(), before - 100 * kMiB);
+  EXPECT_LT(native_os().resident_bytes(), before - 100 * kMiB);
   EXPECT_EQ(region.data()[kMiB - 1], std::byte{7});
 }
 

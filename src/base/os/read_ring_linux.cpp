@@ -1,10 +1,9 @@
-#include "base/read_ring.h"
-
 #include <liburing.h>
 
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/read_ring.h"
 
 namespace sluice {
 namespace {
