@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(sluice VERSION 0.1.0 LANGUAGES CXX)
+project(sluice VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs large Qwen mixture-of-experts models in a few GB of memory")
 
 option(SLUICE_TESTS "Build the unit tests" ON)
 option(SLUICE_CUDA "Build the CUDA back end" OFF)
@@ -11,6 +11,7 @@ endif()
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_FLAGS_RELEASE "-O2")
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -55,7 +56,7 @@ if(SLUICE_TESTS)
   endfunction()
 endif()
 
-foreach(folder base formats backend experts model draft vision text chat engine service hub server cli)
+foreach(folder base formats backend experts model draft vision text chat engine service hub server capi cli)
   add_subdirectory(src/${folder})
   if(SLUICE_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
     add_subdirectory(tests/${folder})
@@ -63,6 +64,9 @@ foreach(folder base formats backend experts model draft vision text chat engine 
 endforeach()
 if(SLUICE_TESTS)
   add_subdirectory(tests/grammar)
+  if(LINUX)
+    add_subdirectory(tests/faults)
+  endif()
 endif()
 
 file(GLOB demo_checkpoint CONFIGURE_DEPENDS models/demo/*)
@@ -74,3 +78,5 @@ add_custom_command(
   DEPENDS sluice ${demo_checkpoint}
   COMMENT "Packing the demo model")
 add_custom_target(demo ALL DEPENDS ${packed_demo}/sluice.json)
+
+add_subdirectory(packaging)

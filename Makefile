@@ -1,6 +1,9 @@
 # make          build $(BUILD)/sluice
 # make run      build, then ask the bundled model a question
+# make install  into $(PREFIX); `make deb` and `make wheel` write packages into $(BUILD)
 # make test     unit tests and black-box tests
+# make test-install  the library, the packages, the manuals and nginx
+# make fuzz     each parser under libFuzzer
 # make witness  regenerate the fixtures, and run the tests that need PyTorch or a real model
 # make lint     formatters and linters; `make format` applies the formatters
 # Each target installs what it lacks. docs/testing.md lists the variables.
@@ -11,6 +14,9 @@ SETUP ?= 1
 VENV ?= .venv
 WITNESS_VENV ?= .venv-witness
 PYTEST_FLAGS ?= -n auto
+PREFIX ?= /usr/local
+FUZZ_SECONDS ?= 600
+FUZZ_TARGETS ?= safetensors gguf peers packed tokenizer template schema answer request
 
 NVCC ?= $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2>/dev/null)
 CARD := $(shell nvidia-smi -L 2>/dev/null | grep -m 1 '^GPU')
@@ -27,10 +33,11 @@ endif
 CONFIGURE = cmake -S . -B '$(BUILD)' -G Ninja --log-level=WARNING -DSLUICE_SANITIZE='$(SANITIZE)' $(CUDA_OPTIONS)
 INSTALL = $(if $(filter 1,$(SETUP)),tools/setup_packages.sh,@:)
 BINARY = $(abspath $(BUILD))/sluice
-CXX_FILES = $(shell find $(wildcard src include tests bench tools) -type f -regex '.*\.\(cpp\|h\|inl\|cu\|cuh\)')
-TYPED_PYTHON = $(shell find .ci bench tools -name '*.py')
+CXX_FILES = $(shell find $(wildcard src include examples tests bench tools) -type f -regex '.*\.\(c\|cpp\|h\|inl\|cu\|cuh\)')
+SYSTEM_HEADER = include <(sys/|linux/|netinet/|arpa/|(unistd|fcntl|poll|dlfcn|spawn|sched|termios|netdb|liburing)\.h|csignal)
+TYPED_PYTHON = $(shell find .ci bench python tools -name '*.py')
 
-.PHONY: all run test witness lint format clean venv
+.PHONY: all run install deb wheel test test-install fuzz witness lint format clean venv
 .NOTPARALLEL:
 
 all:
@@ -42,12 +49,37 @@ all:
 run: all
 	'$(BINARY)' generate demo --chat --prompt "Hello! Who are you?" --expert-cache 1M
 
+install: all
+	cmake --install '$(BUILD)' --prefix '$(PREFIX)'
+	@[ "$$(id -u)" != 0 ] || [ -n '$(DESTDIR)' ] || ! command -v ldconfig >/dev/null || ldconfig
+
+deb: all
+	$(INSTALL) deb
+	cpack --config '$(BUILD)/CPackConfig.cmake'
+
+wheel: venv
+	$(INSTALL) build
+	$(VENV)/bin/python -m pip wheel --wheel-dir '$(BUILD)' --config-settings=cmake.define.SLUICE_CUDA=$(CUDA) .
+
 test: venv
 	$(INSTALL) build test browser
 	$(CONFIGURE) -DSLUICE_TESTS=ON
 	cmake --build '$(BUILD)'
 	ctest --test-dir '$(BUILD)' --output-on-failure --no-tests=error --parallel $$(nproc)
 	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest tests/e2e $(PYTEST_FLAGS)
+
+test-install: all venv
+	$(INSTALL) deb install-test
+	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest tests/install
+
+fuzz: venv
+	$(INSTALL) build test fuzz
+	cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DCMAKE_CXX_COMPILER=clang++-22 \
+		-DSLUICE_SANITIZE=address,undefined,fuzzer-no-link
+	cmake --build build-fuzz --target fuzzer
+	$(VENV)/bin/python -m tests.fuzz.seeds build-fuzz/corpus
+	for target in $(FUZZ_TARGETS); do FUZZ_TARGET=$$target build-fuzz/tests/fuzz/fuzzer build-fuzz/corpus/$$target \
+		-max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=build-fuzz/$$target- || exit; done
 
 witness: all
 	$(INSTALL) python
@@ -61,6 +93,7 @@ lint: venv
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .
 	$(VENV)/bin/mypy $(TYPED_PYTHON)
+	@echo "system headers outside src/base"; ! grep -rnE '$(SYSTEM_HEADER)' src --exclude-dir=base
 	tsc --project src/server/web
 	$(CONFIGURE) -DSLUICE_TESTS=ON
 	$(VENV)/bin/python .ci/tidy.py '$(BUILD)'

@@ -10,6 +10,8 @@
 #include "base/error.h"
 #include "base/sizes.h"
 #include "cli/agents.h"
+#include "cli/command_table.h"
+#include "cli/manuals.h"
 #include "hub/hub_name.h"
 #include "vision/image_tokens.h"
 
@@ -206,7 +208,10 @@ class CommandLine {
     add_engine_options(add_command("info", "Geometry, quantisation and the memory plan for this machine", run_info),
                        arguments);
     add_command("tokenize", "Turn standard input into token ids", run_tokenize);
+    add_manuals();
   }
+
+  const CLI::App& app() const { return app_; }
 
   int parse(int argc, const char* const* argv) {
     if (argc > 1 && std::string_view(argv[1]) == "launch") {
@@ -416,6 +421,19 @@ class CommandLine {
     command.get_option("--memory")->needs("--calibration");
   }
 
+  void add_manuals() {
+    app_.add_subcommand("manual", "Print the man page")->callback([this] { arguments_.command = print_man_page; });
+    const auto choose = [this](const std::string& shell) {
+      arguments_.command = shell == "bash"   ? print_bash_completions
+                           : shell == "fish" ? print_fish_completions
+                                             : print_zsh_completions;
+    };
+    app_.add_subcommand("completions", "Print a shell's completions")
+        ->add_option_function<std::string>("SHELL", choose, "Which one")
+        ->required()
+        ->transform(CLI::IsMember({"bash", "fish", "zsh"}, CLI::ignore_case));
+  }
+
   CLI::App app_{"Runs large Qwen mixture-of-experts models in a few GB of memory.", "sluice"};
   Arguments& arguments_;
 };
@@ -424,6 +442,11 @@ class CommandLine {
 
 int parse_arguments(int argc, const char* const* argv, Arguments& arguments) {
   return CommandLine(arguments).parse(argc, argv);
+}
+
+void inspect_parser(FunctionRef<void(const CLI::App&)> inspect) {
+  Arguments unused;
+  inspect(CommandLine(unused).app());
 }
 
 }  // namespace sluice::cli

@@ -60,6 +60,7 @@ int Task::run_chunk(Engine& engine, PrefixCache& cache, int rows, const std::fun
   }
   std::vector<Snapshot> snapshots(lengths.size());
   std::vector<SavePoint> save_points;
+  save_points.reserve(lengths.size());
   for (size_t i = 0; i < lengths.size(); ++i) save_points.push_back({lengths[i], &snapshots[i]});
 
   const bool is_last = end == length();

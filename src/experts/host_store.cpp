@@ -67,6 +67,7 @@ void HostStore::open(int layer, std::span<const ExpertUse> uses) {
     if (const auto read = reading_.find(*slot); read != reading_.end()) {
       table_.unpin(*slot);  // The read's own pin passes to the request.
       read->second = use.id;
+      adopted_.push_back(use);
     } else {
       ready_.push_back({use.id, *slot});
     }
@@ -101,6 +102,7 @@ void HostStore::close() noexcept {
   for (auto& [slot, wanted_as] : reading_) wanted_as.reset();
   ready_.clear();
   waiting_.clear();
+  adopted_.clear();
 }
 
 std::optional<int> HostStore::start_read(int layer, ExpertUse use, bool is_guess) {
@@ -139,7 +141,11 @@ bool HostStore::collect_read(bool wait) {
   if (outcome->error) table_.forget(outcome->slot);
   table_.unpin(outcome->slot);
   // A guess that failed is read again, and reported, only if it is ever needed.
-  if (wanted_as) std::rethrow_exception(outcome->error);
+  if (!wanted_as) return true;
+  const auto adopted = std::ranges::find(adopted_, *wanted_as, &ExpertUse::id);
+  if (adopted == adopted_.end()) std::rethrow_exception(outcome->error);
+  waiting_.push_back(*adopted);
+  adopted_.erase(adopted);
   return true;
 }
 

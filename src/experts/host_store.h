@@ -58,6 +58,8 @@ class HostStore final : public ExpertStore {
   int layer_ = 0;
   int undelivered_ = 0;
   std::deque<ExpertUse> waiting_;  // For a slot or for room in the disk's queue.
+  // Their reads began before the request, so a failure may be one that has passed.
+  std::vector<ExpertUse> adopted_;
   std::deque<Held> ready_;
   std::vector<int> delivered_;
   std::vector<ExpertView> views_;

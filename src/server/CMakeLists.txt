@@ -22,7 +22,7 @@ add_library(sluice_server STATIC
   judge.cpp judgments.cpp logprobs.cpp metered_service.cpp ollama.cpp ollama_request.cpp openai.cpp openai_request.cpp
   page.cpp request_body.cpp request_memory.cpp request_options.cpp response_store.cpp response_writer.cpp responses.cpp
   responses_request.cpp responses_tools.cpp routes.cpp server.cpp session_store.cpp stamps.cpp status.cpp system_one.cpp
-  ${page_source})
+  openai_answer.cpp ${page_source})
 target_sources(sluice_server PRIVATE image_parts.cpp image_shelf.cpp multipart.cpp)
 target_link_libraries(sluice_server PUBLIC sluice_service PRIVATE Boost::headers PkgConfig::crypto)
 target_compile_definitions(sluice_server PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "server/logprobs.h"
+#include "server/openai_answer.h"
 #include "server/openai_request.h"
 #include "server/routes.h"
 #include "server/state.h"
@@ -11,26 +12,7 @@
 namespace sluice::server {
 namespace {
 
-const char* finish_reason(Ending ending) {
-  return ending == Ending::kLength ? "length" : ending == Ending::kToolCalls ? "tool_calls" : "stop";
-}
-
-Json usage_json(const Usage& usage) {
-  // The first token comes from the prompt's last pass.
-  const int decoded = std::max(usage.generated_tokens - 1, 0);
-  return {{"prompt_tokens", usage.prompt_tokens},
-          {"completion_tokens", usage.generated_tokens},
-          {"total_tokens", usage.prompt_tokens + usage.generated_tokens},
-          {"prompt_tokens_details", {{"cached_tokens", usage.cached_tokens}}},
-          {"completion_tokens_details", {{"reasoning_tokens", usage.reasoning_tokens}}},
-          {"prefill_ms", usage.prompt_seconds * 1000},
-          {"generation_ms", usage.decode_seconds * 1000},
-          {"tokens_per_second", usage.decode_seconds > 0 ? decoded / usage.decode_seconds : 0}};
-}
-
-Json call_json(const std::string& id, const std::string& name, const std::string& arguments) {
-  return {{"id", id}, {"type", "function"}, {"function", {{"name", name}, {"arguments", arguments}}}};
-}
+using namespace openai;
 
 // Writes a response, whole or as chunks. The two kinds of completion differ only in how a choice is spelled.
 class Completion {
@@ -154,15 +136,7 @@ class ChatCompletion final : public Completion {
     return piece.is_null() ? piece : with_delta("tool_calls", Json::array({piece}));
   }
 
-  Json whole(const Message& message) const override {
-    Json result = {{"role", "assistant"}, {"content", message.content}};
-    if (message.content.empty() && !message.calls.empty()) result["content"] = nullptr;
-    if (!message.reasoning.empty()) result["reasoning_content"] = message.reasoning;
-    for (const ToolCall& call : message.calls) {
-      result["tool_calls"].push_back(call_json(call.id, call.name, call.arguments));
-    }
-    return {{"message", std::move(result)}};
-  }
+  Json whole(const Message& message) const override { return {{"message", message_json(message)}}; }
 
   Json logprobs_json(const std::vector<TokenLogprobs>& tokens) override {
     Json result = {{"content", Json::array()}, {"refusal", nullptr}};

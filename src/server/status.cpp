@@ -1,5 +1,7 @@
 // The routes that tell about the server and its model, and run nothing on it.
 
+#include "server/status.h"
+
 #include "base/termination.h"
 #include "server/openai_request.h"
 #include "server/routes.h"
@@ -37,19 +39,12 @@ Json model_json(const ModelDescription& model) {
           {"can_see", model.can_see}};
 }
 
-Json status_json(const Call& call) {
-  const ModelDescription& model = call.service.model();
-  const ServerState& server = call.server;
-  const auto [requests, work, cache, experts, memory] = call.service.status();
+}  // namespace
+
+Json service_status_json(const Service& service) {
+  const ModelDescription& model = service.model();
+  const auto [requests, work, cache, experts, memory] = service.status();
   Json status = {{"schema_version", kStatusVersion}, {"ready", true}, {"maximum_context_tokens", model.context}};
-  status["instance"] = {{"id", server.id},
-                        {"pid", process_id()},
-                        {"model", model.name},
-                        {"host", server.options.host},
-                        {"port", server.options.port},
-                        {"started_at", server.started_at},
-                        {"version", SLUICE_VERSION},
-                        {"uptime_seconds", server.uptime.seconds()}};
   status["model"] = model_json(model);
   status["requests"] = {{"submitted", requests.submitted},
                         {"completed", requests.completed},
@@ -81,7 +76,7 @@ Json status_json(const Call& call) {
                      {"memory_limit_bytes", cache.memory_limit},
                      {"disk_bytes", cache.disk_bytes},
                      {"disk_limit_bytes", cache.disk_limit}};
-  const ImageStatus images = call.service.image_status();
+  const ImageStatus images = service.image_status();
   status["images"] = {{"encoded", images.encoded}, {"encoding_seconds", images.encoding_seconds}};
   status["experts"] = {{"total", experts.total},
                        {"slots", experts.slots},
@@ -93,6 +88,22 @@ Json status_json(const Call& call) {
   status["memory_plan"] = {{"budget_bytes", memory.budget},       {"gpu_budget_bytes", memory.gpu_budget},
                            {"dense_bytes", memory.dense},         {"expert_cache_bytes", memory.expert_cache},
                            {"sequences_bytes", memory.sequences}, {"workspace_bytes", memory.workspace}};
+  return status;
+}
+
+namespace {
+
+Json status_json(const Call& call) {
+  const ServerState& server = call.server;
+  Json status = service_status_json(call.service);
+  status["instance"] = {{"id", server.id},
+                        {"pid", process_id()},
+                        {"model", call.service.model().name},
+                        {"host", server.options.host},
+                        {"port", server.options.port},
+                        {"started_at", server.started_at},
+                        {"version", SLUICE_VERSION},
+                        {"uptime_seconds", server.uptime.seconds()}};
   status["http"] = {{"requests_in_progress", server.requests_in_progress.load()},
                     {"request_bytes", server.memory.used_bytes()},
                     {"request_limit_bytes", server.memory.limit_bytes()}};

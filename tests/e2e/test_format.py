@@ -76,3 +76,12 @@ def test_unknown_type_or_layout_is_refused_by_name(sluice, copy, change, command
     tensors = json.loads((copy / "sluice.json").read_text())["tensors"]
     edit_manifest(copy, tensors=tensors | {"lm_head": tensors["lm_head"] | change})
     assert next(iter(change.values())) in sluice.error(command, copy)
+
+
+def test_released_chat_resumes(sluice):
+    [saved] = (ROOT / "tests/data/saved/chats").iterdir()
+    copy = shutil.copytree(saved.parent, sluice.folder / "home/chats") / saved.name
+    options = ("--device", "cpu", "--temperature", 0, "--resume", saved.stem)
+    assert sluice.json("chat", *options, "demo", "What is my name?")["text"] == "Your name is Rosalind."
+    assert copy.read_bytes().startswith(saved.read_bytes())
+    assert copy.stat().st_size > saved.stat().st_size

@@ -1,0 +1,58 @@
+# What `cmake --install`, the .deb and the wheel hold. No file names the prefix, so an installation can be moved.
+include(GNUInstallDirs)
+include(CMakePackageConfigHelpers)
+
+if(SKBUILD)
+  # A wheel's native files lie inside the Python package, and only its manuals in the environment's share folder.
+  set(manuals ${SKBUILD_DATA_DIR}/share)
+else()
+  set(manuals share)
+endif()
+
+# Installs what `sluice ARGN` prints, so that it always matches the program's options.
+function(install_printed name folder)
+  add_custom_command(OUTPUT ${name} COMMAND sluice ${ARGN} > ${name} DEPENDS sluice COMMENT "Writing ${folder}/${name}")
+  set(printed ${printed} ${name} PARENT_SCOPE)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/${name} DESTINATION ${manuals}/${folder})
+endfunction()
+install_printed(sluice.1 man/man1 manual)
+install_printed(sluice.bash bash-completion/completions completions bash)
+install_printed(sluice.fish fish/vendor_completions.d completions fish)
+install_printed(_sluice zsh/site-functions completions zsh)
+add_custom_target(manuals ALL DEPENDS ${printed})
+
+install(TARGETS sluice)
+install(DIRECTORY ${PROJECT_BINARY_DIR}/share/sluice/demo DESTINATION share/sluice)
+install(FILES ${PROJECT_SOURCE_DIR}/models/demo/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME NOTICE.demo)
+if(SKBUILD)
+  install(TARGETS libsluice LIBRARY DESTINATION lib NAMELINK_SKIP)
+  return()
+endif()
+
+# Under /usr, Debian's zsh reads only this folder.
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/_sluice DESTINATION share/zsh/vendor-completions)
+install(TARGETS libsluice EXPORT sluice INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(FILES ${PROJECT_SOURCE_DIR}/include/sluice.h TYPE INCLUDE)
+install(EXPORT sluice NAMESPACE sluice:: FILE sluice-config.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/sluice)
+write_basic_package_version_file(sluice-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sluice-config-version.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/sluice)
+file(RELATIVE_PATH headers_from_libraries ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(sluice.pc.in sluice.pc @ONLY)
+install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sluice.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+install(FILES sluice.service DESTINATION lib/systemd/system)
+install(FILES sluice.plist nginx.conf DESTINATION share/sluice)
+install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
+
+set(CPACK_GENERATOR DEB)
+set(CPACK_PACKAGE_CONTACT "The Sluice authors")
+set(CPACK_PACKAGE_DIRECTORY ${PROJECT_BINARY_DIR})
+set(CPACK_STRIP_FILES ON)
+set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
+set(CPACK_DEBIAN_PACKAGE_DESCRIPTION "A command, an HTTP server and a C library that stream experts from the SSD.")
+set(CPACK_DEBIAN_PACKAGE_SECTION science)
+set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
+set(CPACK_DEBIAN_PACKAGE_GENERATE_SHLIBS ON)
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
+include(CPack)

@@ -1,0 +1,205 @@
+// The C header's functions: they check pointers, and turn exceptions into statuses.
+
+#include <cstdlib>
+#include <cstring>
+
+#include "capi/event_reader.h"
+#include "server/http.h"
+#include "server/openai_request.h"
+
+struct sluice_model {
+  std::shared_ptr<sluice::capi::LoadedModel> loaded;
+};
+
+struct sluice_reply : sluice::capi::EventReader {
+  using EventReader::EventReader;
+};
+
+namespace {
+
+using namespace sluice;
+
+// Of a fixed size, so that a lack of memory can be reported too.
+thread_local char last_error[2048];
+
+sluice_status failed(sluice_status status, const char* message) noexcept {
+  size_t size = strnlen(message, sizeof last_error - 1);
+  while (size > 0 && (message[size] & 0xC0) == 0x80) --size;
+  std::memcpy(last_error, message, size);
+  last_error[size] = '\0';
+  return status;
+}
+
+sluice_status status_of(Refusal::Kind kind) {
+  switch (kind) {
+    case Refusal::Kind::kTooLong: return SLUICE_TOO_LONG;
+    case Refusal::Kind::kBusy: return SLUICE_BUSY;
+    case Refusal::Kind::kClosing: return SLUICE_CANCELLED;
+    default: return SLUICE_INVALID;
+  }
+}
+
+template <class Work>
+sluice_status guarded(const Work& work) noexcept {
+  try {
+    work();
+    return SLUICE_OK;
+  } catch (const Refusal& refusal) {
+    return failed(status_of(refusal.kind()), refusal.what());
+  } catch (const server::HttpError& wrong_field) {
+    return failed(SLUICE_INVALID, wrong_field.what());
+  } catch (const std::bad_alloc&) {
+    return failed(SLUICE_FAILED, "the system is out of memory");
+  } catch (const std::exception& error) {
+    return failed(SLUICE_FAILED, error.what());
+  } catch (...) {
+    return failed(SLUICE_FAILED, "an unknown error occurred");
+  }
+}
+
+[[noreturn]] void refuse(const std::string& message) { throw Refusal(Refusal::Kind::kInvalid, message); }
+
+template <class Type>
+Type* required(Type* pointer, const char* name) {
+  if (!pointer) refuse(fmt::format("{} is NULL", name));
+  return pointer;
+}
+
+// Cleared first, so that the caller may free it after a failure too.
+template <class Type>
+Type& output(Type* pointer, const char* name) {
+  return *required(pointer, name) = Type();
+}
+
+template <class Type>
+std::span<const Type> input(const Type* items, size_t count, const char* name) {
+  return {count == 0 ? items : required(items, name), count};
+}
+
+Service& service_of(const sluice_model* model) { return required(model, "model")->loaded->service(); }
+
+Json read_options(const char* text) {
+  Json options = Json::object();
+  try {
+    if (text && *text) options = parse_json(text, "options");
+  } catch (const Error& error) {
+    refuse(error.what());
+  }
+  if (!options.is_object()) refuse("options must be a JSON object");
+  return options;
+}
+
+// With a zero after the last item.
+template <class Type>
+Type* copy_for_caller(std::span<const Type> items) {
+  auto* copy = static_cast<Type*>(std::calloc(items.size() + 1, sizeof(Type)));
+  if (!copy) throw std::bad_alloc();
+  std::ranges::copy(items, copy);
+  return copy;
+}
+
+template <class Request>
+sluice_reply* start(const sluice_model* model, const Request& request) {
+  std::unique_ptr<Reply> reply = service_of(model).start(request);
+  return new sluice_reply(model->loaded, std::move(reply));
+}
+
+}  // namespace
+
+const char* sluice_version() { return SLUICE_VERSION; }
+
+const char* sluice_last_error() { return last_error; }
+
+sluice_status sluice_load(const char* name, uint64_t memory_bytes, const char* options, sluice_model** model) {
+  return guarded([&] {
+    sluice_model*& result = output(model, "model");
+    auto loaded = std::make_shared<capi::LoadedModel>(required(name, "name"), memory_bytes, read_options(options));
+    result = new sluice_model{std::move(loaded)};
+  });
+}
+
+void sluice_model_free(sluice_model* model) {
+  if (model) guarded([&] { service_of(model).close(); });
+  delete model;
+}
+
+sluice_status sluice_chat(sluice_model* model, const sluice_message* messages, size_t count, const char* options,
+                          sluice_reply** reply) {
+  return guarded([&] {
+    sluice_reply*& result = output(reply, "reply");
+    Json body = read_options(options);
+    server::Field(body)["messages"].array();
+    for (const sluice_message& message : input(messages, count, "messages")) {
+      body["messages"].push_back(
+          {{"role", required(message.role, "a role")}, {"content", required(message.content, "a content")}});
+    }
+    result = start(model, server::read_chat_request(server::Field(body)));
+  });
+}
+
+sluice_status sluice_generate(sluice_model* model, const char* prompt, const char* options, sluice_reply** reply) {
+  return guarded([&] {
+    sluice_reply*& result = output(reply, "reply");
+    Json body = read_options(options);
+    if (prompt) body["prompt"] = prompt;
+    result = start(model, server::read_completion_request(server::Field(body)));
+  });
+}
+
+sluice_status sluice_next(sluice_reply* reply, int timeout_ms, sluice_event* event) {
+  return guarded([&] {
+    *required(event, "event") = {SLUICE_EVENT_NONE, "", 0};
+    *event = required(reply, "reply")->next(timeout_ms);
+  });
+}
+
+void sluice_cancel(sluice_reply* reply) {
+  if (reply) guarded([&] { reply->cancel(); });
+}
+
+void sluice_reply_free(sluice_reply* reply) { delete reply; }
+
+sluice_status sluice_tokenize(const sluice_model* model, const char* text, size_t size, int parse_special,
+                              int32_t** ids, size_t* count) {
+  return guarded([&] {
+    output(ids, "ids");
+    output(count, "count");
+    const Tokenizer& tokenizer = service_of(model).tokenizer();
+    const std::string_view view(input(text, size, "text").data(), size);
+    std::vector<int32_t> tokens;
+    try {
+      tokens = parse_special ? tokenizer.encode(view) : tokenizer.encode_plain(view);
+    } catch (const Error& error) {
+      refuse(error.what());
+    }
+    *ids = copy_for_caller<int32_t>(tokens);
+    *count = tokens.size();
+  });
+}
+
+sluice_status sluice_detokenize(const sluice_model* model, const int32_t* ids, size_t count, char** text,
+                                size_t* size) {
+  return guarded([&] {
+    output(text, "text");
+    output(size, "size");
+    const Tokenizer& tokenizer = service_of(model).tokenizer();
+    std::string bytes;
+    for (const int32_t id : input(ids, count, "ids")) {
+      if (id < 0 || id >= tokenizer.size()) {
+        refuse(fmt::format("the token id {} is outside the tokenizer's vocabulary of {}", id, tokenizer.size()));
+      }
+      bytes += tokenizer.piece(id);
+    }
+    *text = copy_for_caller<char>(bytes);
+    *size = bytes.size();
+  });
+}
+
+sluice_status sluice_statistics(const sluice_model* model, char** json) {
+  return guarded([&] {
+    char*& result = output(json, "json");
+    result = copy_for_caller<char>(server::json_text(required(model, "model")->loaded->statistics()));
+  });
+}
+
+void sluice_free(void* memory) { std::free(memory); }

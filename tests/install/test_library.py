@@ -1,0 +1,156 @@
+"""The installed libsluice, from C and through the Python package."""
+
+import gc
+import json
+import os
+import re
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import sluice as package
+from sluice import Error, Model, Status
+from tests.support.agent_scripts import CODE_WORD, QUESTION
+from tests.support.chat_client import tool, user
+from tests.support.paths import ROOT
+
+FRANCE, PARIS = "What is the capital of France?", "The capital of France is Paris."
+LONG = "Rule 1 is kept. " * 400
+
+
+@pytest.fixture(autouse=True)
+def environment(library, sluice, monkeypatch):
+    monkeypatch.setenv("SLUICE_LIBRARY", str(library))
+    for name in ("SLUICE_HOME", "HF_HOME"):
+        monkeypatch.setenv(name, sluice.environment()[name])
+
+
+@pytest.fixture
+def model():
+    with Model("demo", device="cpu", threads=1) as loaded:
+        yield loaded
+
+
+def refusal(action):
+    with pytest.raises(Error) as caught:
+        action()
+    return caught.value.status, str(caught.value)
+
+
+def wait_for_cancellation(model):
+    while not (counts := model.statistics()["requests"])["cancelled"]:
+        assert counts["completed"] + counts["failed"] == 0
+        time.sleep(0.02)
+
+
+def test_only_the_headers_functions_are_exported(prefix, library, run):
+    declared = set(re.findall(r"^\w.*?(sluice_\w+)\(", (prefix / "include/sluice.h").read_text(), re.MULTILINE))
+    assert set(run("nm", "--dynamic", "--defined-only", "--format=just-symbols", library).split()) == declared
+
+
+def test_c_callers_get_statuses_and_no_output(compile_c, run):
+    assert run("sh", "-c", f"{compile_c('tests/install/c_api_test.c')} 2>&1") == ""
+
+
+def test_a_chat_streams_what_the_command_says(model, sluice, capfd, tmp_path):
+    reply = model.chat(FRANCE, temperature=0)
+    events, answer = list(reply), reply.wait()
+    assert "".join(event.text for event in events if event.kind == "text") == answer.text == PARIS
+    assert "".join(event.text for event in events if event.kind == "reasoning") == answer.message["reasoning_content"]
+    assert len(events) > 3
+    assert capfd.readouterr() == ("", "")
+    assert not (tmp_path / "home").exists()
+    command = sluice.json("chat", "demo", "--device", "cpu", "--temperature", 0, FRANCE)
+    assert (command["text"], command["reasoning"]) == (answer.text, answer.message["reasoning_content"])
+    assert sluice.run("--version").stdout == f"sluice {package.version()}\n"
+
+
+def test_a_tool_round_reuses_its_prompt(model):
+    options = {"tools": [tool("read_file", "Reads a file.", path={"type": "string"})], "temperature": 0}
+    first = model.chat(user(QUESTION), **options).wait()
+    [call] = first.message["tool_calls"]
+    assert (first.finish_reason, json.loads(call["function"]["arguments"])) == ("tool_calls", {"path": "probe.txt"})
+    result = {"role": "tool", "tool_call_id": call["id"], "content": f"The code word is {CODE_WORD}."}
+    second = model.chat([*user(QUESTION), first.message, result], **options).wait()
+    assert CODE_WORD in second.text
+    assert second.usage["prompt_tokens_details"]["cached_tokens"] >= first.usage["prompt_tokens"]
+
+
+def test_text_and_ids_are_continued_alike(model, sluice):
+    answer = model.generate("The capital of", temperature=0, max_tokens=3, logprobs=2).wait()
+    assert answer.text == model.generate(model.tokenize("The capital of"), temperature=0, max_tokens=3).wait().text
+    assert answer.text == model.detokenize([token["id"] for token in answer.logprobs])
+    assert (answer.finish_reason, len(answer.logprobs[0]["top_logprobs"])) == ("length", 2)
+
+
+@pytest.mark.parametrize("text", ["", "Héllo\0 河水<|im_end|>"])
+def test_tokens_are_the_commands(model, sluice, text):
+    assert model.tokenize(text) == sluice.json("tokenize", "demo", stdin=text)["ids"]
+    plain = model.tokenize(text, parse_special=False)
+    assert model.detokenize(plain) == text
+    assert model.tokenize("<|im_end|>")[0] not in plain
+
+
+def test_threads_share_a_model(model):
+    with ThreadPoolExecutor(6) as pool:
+        assert set(pool.map(lambda _: model.chat(FRANCE, temperature=0).wait().text, range(6))) == {PARIS}
+    assert model.statistics()["requests"]["completed"] == 6
+
+
+def test_another_thread_cancels(model):
+    reply = model.chat(LONG)
+    with ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(reply.wait)
+        reply.cancel()
+        assert refusal(waiting.result)[0] == Status.CANCELLED
+    wait_for_cancellation(model)
+
+
+def test_dropping_a_reply_cancels_it(model):
+    model.chat(LONG)
+    wait_for_cancellation(model)
+
+
+def test_a_reply_keeps_a_forgotten_model_but_not_a_closed_one(model):
+    reply = Model("demo", threads=1).chat(FRANCE, temperature=0)
+    gc.collect()
+    assert reply.wait().text == PARIS
+    reply = model.chat(LONG)
+    model.close()
+    assert refusal(reply.wait) == (Status.CANCELLED, "the model was freed")
+    assert refusal(model.statistics) == (Status.CANCELLED, "the model is closed")
+
+
+@pytest.mark.parametrize(
+    ("action", "status", "words"),
+    [
+        (lambda _: Model("./missing"), Status.FAILED, "there is no model at ./missing"),
+        (lambda _: Model("someone/absent"), Status.FAILED, "`sluice pull` downloads it"),
+        (lambda _: Model("demo", memory="much"), Status.INVALID, "'memory' is wrong"),
+        (lambda _: Model("demo", device="tpu"), Status.INVALID, "'device' must be"),
+        (lambda _: Model("demo", max_context=64).chat(LONG), Status.TOO_LONG, "> 64 maximum"),
+        (lambda model: model.chat("Hi", temperature="warm"), Status.INVALID, "'temperature'"),
+        (lambda model: model.detokenize([-1]), Status.INVALID, "outside"),
+        (lambda model: model.detokenize([1 << 32]), Status.INVALID, "32 bits"),
+    ],
+)
+def test_errors_name_their_cause(model, action, status, words):
+    found, message = refusal(lambda: action(model))
+    assert found == status
+    assert words in message
+
+
+def test_the_budget_holds_and_state_outlives_a_process_that_never_closes(run):
+    script = f"""
+import json, sluice
+model = sluice.Model("demo", memory="160M", cache_disk="1G", device="cpu")
+usage = model.chat({LONG[:2000]!r}, max_tokens=1).wait().usage
+print(json.dumps([usage["prompt_tokens_details"]["cached_tokens"], model.statistics()]))
+"""
+    variables = {"PYTHONPATH": ROOT / "python"} | {name: os.environ[name] for name in ("SLUICE_HOME", "SLUICE_LIBRARY")}
+    (cold, statistics), (warm, _) = (json.loads(run(sys.executable, "-c", script, **variables)) for _ in range(2))
+    assert 0 < statistics["memory_actual"]["peak_bytes"] <= statistics["memory_plan"]["budget_bytes"] == 160 << 20
+    assert statistics["warnings"] == []
+    assert cold == 0 < warm
