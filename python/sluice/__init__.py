@@ -98,6 +98,9 @@ class Model:
         cache_memory: int | str | None = None,
         cache_disk: int | str | None = None,
         image_tokens: int | None = None,
+        draft: Literal["auto", "off", "mtp", "ngram"] = "auto",
+        kv_bits: Literal[8, 16] = 16,
+        yarn: float | None = None,
     ) -> None:
         options = {
             "memory": memory,
@@ -111,6 +114,9 @@ class Model:
             "cache_memory": cache_memory,
             "cache_disk": cache_disk,
             "image_tokens": image_tokens,
+            "draft": draft,
+            "kv_bits": kv_bits,
+            "yarn": yarn,
         }
         pointer = ctypes.c_void_p()
         check(library().sluice_load(os.fsencode(name), 0, _encode(options), pointer))

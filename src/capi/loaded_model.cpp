@@ -19,9 +19,9 @@ using server::Field;
 
 constexpr size_t kMaxWarnings = 32;
 constexpr int kMaxContext = 1 << 24;
-constexpr std::string_view kOptions[] = {"device",     "threads",      "max_context",  "parallel",
-                                         "queue",      "expert_cache", "cache_memory", "cache_disk",
-                                         "gpu_memory", "memory",       "image_tokens"};
+constexpr std::string_view kOptions[] = {"device",       "threads",      "max_context", "parallel",   "queue",
+                                         "expert_cache", "cache_memory", "cache_disk",  "gpu_memory", "memory",
+                                         "image_tokens", "draft",        "kv_bits",     "yarn"};
 
 std::optional<size_t> read_size(const Field& field) {
   constexpr double kLargest = 0x1p60;
@@ -42,6 +42,16 @@ DeviceChoice read_device(const Field& field) {
   return name == "cpu" ? DeviceChoice::kCpu : name == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kAuto;
 }
 
+void read_draft(const Field& field, EngineOptions& engine) {
+  const std::string name = lowercase(field.string().value_or("auto"));
+  engine.draft = name == "auto"    ? DraftChoice::kAuto
+                 : name == "off"   ? DraftChoice::kOff
+                 : name == "mtp"   ? DraftChoice::kMtp
+                 : name == "ngram" ? DraftChoice::kNgram
+                                   : DraftChoice::kGiven;
+  if (engine.draft == DraftChoice::kGiven) field.refuse("must be auto, off, mtp or ngram");
+}
+
 ServiceSettings read_settings(const Field& options) {
   for (const auto& item : options.json().items()) {
     if (std::ranges::count(kOptions, item.key()) > 0) continue;
@@ -56,6 +66,10 @@ ServiceSettings read_settings(const Field& options) {
   settings.engine.expert_cache_bytes = read_size(options["expert_cache"]);
   settings.engine.gpu_memory_bytes = read_size(options["gpu_memory"]);
   settings.engine.prefix_cache_bytes = read_size(options["cache_memory"]);
+  read_draft(options["draft"], settings.engine);
+  settings.engine.yarn_factor = options["yarn"].number(1, kMaxYarnFactor);
+  settings.engine.kv_bits = options["kv_bits"].integer(1).value_or(16);
+  if (settings.engine.kv_bits != 8 && settings.engine.kv_bits != 16) options["kv_bits"].refuse("must be 8 or 16");
   settings.image_tokens = options["image_tokens"].integer(0, kMaxImageTokens);
   settings.queue_length = options["queue"].integer(0, 4096).value_or(32);
   settings.cache_disk_bytes = read_size(options["cache_disk"]).value_or(0);

@@ -1,5 +1,9 @@
 #include <fmt/format.h>
 
+#include <set>
+#include <sstream>
+
+#include "base/ascii.h"
 #include "cli/command_table.h"
 #include "cli/manuals.h"
 #include "cli/report.h"
@@ -15,14 +19,21 @@ struct Offer {
 };
 
 Offer offer_for(const OptionEntry& option) {
-  const std::string& kind = option.name.starts_with('-') ? option.value : option.name;
-  const bool is_model = kind == "MODEL" || kind == "SOURCE";
   std::vector<std::string> words = option.choices;
+  // Such as "FILE", or "off|SOURCE" where a word may stand instead.
+  std::set<std::string> kinds;
+  std::istringstream parts(option.name.starts_with('-') ? option.value : option.name);
+  for (std::string part; std::getline(parts, part, '|');) {
+    if (part == lowercase(part)) words.push_back(part);
+    kinds.insert(part);
+  }
+  const bool is_model = kinds.contains("MODEL") || kinds.contains("SOURCE");
   if (is_model) words.emplace_back("demo");
-  if (is_model || kind == "REPO") {
+  if (is_model || kinds.contains("REPO")) {
     for (const ShortName& known : short_names()) words.emplace_back(known.name);
   }
-  return {fmt::format("{}", fmt::join(words, " ")), is_model || kind == "FILE" || kind == "OUT"};
+  return {fmt::format("{}", fmt::join(words, " ")),
+          is_model || kinds.contains("FILE") || kinds.contains("PATH") || kinds.contains("OUT")};
 }
 
 Offer offer_for_operands(const CommandEntry& command) {

@@ -23,7 +23,7 @@ std::string hash_whole(const HubFile& file, const ByteSource& bytes, FunctionRef
   Digest digest = start_digest(file);
   std::string piece;
   for (uint64_t offset = 0; offset < bytes.size(); offset += kMiB) {
-    piece.resize(std::min(kMiB, bytes.size() - offset));
+    piece.resize(std::min<uint64_t>(kMiB, bytes.size() - offset));
     bytes.read(offset, std::as_writable_bytes(std::span(piece)));
     digest.add(piece);
     advance(piece.size());

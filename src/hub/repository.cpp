@@ -93,7 +93,7 @@ HubRepository::HubRepository(HubName name, const DownloadOptions& options)
       listing_(fetch_listing(settings_, name_)),
       room_(options.memory_bytes / 4),
       states_(listing_.files.size()),
-      cache_(settings_, std::max(options.memory_bytes / 5, 4 * kMaxBlockBytes),
+      cache_(settings_, std::max<uint64_t>(options.memory_bytes / 5, 4 * kMaxBlockBytes),
              [this](HubConnection& connection, const BlockCache::Key& key) { return download(connection, key); }) {}
 
 std::vector<std::string> HubRepository::all_names() const {

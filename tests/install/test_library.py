@@ -93,6 +93,13 @@ def test_tokens_are_the_commands(model, sluice, text):
     assert model.tokenize("<|im_end|>")[0] not in plain
 
 
+def test_options_reach_the_engine(model):
+    with Model("demo", yarn=2, kv_bits=8, draft="ngram", parallel=2) as other:
+        usual, changed = (each.statistics()["model"] for each in (model, other))
+        assert (changed["context"], changed["parallel"]) == (2 * usual["context"], 2)
+        assert other.chat(FRANCE, max_tokens=3).wait().finish_reason == "length"
+
+
 def test_threads_share_a_model(model):
     with ThreadPoolExecutor(6) as pool:
         assert set(pool.map(lambda _: model.chat(FRANCE, temperature=0).wait().text, range(6))) == {PARIS}

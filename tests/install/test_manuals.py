@@ -18,6 +18,7 @@ LINES = [
     ("sluice serve de", "serve demo"),
     ("sluice serve demo --allowed-o", "serve demo --allowed-origin"),
     ("sluice chat demo --device cu", "chat demo --device cuda"),
+    ("sluice chat demo --draft ng", "chat demo --draft ngram"),
     ("sluice launch clau", "launch claude"),
     ("sluice score demo --id", "score demo --ids"),
     ("sluice score demo --ids FOLDER/to", "score demo --ids FOLDER/tokens.txt"),
