@@ -64,6 +64,7 @@ foreach(folder base formats backend experts model draft vision text chat engine 
 endforeach()
 if(SLUICE_TESTS)
   add_subdirectory(tests/grammar)
+  add_subdirectory(tests/fuzz)
   if(LINUX)
     add_subdirectory(tests/faults)
   endif()

@@ -1,0 +1,164 @@
+#include "fuzz/targets.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "chat/answer_parser.h"
+#include "chat/constraint.h"
+#include "chat/prompt_builder.h"
+#include "server/anthropic_request.h"
+#include "server/ollama_request.h"
+#include "server/openai_request.h"
+#include "server/request_body.h"
+#include "server/responses_request.h"
+
+namespace sluice::fuzz {
+namespace {
+
+void expect(bool holds, const char* otherwise) {
+  if (!holds) throw std::logic_error(otherwise);
+}
+
+const Tokenizer& demo_tokenizer() {
+  static const Tokenizer tokenizer = Tokenizer::load(Folder(SLUICE_DEMO_CHECKPOINT));
+  return tokenizer;
+}
+
+class OneFile final : public FileSet {
+ public:
+  explicit OneFile(std::string_view text) : file_(std::make_shared<TextBytes>("input", std::string(text))) {}
+
+  std::string describe(const std::string& name) const override { return name; }
+  bool contains(const std::string& name) const override { return name == "tokenizer.json"; }
+  std::vector<std::string> list(const std::string&) const override { return {"tokenizer.json"}; }
+  std::shared_ptr<const ByteSource> open(const std::string&) const override { return file_; }
+
+ private:
+  std::shared_ptr<const ByteSource> file_;
+};
+
+void load_tokenizer(std::string_view input) {
+  const Tokenizer tokenizer = Tokenizer::load(OneFile(input));
+  for (const int32_t id : tokenizer.encode("He's 123 héllo, e\u0301 河水 <|im_end|>\r\n\n  x")) {
+    expect(id >= 0 && id < tokenizer.size(), "a token is outside the vocabulary");
+    tokenizer.piece(id);
+  }
+}
+
+void render_template(std::string_view input) {
+  static const Json variables = Json::parse(R"({
+    "messages": [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Héllo"},
+                 {"role": "assistant", "content": "", "tool_calls": [{"function": {"name": "f", "arguments": {"a": 1}}}]},
+                 {"role": "tool", "content": "2"}],
+    "tools": [{"type": "function", "function": {"name": "f", "parameters": {"type": "object"}}}],
+    "s": " Héllo, 河水 ", "n": null, "nums": [3, 1, 2], "d": {"b": 1, "a": [true, null]}, "big": 18446744073709551615,
+    "people": [{"name": "bo", "age": 30, "pet": {"kind": "cat"}}, {"name": "Al", "age": 20.5}]})");
+  ChatTemplate(input).render_quoted(variables);
+}
+
+void follow_schema(std::string_view input) {
+  static const int32_t end = demo_tokenizer().find("<|im_end|>").value_or(0);
+  static const ConstraintCompiler compiler(demo_tokenizer(), {end});
+  AnswerShape shape;
+  if (input.size() % 3 == 0) {
+    shape.calls.push_back({"f", "", parse_json(input, "input")});
+  } else {
+    shape.schema = parse_json(input, "input");
+  }
+  const std::unique_ptr<Constraint> constraint = compiler.compile(shape);
+  std::vector<float> logits;
+  for (size_t step = 0; step < 12; ++step) {
+    logits.assign(demo_tokenizer().size(), 0);
+    constraint->mask(logits);
+    size_t token = (input.size() + step) * 2654435761U % logits.size();
+    for (size_t tried = 0; logits[token] != 0; token = (token + 1) % logits.size()) {
+      expect(++tried < logits.size(), "no token may follow");
+    }
+    if (token == static_cast<size_t>(end)) return;
+    constraint->accept(static_cast<int32_t>(token));
+  }
+}
+
+std::string parse_in_pieces(const AnswerParser::Settings& settings, std::string_view text, size_t piece) {
+  AnswerParser parser(settings);
+  for (size_t at = 0; at < text.size() && !parser.is_done(); at += piece) parser.push(text.substr(at, piece));
+  parser.finish(false);
+  const Message& message = parser.message();
+  std::string all = message.reasoning + '\0' + message.content;
+  for (const ToolCall& call : message.calls) {
+    const bool is_open = parser.has_open_call() && &call == &message.calls.back();
+    expect(is_open || Json::accept(call.arguments), "a finished call's arguments are not JSON");
+    all += '\0' + call.name + '\0' + call.arguments;
+  }
+  return all;
+}
+
+// The first byte chooses the settings.
+void parse_answer(std::string_view input) {
+  static const Json parameters = Json::parse(R"({"type": "object", "properties": {"s": {"type": "string"},
+    "n": {"type": "number"}, "b": {"type": "boolean"}, "a": {"type": "array"}, "o": {"type": ["object", "null"]}}})");
+  if (input.empty()) return;
+  AnswerParser::Settings settings;
+  settings.starts_in_reasoning = input[0] & 1;
+  settings.syntax = input[0] & 2 ? CallSyntax::kJson : CallSyntax::kXml;
+  settings.single_call = input[0] & 4;
+  if (input[0] & 8) settings.stop_strings = {"STOP", "é\n"};
+  settings.tools.push_back({"f", "", parameters});
+  expect(parse_in_pieces(settings, input.substr(1), input.size()) == parse_in_pieces(settings, input.substr(1), 1),
+         "the answer depends on how its bytes are cut");
+}
+
+class Body final : public server::Exchange {
+ public:
+  explicit Body(std::string_view text) : text_(text) {}
+
+  const server::HttpRequest& request() const override { return request_; }
+  std::string read_body(FunctionRef<void(size_t)> on_growth) override {
+    on_growth(text_.size());
+    return std::string(text_);
+  }
+  void add_header(std::string_view, std::string_view) override {}
+  void send(int, std::string_view, std::string_view) override {}
+  void pad() override {}
+  void begin_stream(std::string_view) override {}
+  void write(std::string_view) override {}
+  bool is_streaming() const override { return false; }
+  double silent_seconds() const override { return 0; }
+  bool client_is_gone() override { return false; }
+
+ private:
+  server::HttpRequest request_;
+  std::string_view text_;
+};
+
+// The first byte chooses the API.
+void read_request(std::string_view input) {
+  static const ChatTemplate chat_template = ChatTemplate::load(Folder(SLUICE_DEMO_CHECKPOINT));
+  static const PromptBuilder builder(chat_template, demo_tokenizer());
+  if (input.empty()) return;
+  server::RequestMemory memory(64 << 20);
+  server::MemoryLease lease(memory);
+  Body http(input.substr(1));
+  const Json json = server::read_json_body(http, lease);
+  const server::Field body(json);
+  switch (input[0]) {
+    case 'a': builder.build(server::read_anthropic_request(body).conversation); break;
+    case 'c': server::read_completion_request(body); break;
+    case 'g': server::read_ollama_raw(body); break;
+    case 'o': builder.build(server::read_ollama_chat(body).conversation); break;
+    case 'r': builder.build(server::read_responses_request(body, body["input"].array()).chat.conversation); break;
+    default: builder.build(server::read_chat_request(body).conversation);
+  }
+}
+
+// The four kinds of model differ in their seeds.
+constexpr Target kTargets[] = {
+    {"safetensors", open_any_model}, {"gguf", open_any_model},      {"peers", open_any_model},
+    {"packed", open_any_model},      {"tokenizer", load_tokenizer}, {"template", render_template},
+    {"schema", follow_schema},       {"answer", parse_answer},      {"request", read_request}};
+
+}  // namespace
+
+std::span<const Target> targets() { return kTargets; }
+
+}  // namespace sluice::fuzz
