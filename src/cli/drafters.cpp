@@ -23,10 +23,59 @@ std::unique_ptr<ModelSource> at_widths(std::unique_ptr<ModelSource> drafter, con
                          arguments.engine.threads.value_or(usable_cores()));
 }
 
+void pack_head(const FoundModel& found, const std::filesystem::path& folder, const ModelConfig& model,
+               size_t memory_bytes) {
+  std::unique_ptr<ModelSource> head = drafter_in(open_model(found));
+  LearnedDrafter::check_fit(*head, model);
+  Arguments widths;
+  if (head->tensor("layers.0.self_attn.q_proj").matrix.format.bits == 0) {
+    widths.expert_bits = kBorrowedExpertBits;
+    widths.dense_bits = kBorrowedDenseBits;
+  }
+  PackOptions options = found.pack_options(show_progress("checking hashes"));
+  options.provenance.options = recorded_options(widths);
+  options.existing = PendingFolder::Existing::kReplace;
+  options.resumable = false;
+  options.buffer_bytes = memory_bytes / 5;
+  options.source_bytes_per_thread = head->largest_expert_bytes();
+  options.progress = show_progress("adding the head");
+  write_packed(*at_widths(std::move(head), widths), folder / kDrafterFolder, options);
+}
+
+}  // namespace
+
+std::unique_ptr<ModelSource> drafter_in(std::unique_ptr<ModelSource> source) {
+  if (source->config().role != ModelRole::kModel) return source;
+  std::unique_ptr<ModelSource> drafter = source->open_drafter();
+  if (!drafter) fail("{} is a model without an MTP head, and no drafter", source->files().describe());
+  return drafter;
+}
+
+void warn_of_drafter(const std::string& cause) { fmt::print(stderr, "warning: leaving the drafter out: {}\n", cause); }
+
+std::unique_ptr<ModelSource> drafter_to_pack(const ModelSource& source, const Arguments& arguments) {
+  if (arguments.mtp && arguments.mtp != "off")
+    LearnedDrafter::check_fit(*drafter_in(open_model(find_source_model(*arguments.mtp, {}))), source.config());
+  if (arguments.mtp) return nullptr;
+  try {
+    std::unique_ptr<ModelSource> drafter = source.open_drafter();
+    return drafter ? at_widths(std::move(drafter), arguments) : nullptr;
+  } catch (const Interruption&) {
+    throw;
+  } catch (const Error& error) {
+    warn_of_drafter(error.what());
+    return nullptr;
+  }
+}
+
 // The value of `base_model` in the card's front matter, or the first of a list.
 std::optional<HubName> read_base_model(const FileSet& files) {
-  if (!files.contains("README.md")) return std::nullopt;
-  std::istringstream card(files.read_text("README.md"));
+  std::istringstream card;
+  try {
+    if (files.contains("README.md")) card.str(files.read_text("README.md"));
+  } catch (const Error&) {
+    return std::nullopt;  // The model does not depend on its card.
+  }
   std::string line;
   if (!std::getline(card, line) || trimmed(line) != "---") return std::nullopt;
   constexpr std::string_view kKey = "base_model:";
@@ -41,63 +90,41 @@ std::optional<HubName> read_base_model(const FileSet& files) {
   return std::nullopt;
 }
 
-void pack_head(const FoundModel& found, const std::filesystem::path& folder, const ModelConfig& model) {
-  std::unique_ptr<ModelSource> head = drafter_in(open_model(found));
-  LearnedDrafter::check_fit(*head, model);
-  Arguments widths;
-  if (head->tensor("layers.0.self_attn.q_proj").matrix.format.bits == 0) {
-    widths.expert_bits = kBorrowedExpertBits;
-    widths.dense_bits = kBorrowedDenseBits;
+void settle_mtp_head(const std::filesystem::path& folder, const std::optional<HubName>& base,
+                     const Arguments& arguments, size_t memory_bytes) {
+  if (arguments.dry_run) return;
+  if (arguments.mtp == "off") {
+    std::filesystem::remove_all(folder / kDrafterFolder);
+    return;
   }
-  PackOptions options = found.pack_options(show_progress("checking hashes"));
-  options.provenance.options = recorded_options(widths);
-  options.existing = PendingFolder::Existing::kReplace;
-  options.resumable = false;
-  options.progress = show_progress("adding the head");
-  write_packed(*at_widths(std::move(head), widths), folder / kDrafterFolder, options);
-}
-
-}  // namespace
-
-std::unique_ptr<ModelSource> drafter_in(std::unique_ptr<ModelSource> source) {
-  if (source->config().role != ModelRole::kModel) return source;
-  std::unique_ptr<ModelSource> drafter = source->open_drafter();
-  if (!drafter) fail("{} is a model without an MTP head, and no drafter", source->files().describe());
-  return drafter;
-}
-
-std::unique_ptr<ModelSource> drafter_to_pack(const ModelSource& source, const Arguments& arguments) {
-  if (arguments.mtp) return nullptr;
-  try {
-    std::unique_ptr<ModelSource> drafter = source.open_drafter();
-    return drafter ? at_widths(std::move(drafter), arguments) : nullptr;
-  } catch (const Interruption&) {
-    throw;
-  } catch (const Error& error) {
-    fmt::print(stderr, "warning: leaving the drafter out: {}\n", error.what());
-    return nullptr;
-  }
-}
-
-void add_mtp_head(const FoundModel& source, const std::filesystem::path& folder, const Arguments& arguments) {
-  if (arguments.dry_run || arguments.mtp == "off") return;
   const ModelConfig model = read_model_config(Folder(folder));
-  if (arguments.mtp) return pack_head(find_source_model(*arguments.mtp, {}), folder, model);
-  if (model.role != ModelRole::kModel || !model.hybrid_family || std::filesystem::exists(folder / kDrafterFolder))
+  if (arguments.mtp)
+    return pack_head(find_source_model(*arguments.mtp, {}, {memory_bytes}), folder, model, memory_bytes);
+  if (!base || model.role != ModelRole::kModel || !model.hybrid_family ||
+      std::filesystem::exists(folder / kDrafterFolder))
     return;
   try {
-    const std::optional<HubName> base = read_base_model(*source.files);
-    if (!base) return;
     fmt::print(stderr, "taking the MTP head from {}, since the conversion has none (--mtp off skips this)\n",
                base->text());
-    pack_head(find_original(*base), folder, model);
+    pack_head(find_original(*base, {memory_bytes}), folder, model, memory_bytes);
   } catch (const Error& error) {
+    if (was_interrupted()) fail("interrupted; the model is complete, but has no MTP head to draft with");
     fmt::print(stderr, "warning: the model is complete, but has no MTP head to draft with: {}\n", error.what());
   }
 }
 
-std::shared_ptr<const ModelSource> open_given_drafter(const std::string& name, const EngineOptions& options) {
-  return drafter_in(open_model(obtain_model(name, options)));
+std::shared_ptr<const ModelSource> open_given_drafter(const std::string& name, const Arguments& arguments) {
+  std::unique_ptr<ModelSource> source;
+  if (const FoundModel found = find_model(name); !found.remote || arguments.command == run_info) {
+    source = open_model(found);
+  } else if (open_model(found)->config().role == ModelRole::kModel) {
+    fail("{} is a whole model; `sluice pull MODEL --mtp {}` fetches only its MTP head", name, name);
+  }
+  std::unique_ptr<ModelSource> drafter =
+      drafter_in(source ? std::move(source) : open_model(obtain_model(name, arguments.engine)));
+  const std::optional<float> factor = arguments.engine.yarn_factor;
+  if (factor && drafter->config().role == ModelRole::kMtpHead) drafter->stretch_context(*factor);
+  return drafter;
 }
 
 }  // namespace sluice::cli

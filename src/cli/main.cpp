@@ -12,7 +12,7 @@ int main(int argc, char** argv) {
     const int status = sluice::cli::parse_arguments(argc, argv, arguments);
     if (!arguments.command) return status;
     if (arguments.drafter)
-      arguments.engine.given_drafter = sluice::cli::open_given_drafter(*arguments.drafter, arguments.engine);
+      arguments.engine.given_drafter = sluice::cli::open_given_drafter(*arguments.drafter, arguments);
     return arguments.command(arguments);
   } catch (const std::bad_alloc&) {
     std::fputs("sluice: the system is out of memory; pass a smaller --memory\n", stderr);

@@ -36,7 +36,7 @@ int run_pack(const Arguments& arguments) {
   if (!arguments.dry_run) {
     catch_interrupt();
     write_packed(*source, arguments.out, options);
-    add_mtp_head(found, arguments.out, arguments);
+    settle_mtp_head(arguments.out, read_base_model(*found.files), arguments);
   }
   if (arguments.json) {
     Json result{{"path", arguments.out}, {"bytes", bytes}, {"dry_run", arguments.dry_run}};

@@ -22,6 +22,7 @@ struct Outcome {
   uint64_t downloaded_bytes = 0;
   Json details = Json::object();
   std::string notes;
+  std::optional<HubName> base_model;
 };
 
 Outcome download(const FoundModel& found, const Arguments& arguments, size_t memory_bytes) {
@@ -31,6 +32,7 @@ Outcome download(const FoundModel& found, const Arguments& arguments, size_t mem
   Outcome outcome{arguments.dry_run ? "would pull" : "pulled", name, found.provenance.commit, job.bytes()};
   if (arguments.dry_run) return outcome;
 
+  outcome.base_model = read_base_model(*found.files);
   const fs::path path = store_path(name);
   options.announce = [&, recipe = source->recipe()](EarlierWork earlier) {
     if (earlier == EarlierWork::kDiscarded) fmt::print(stderr, "starting afresh, and discarding an unfinished pull\n");
@@ -39,11 +41,12 @@ Outcome download(const FoundModel& found, const Arguments& arguments, size_t mem
                recipe.empty() ? "" : " (" + recipe + ")", describe_size(outcome.bytes), path.string());
   };
   options.afresh = arguments.force;
-  options.resuming_command = fmt::format("`sluice pull {}`", name.text());
+  options.resuming_command =
+      fmt::format("`sluice pull {}{}`", name.text(), arguments.mtp ? " --mtp " + *arguments.mtp : "");
   options.existing = PendingFolder::Existing::kReplace;
   options.buffer_bytes = memory_bytes / 5;
   write_packed(*source, path, options);
-  add_mtp_head(found, path, arguments);
+
   outcome.details = conversion_json(*source);
   outcome.notes = describe_conversion(*source);
   if (found.remote) {
@@ -87,7 +90,7 @@ Outcome check_stored(const HubName& name, const Manifest& manifest, const Argume
   outcome.details["unchecked_files"] = unchecked;
   outcome.notes = describe_unchecked(unchecked, name);
   if (arguments.dry_run) return outcome;
-  if (arguments.mtp) add_mtp_head({}, folder.path(), arguments);
+
   for (const Folder& part : packed_folders(folder)) {
     const Manifest own = read_surviving_manifest(part);
     if (part.path() != folder.path()) outcome.bytes += total_bytes(own.parts);
@@ -121,7 +124,11 @@ Outcome pull(const HubName& asked, const Arguments& arguments) {
       if (!found) fail("checking {} against the hub's hashes needs the hub; unset HF_HUB_OFFLINE", name.text());
       return download(*found, with_options(manifest.provenance.options, arguments), kDownloadMemoryBytes);
     }
-    if (is_current) return check_stored(name, manifest, arguments);
+    if (is_current) {
+      Outcome outcome = check_stored(name, manifest, arguments);
+      if (found && !fs::exists(store_path(name) / kDrafterFolder)) outcome.base_model = read_base_model(*found->files);
+      return outcome;
+    }
   }
   return download(found.value(), arguments, kDownloadMemoryBytes);
 }
@@ -131,6 +138,7 @@ Outcome pull(const HubName& asked, const Arguments& arguments) {
 ModelLocation obtain_model(const std::string& name, const EngineOptions& options) {
   const size_t memory_bytes = std::min(options.memory_bytes.value_or(kDownloadMemoryBytes), kDownloadMemoryBytes);
   fs::path path;
+  std::optional<HubName> base_model;
   {
     const FoundModel found = find_model(name, {memory_bytes});
     if (!found.remote) return {found.files, found.entry};
@@ -138,7 +146,10 @@ ModelLocation obtain_model(const std::string& name, const EngineOptions& options
     const Outcome outcome = resumed ? *resumed : download(found, {}, memory_bytes);
     fmt::print(stderr, "{}", outcome.notes);
     path = store_path(outcome.name);
+    base_model = outcome.base_model;
   }
+  release_free_memory();
+  settle_mtp_head(path, base_model, {}, memory_bytes);
   release_free_memory();
   return ModelLocation::on_disk(path);
 }
@@ -155,6 +166,7 @@ int run_pull(const Arguments& arguments) {
   catch_interrupt();
   const Stopwatch stopwatch;
   const Outcome outcome = pull(*name, arguments);
+  settle_mtp_head(store_path(outcome.name), outcome.base_model, arguments);
   if (arguments.json) {
     Json result{{"name", outcome.name.text()},
                 {"commit", outcome.commit},

@@ -57,6 +57,7 @@ PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const 
   options.resume_progress = show_progress("checking earlier work");
   std::unique_ptr<ModelSource> drafter = drafter_to_pack(*source, arguments);
   options.drafter = drafter.get();
+  options.drafter_failed = warn_of_drafter;
   return {apply_quantize_options(std::move(source), arguments), std::move(drafter), std::move(options)};
 }
 

@@ -51,6 +51,8 @@ StartedEngine start_engine(const ModelSource& source, const EngineOptions& optio
   if (options.yarn_factor) fmt::print(stderr, "lossy    --yarn {} changes the model's output\n", *options.yarn_factor);
   if (options.kv_bits == 8) fmt::print(stderr, "lossy    --kv-bits 8 changes the model's output\n");
   StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
+  if (const Drafting& drafting = started.engine->placement().drafting; drafting.learned && !started.engine->drafter())
+    fmt::print(stderr, "warning: going on without the model's drafter: {}\n", drafting.note);
   fmt::print(stderr, "loaded   in {:.2f} s\n\n", started.load_seconds);
   return started;
 }

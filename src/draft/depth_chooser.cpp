@@ -7,9 +7,11 @@ namespace {
 
 // The first pass after a prompt is slow, so it takes two to know a plain pass.
 constexpr int kFirstPlainPasses = 2;
-// The cache and the context change what a plain pass costs.
+// A warming cache and a growing context change what a plain pass costs, fastest at the start.
 constexpr int kMostPassesWithoutPlain = 32;
+constexpr double kLonePlainWeight = 0.5;
 constexpr double kNewCostWeight = 0.2;
+constexpr double kStaleShare = 0.9;
 constexpr double kOldGuessWeight = 0.93;
 constexpr double kExpectationWeight = 2;
 // Low on purpose, so that a depth gets tried.
@@ -57,7 +59,7 @@ DepthChooser::DepthChooser(std::span<const double> expected_acceptance, bool alw
 }
 
 DepthChooser::Choice DepthChooser::choose(std::span<const Offer> offers) const {
-  if (plain_passes_ < kFirstPlainPasses || passes_since_plain_ >= kMostPassesWithoutPlain) return {};
+  if (plain_passes_ < kFirstPlainPasses || passes_until_plain_ <= 0) return {};
   Choice best;
   double best_gain = 0;
   for (int drafter = 0; drafter < std::ssize(offers); ++drafter) {
@@ -79,14 +81,16 @@ void DepthChooser::record(Choice choice, std::span<const Outcome> outcomes, doub
   const auto drafted = static_cast<double>(std::ranges::count_if(outcomes, &Outcome::guessed));
   credit_ = std::min(kMostCredit, credit_ + kAllowance);
   if (drafted == 0) {
-    plain_seconds_ += (++plain_passes_ <= kFirstPlainPasses ? 1 : kNewCostWeight) * (seconds - plain_seconds_);
-    passes_since_plain_ = 0;
+    const bool was_due = passes_until_plain_ <= 0;
+    const double weight = ++plain_passes_ <= kFirstPlainPasses ? 1 : was_due ? kLonePlainWeight : kNewCostWeight;
+    plain_seconds_ += weight * (seconds - plain_seconds_);
+    passes_until_plain_ = std::min(kMostPassesWithoutPlain, 2 * plain_passes_);
     return;
   }
-  ++passes_since_plain_;
+  // A pass that does more cannot be faster, unless the plain pass's time is out of date.
+  passes_until_plain_ = seconds < kStaleShare * plain_seconds_ ? 0 : passes_until_plain_ - 1;
   Record& record = records_[choice.drafter];
-  const double extra_cost = seconds / plain_seconds_ - 1;
-  credit_ -= extra_cost;
+  const double extra_cost = std::max(0.0, seconds / plain_seconds_ - 1);
   int depth = 0;
   for (const auto& [guessed, right] : outcomes) {
     if (guessed == 0) continue;
@@ -95,7 +99,9 @@ void DepthChooser::record(Choice choice, std::span<const Outcome> outcomes, doub
     record.first.add(right > 0, 1);
     if (right > 0) record.later.add(right - 1, std::min(right, guessed - 1));
   }
-  // One stalled pass must not rule a depth out for good.
+  // One stalled pass must not rule out drafts, or a depth, for good.
+  credit_ = std::max(-2 * kMostDebt, credit_ - extra_cost);
+  if (seconds < kStaleShare * plain_seconds_) return;
   const double sample = std::clamp(extra_cost * streams / drafted, 0.0, 1.5 * depth);
   const double known = record.extra_costs[depth].value_or((record.extra_cost(depth) + 3 * sample) / 4);
   record.extra_costs[depth] = known + kNewCostWeight * (sample - known);

@@ -34,6 +34,8 @@ class DepthChooser {
   Choice choose(std::span<const Offer> offers) const;
   // `outcomes` has every stream of the pass.
   void record(Choice choice, std::span<const Outcome> outcomes, double seconds);
+  // After anything that may change what a plain pass takes, such as a prompt.
+  void time_plain_passes_anew() { plain_passes_ = 0; }
 
  private:
   // Of right guesses, with old ones fading.
@@ -59,7 +61,7 @@ class DepthChooser {
   bool always_drafts_;
   double plain_seconds_ = 0;
   int plain_passes_ = 0;
-  int passes_since_plain_ = 0;
+  int passes_until_plain_ = 0;
   double credit_ = 0;  // What drafts have lately saved, and an allowance for trying.
 };
 

@@ -62,12 +62,16 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
 
 Engine::~Engine() = default;
 
-void Engine::load_drafter(const EngineOptions& options) {
+// One that nobody asked for must not keep the model from running. Its room in the plan then stays empty.
+void Engine::load_drafter(const EngineOptions& options) try {
   const ModelSource& source = *placement_.drafting.learned;
   drafter_store_ =
       make_store(source, backend_, {plan_.drafter_slots, source.config().moe.per_token}, options.preload, nullptr);
   drafter_ = LearnedDrafter::load(
       {source, backend_, state_layout_, drafter_store_.get(), plan_.drafter_table_place, *decoder_, timeline_});
+} catch (const Error& error) {
+  if (placement_.drafting.was_named) throw;
+  placement_.drafting.note = error.what();
 }
 
 const ModelConfig* Engine::drafter_config() const {

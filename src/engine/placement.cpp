@@ -16,6 +16,24 @@ constexpr size_t kMemoryToTryCuda = 768 * kMiB;
 // speed.
 constexpr double kSlotsForDrafter = 0.04;
 
+// Its keys and values count too, at the length of an agent's conversation.
+constexpr int kUsualContext = 16384;
+constexpr double kContextBesideDrafter = 0.85;
+
+int usual_slots(const ModelSource& source, const MemoryPlan& plan, int context, const ModelConfig* drafter) {
+  return plan.slots_beside(
+      round_up(StateLayout(source.config(), plan.kv_type, drafter).kv_bytes(context), plan.granule));
+}
+
+bool costs_little(const ModelSource& source, const MemoryPlan& plain, const MemoryPlan& plan,
+                  const ModelConfig& drafter) {
+  const int context = std::min(kUsualContext, plain.context / 2);
+  const double kept = plain.max_slots == plain.total_experts ? 1 : 1 - kSlotsForDrafter;
+  return plan.max_slots >= kept * plain.max_slots && plan.context >= kContextBesideDrafter * plain.context &&
+         usual_slots(source, plan, context, &drafter) >=
+             (1 - kSlotsForDrafter) * usual_slots(source, plain, context, nullptr);
+}
+
 std::shared_ptr<const ModelSource> open_own_drafter(const ModelSource& source, const EngineOptions& options) {
   std::unique_ptr<ModelSource> drafter = source.open_drafter();
   if (drafter && drafter->config().role == ModelRole::kMtpHead && options.yarn_factor)
@@ -45,8 +63,8 @@ void try_own_drafter(Placement& placement, const ModelSource& source, const Engi
     LearnedDrafter::check_fit(*drafter, source.config());
     const MemoryPlan& plain = placement.plan;
     const std::optional<MemoryPlan> plan = plan_beside_drafter(source, *placement.backend, options, plain, *drafter);
-    const double kept = plain.max_slots == plain.total_experts ? 1 : 1 - kSlotsForDrafter;
-    if (!plan || plan->max_slots < kept * plain.max_slots) fail("the memory budget is too small to gain from it");
+    if (!plan || !costs_little(source, plain, *plan, drafter->config()))
+      fail("the memory budget is too small to gain from it");
     placement.plan = *plan;
     placement.drafting.learned = std::move(drafter);
   } catch (const Error& error) {

@@ -254,6 +254,7 @@ void Scheduler::run_prompt_pass(Task& task) {
   const int rows = task.run_chunk(engine_, cache_, planned, is_cancelled);
   const double seconds = stopwatch.seconds();
   chunk_sizer_.record(rows, seconds, engine_.seconds()[Activity::kDiskWait] - waited_before);
+  speculator_.note_prompt();
   counts_.work.prompt_tokens += rows;
   counts_.work.prompt_seconds += seconds;
   if (task.length() > length || task.outcome == Job::Outcome::kCompleted) note_token(task, !had_answer);

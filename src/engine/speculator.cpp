@@ -1,5 +1,6 @@
 #include "engine/speculator.h"
 
+#include "base/error.h"
 #include "base/stopwatch.h"
 
 namespace sluice {
@@ -43,6 +44,10 @@ bool Speculator::step(std::span<const Stream> streams, const std::function<bool(
   return true;
 }
 
+void Speculator::note_prompt() {
+  for (auto& [streams, chooser] : choosers_) chooser.time_plain_passes_anew();
+}
+
 DepthChooser& Speculator::chooser_for(size_t streams) {
   if (const auto found = choosers_.find(streams); found != choosers_.end()) return found->second;
   std::vector<double> expected(drafters_.size());
@@ -54,7 +59,7 @@ DepthChooser::Choice Speculator::choose(std::span<const Stream> streams) {
   std::vector<DepthChooser::Offer> offers(drafters_.size());
   for (size_t i = 0; i < drafters_.size(); ++i) {
     for (const Stream& stream : streams) {
-      const int most = drafters_[i]->most_guesses(stream.tokens);
+      const int most = drafters_[i] == failed_ ? 0 : drafters_[i]->most_guesses(stream.tokens);
       offers[i].most_guesses = std::max(offers[i].most_guesses, most);
       offers[i].share += (most > 0) / static_cast<double>(streams.size());
     }
@@ -77,8 +82,14 @@ std::vector<int32_t> Speculator::tokens_to_pass(const Stream& stream, DepthChoos
   std::vector<int32_t> tokens;
   const int count =
       choice.depth == 0 ? 0 : std::min(choice.depth, drafters_[choice.drafter]->most_guesses(stream.tokens));
-  if (count > 0)
-    tokens = engine_.guess(*drafters_[choice.drafter], *stream.sequence, {stream.sequence, stream.tokens, count});
+  try {
+    if (count > 0)
+      tokens = engine_.guess(*drafters_[choice.drafter], *stream.sequence, {stream.sequence, stream.tokens, count});
+  } catch (const Error&) {
+    // Its experts are checked as they are first read. One that nobody asked for must not cost the answer.
+    if (drafting_.was_named) throw;
+    failed_ = drafters_[choice.drafter];
+  }
   tokens.insert(tokens.begin(), stream.tokens.back());
   return tokens;
 }

@@ -24,6 +24,7 @@ class Speculator {
 
   // One pass, which gives each stream at least one token. False if it was cancelled.
   bool step(std::span<const Stream> streams, const std::function<bool()>& is_cancelled = {});
+  void note_prompt();
   DraftCounts counts() const { return counts_; }
 
  private:
@@ -37,6 +38,7 @@ class Speculator {
   NgramDrafter long_matches_{8};
   NgramDrafter short_matches_{3};
   std::vector<Drafter*> drafters_;
+  const Drafter* failed_ = nullptr;
   std::map<size_t, DepthChooser> choosers_;  // By the number of streams, which changes what a guess costs.
   DraftCounts counts_;
 };

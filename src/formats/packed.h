@@ -47,7 +47,8 @@ struct PackOptions {
   Provenance provenance;
   // Changes whenever the source's files do. Earlier work is resumed only under the same one.
   std::string fingerprint;
-  const ModelSource* drafter = nullptr;  // Is packed along.
+  const ModelSource* drafter = nullptr;                          // Is packed along.
+  std::function<void(const std::string& cause)> drafter_failed;  // The model is then packed without it.
   bool resumable = true;
   bool afresh = false;  // Discards earlier work, but leaves its own to be resumed.
   std::string resuming_command = "the same command";

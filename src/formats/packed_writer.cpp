@@ -148,7 +148,7 @@ std::vector<size_t> resume(Journal& journal, const fs::path& folder, Parts& part
 }
 
 // Before the source's hashes are checked, since the drafter lies in the same files.
-void write_drafter(const fs::path& folder, const PackOptions& options) {
+void write_drafter(const fs::path& folder, const PackOptions& options) try {
   if (!options.drafter) {
     fs::remove_all(folder);
   } else if (!fs::exists(folder)) {
@@ -160,6 +160,12 @@ void write_drafter(const fs::path& folder, const PackOptions& options) {
                   .source_bytes_per_thread = options.source_bytes_per_thread,
                   .progress = options.progress});
   }
+} catch (const Interruption&) {
+  throw;
+} catch (const Error& error) {
+  // In a download it may be a file's hash that has failed, and that file holds the model's weights too.
+  if (options.lend_space || !options.drafter_failed) fail("{}; --mtp off leaves the drafter out", error.what());
+  options.drafter_failed(error.what());
 }
 
 void fill(PendingFolder& folder, Journal& journal, const ModelSource& source, Manifest manifest,

@@ -37,14 +37,14 @@ std::vector<std::string> files_of(const Folder& folder, const std::string& entry
   return names;
 }
 
-// Texts are left out, since people edit them, and so are the files that packing does not read.
+// Texts are left out, since people edit them, and so are the files that packing does not read or can do without.
 void check_weight_hashes(const FoundModel& found, const PackProgress& progress) {
   std::vector<HubFile> files = found.hashed_files();
   std::erase_if(files, [&](const HubFile& file) {
     const std::string& name = file.name;
     const bool is_weights = !found.entry.empty() || name.ends_with(".safetensors") || gguf::has_extension(name) ||
                             (name.ends_with(".bin") && !name.starts_with("pytorch_model"));
-    return !is_weights || name.starts_with("draft/");
+    return !is_weights || (name.starts_with("draft/") && !found.files->contains(name));
   });
   const std::vector<HashMismatch> mismatches = find_mismatches(found.folder(), files, progress);
   if (mismatches.empty()) return;

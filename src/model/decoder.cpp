@@ -102,7 +102,7 @@ void Decoder::drop_wrong_guesses(const Pass& pass, std::span<Segment> segments) 
     const int right = pass.batch.count_right_guesses(entry);
     segment.rows = 1 + right;
     segment.guesses = 0;
-    entry.sequence->length_ = segment.position + segment.rows;
+    entry.sequence->hold_positions(entry.sequence->length_ = segment.position + segment.rows);
     if (right > 0)
       right_guesses.push_back({segment.recurrent, segment.kv, segment.position + 1, segment.first_row + 1, right});
   }

@@ -16,7 +16,9 @@ std::string describe_state_options(const ModelConfig& config, const Placement& p
   if (config.yarn) text += fmt::format("\nYaRN {}", config.yarn->factor);
   if (const auto& drafter = placement.drafting.learned) {
     RunningChecksum weights;
-    drafter->read_tensor(drafter->tensor("fc"), [&](size_t, std::span<const std::byte> piece) { weights.add(piece); });
+    if (placement.drafting.note.empty())
+      drafter->read_tensor(drafter->tensor("fc"),
+                           [&](size_t, std::span<const std::byte> piece) { weights.add(piece); });
     text += fmt::format("\ndrafter {:016x} {}", weights.value(), drafter->files().read_text("config.json"));
   }
   return text;

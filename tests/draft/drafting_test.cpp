@@ -1,6 +1,7 @@
 #include <gtest/gtest.h>
 
 #include <random>
+#include <utility>
 
 #include "draft/depth_chooser.h"
 #include "draft/ngram_drafter.h"
@@ -34,6 +35,8 @@ TEST(NgramDrafter, OffersNothingWithoutAMatch) {
 struct Simulation {
   DepthChooser chooser{std::array{0.75}, false};
   std::mt19937 random{1};
+  double plain_seconds = 1;
+  double stall_seconds = 0;  // Added to the next pass that has guesses.
 
   // Tokens for each unit of time.
   double run(int tokens, double acceptance, double guess_cost, double noise = 0) {
@@ -44,7 +47,8 @@ struct Simulation {
       int right = 0;
       while (right < choice.depth && std::bernoulli_distribution(acceptance)(random)) ++right;
       const double cost = 1 + guess_cost * choice.depth;
-      const double measured = cost * (1 + noise * std::uniform_real_distribution(-1.0, 1.0)(random));
+      double measured = plain_seconds * cost * (1 + noise * std::uniform_real_distribution(-1.0, 1.0)(random));
+      if (choice.depth > 0) measured += std::exchange(stall_seconds, 0);
       chooser.record(choice, std::array{DepthChooser::Outcome{choice.depth, right}}, measured);
       time += cost;
       made += 1 + right;
@@ -73,6 +77,21 @@ TEST(DepthChooser, LosesLittleWhereDraftsDoNotPayAndNearsTheBestWhereTheyDo) {
 }
 
 TEST(DepthChooser, LosesLittleOnAShortAnswer) { EXPECT_GE(Simulation().run(100, 0, 0.8), 0.97); }
+
+TEST(DepthChooser, NoticesThatPassesHaveBecomeFaster) {
+  Simulation simulation;
+  simulation.plain_seconds = 3;
+  simulation.run(20, 0.7, 0.9);
+  simulation.plain_seconds = 1;
+  EXPECT_GE(simulation.run(300, 0.7, 0.9), 0.97);
+}
+
+TEST(DepthChooser, RecoversFromAStall) {
+  Simulation simulation;
+  simulation.run(100, 0.9, 0.2);
+  simulation.stall_seconds = 200;
+  EXPECT_GT(simulation.run(2000, 0.9, 0.2), 1.7);
+}
 
 TEST(DepthChooser, FollowsAChangeOfText) {
   Simulation simulation;

@@ -9,6 +9,7 @@ import pytest
 
 from tests.support import gguf_files
 from tests.support.edits import edit_json, replace_tensor
+from tests.support.paths import DEMO_CHECKPOINT
 from tests.support.peer_containers import write_splash, write_splash_drafter
 from tests.support.reference_logits import Reference, Tolerance, describe, tolerance
 from tests.support.tensor_files import Tensor, write_file
@@ -117,6 +118,13 @@ def test_a_splash_package_brings_its_drafter(sluice, pair, tmp_path):
     sluice.run("pack", "splash", "packed")
     assert drafts(sluice, "packed", "packed", "dflash2-4bit") == expected
     assert sluice.on("cpu").json("info", "packed")["plan"]["drafters"] == ["dflash2", "ngram"]
+    stated = {
+        "path": "draft/model.bin",
+        "size": (tmp_path / "splash/draft/model.bin").stat().st_size,
+        "sha256": "0" * 64,
+    }
+    edit_json(tmp_path / "splash/manifest.json", artifacts=[stated])
+    assert "draft/model.bin" in sluice.error("pack", "splash", "unchecked")
 
 
 @pytest.fixture
@@ -146,8 +154,9 @@ def test_a_head_can_be_declined_and_added_later(online, hub, conversion):
     online.run("pull", "someone/converted", "--mtp", "off")
     assert drafters(online, "someone/converted") == ["ngram"]
     assert not any("maker" in request.target for request in hub.requests)
-    online.run("pull", "someone/converted", "--mtp", "maker/original")
-    assert drafters(online, "someone/converted") == ["mtp", "ngram"]
+    for options, expected in [(("--mtp", "maker/original"), True), (("--mtp", "off"), False), ((), True)]:
+        online.run("pull", "someone/converted", *options)
+        assert ("mtp" in drafters(online, "someone/converted")) == expected
 
 
 def test_an_original_out_of_reach_leaves_a_whole_model(sluice, conversion):
@@ -183,6 +192,33 @@ def test_an_unusable_head_stops_only_those_who_ask_for_it(sluice, pair):
     assert "lacks the tensor mtp.fc.weight" in sluice.on("cpu").run("info", model).stdout
     assert "lacks the tensor mtp.fc.weight" in sluice.error("info", model, "--draft", "mtp")
     assert "leaving the drafter out" in sluice.run("pack", model, "packed").stderr
+
+
+@pytest.mark.parametrize("file", ["dense.bin", "experts.bin"])
+def test_a_damaged_head_fails_only_those_who_ask_for_it(sluice, serve, file):
+    sluice.run("pack", DEMO_CHECKPOINT, "packed")
+    command = ("generate", "packed", "--prompt", "Hello", "--tokens", 30, "--temperature", 0, "--device", "cpu")
+    expected = sluice.json(*command)["text"]
+    path = sluice.folder / "packed/draft" / file
+    path.write_bytes(bytes(byte ^ 1 for byte in path.read_bytes()))
+    assert sluice.json(*command, "--draft-tokens", 2)["text"] == expected
+    reply = serve("packed").post("/v1/completions", {"prompt": "Hello", "max_tokens": 30, "temperature": 0})
+    assert reply.json()["choices"][0]["text"] == expected
+    assert f"draft/{file} is damaged" in sluice.error(*command, "--draft", "mtp", "--json")
+
+
+def test_a_head_that_is_not_finite_costs_the_pack_nothing_else(sluice, pair):
+    model, _ = pair("mtp")
+    replace_tensor(model / "model.safetensors", "mtp.fc.weight", Tensor.of(np.full((48, 96), np.nan), "F32"))
+    assert "leaving the drafter out" in sluice.run("pack", model, "packed").stderr
+    assert drafters(sluice, "packed") == ["ngram"]
+
+
+def test_a_wrong_source_of_a_head_is_refused_before_any_work(online, hub, conversion):
+    assert "without an MTP head" in online.error("pack", conversion, "packed", "--mtp", conversion)
+    assert not (online.folder / "packed").exists()
+    assert "--mtp maker/original" in online.error("bench", conversion, "--draft", "maker/original")
+    assert online.json("list")["models"] == []
 
 
 def test_wrong_pairs_are_refused_by_their_cause(sluice, pair, checkpoint):

@@ -46,8 +46,11 @@ def test_every_drafter_and_depth_gives_the_plain_answer(engine, untrained, promp
             assert drafted["drafted_tokens"] > 0
 
 
-def test_the_demo_models_head_guesses_its_answers(engine):
-    result = engine.json("generate", "demo", *QUESTION, *GREEDY, "--draft", "mtp", "--draft-tokens", 1)
+@pytest.mark.parametrize("options", [(), ("--kv-bits", 8), ("--yarn", 1.1)], ids=["plain", "bytes", "yarn"])
+def test_the_demo_models_head_guesses_its_answers(engine, options):
+    command = ("generate", "demo", *QUESTION, *GREEDY, *options)
+    result = engine.json(*command, "--draft", "mtp", "--draft-tokens", 1)
+    assert answer(result) == answer(engine.json(*command, "--draft", "off"))
     assert result["accepted_tokens"] >= 0.85 * result["drafted_tokens"] > 5
 
 
@@ -77,7 +80,8 @@ def test_sampling_with_drafts_follows_the_models_distribution(sluice, tmp_path):
 def test_drafting_stays_within_the_smallest_budget(sluice):
     command = ("generate", "demo", *STORY, *GREEDY, "--draft", "mtp", "--draft-tokens", 8, "--device", "cpu")
     budget = sluice.smallest_budget("--memory", *command)
-    _, peak = sluice.run_measured(*command, "--memory", size_text(budget))
+    output, peak = sluice.run_measured(*command, "--memory", size_text(budget), "--json")
+    assert json.loads(output.stdout)["drafted_tokens"] > 0
     assert peak <= budget
 
 

@@ -10,14 +10,15 @@ inline Floats load_cached(const std::byte* elements) {
 // sums[query] += the sum over `depth` of factors[query][i] * the elements at row i, for kVectors vectors of them.
 template <KvType kType, int kQueries, int kVectors>
 inline void add_weighted_vectors(const float* factors, int factor_stride, const std::byte* elements, int row_bytes,
-                                 int depth, float* sums, int sum_stride) {
+                                 int depth, float* sums, int sum_stride, size_t page_bytes) {
   Floats tile[kQueries][kVectors];
 #pragma GCC unroll 16
   for (int i = 0; i < kQueries * kVectors; ++i) {
     tile[i / kVectors][i % kVectors] = load<Floats>(sums + i / kVectors * sum_stride + i % kVectors * kLanes);
   }
   for (int row = 0; row < depth; ++row, elements += row_bytes) {
-    __builtin_prefetch(elements + kLineBytes);  // For the next tile.
+    __builtin_prefetch(elements + kLineBytes);        // For the next tile.
+    __builtin_prefetch(elements + page_bytes, 0, 2);  // Keeps memory busy while this page is computed.
     Floats values[kVectors];
 #pragma GCC unroll 4
     for (int v = 0; v < kVectors; ++v) values[v] = load_cached<kType>(elements + v * kLanes * kElementBytes<kType>);
@@ -37,16 +38,16 @@ inline void add_weighted_vectors(const float* factors, int factor_stride, const 
 // The same for `width` elements, which is rounded up to 16.
 template <KvType kType, int kQueries>
 inline void add_weighted_rows(const float* factors, int factor_stride, const std::byte* elements, int row_bytes,
-                              int depth, int width, float* sums, int sum_stride) {
+                              int depth, int width, float* sums, int sum_stride, size_t page_bytes) {
   constexpr int kVectors = kPanelVectors == 1 ? 2 : kPanelVectors;
   int at = 0;
   for (; at + kVectors * kLanes - kPanelRows < width; at += kVectors * kLanes) {
     add_weighted_vectors<kType, kQueries, kVectors>(factors, factor_stride, elements + kElementBytes<kType> * at,
-                                                    row_bytes, depth, sums + at, sum_stride);
+                                                    row_bytes, depth, sums + at, sum_stride, page_bytes);
   }
   if (at < width) {
     add_weighted_vectors<kType, kQueries, kPanelVectors>(factors, factor_stride, elements + kElementBytes<kType> * at,
-                                                         row_bytes, depth, sums + at, sum_stride);
+                                                         row_bytes, depth, sums + at, sum_stride, page_bytes);
   }
 }
 
@@ -77,6 +78,7 @@ inline void weigh_scores(float* scores, int hidden, int positions, float* partia
 // One KV head's part of a page.
 struct CachedPage {
   const std::byte* keys;
+  size_t bytes;  // To the next.
   int size;
   int hidden;
   int positions;
@@ -89,14 +91,14 @@ inline void score_page(const float* queries, const CachedPage& page, float* scor
   const int size = page.size;
   if constexpr (kType == KvType::kF16) {
     add_weighted_rows<kType, kQueries>(queries, size, page.keys, 2 * kPagePositions, size, page.positions, scores,
-                                       kPagePositions);
+                                       kPagePositions, page.bytes);
   } else {
     const float* scales = page.scales();
     for (int column = 0; column < size; column += kKeyGroupColumns) {
       alignas(64) float dots[kQueries * kPagePositions] = {};
       const int columns = size - column < kKeyGroupColumns ? size - column : kKeyGroupColumns;
       add_weighted_rows<kType, kQueries>(queries + column, size, page.keys + column * kPagePositions, kPagePositions,
-                                         columns, page.positions, dots, kPagePositions);
+                                         columns, page.positions, dots, kPagePositions, page.bytes);
       scales += kPagePositions;
       for (int i = 0; i < kQueries * kPagePositions; i += kLanes) {
         store(scores + i, multiply_add(load<Floats>(dots + i), load<Floats>(scales + i % kPagePositions),
@@ -120,7 +122,7 @@ inline void attend_page(const float* queries, int count, const CachedPage& page,
       if (kType == KvType::kInt8) scale(weights, 1, page.scales(), kPagePositions, weights);
     }
     add_weighted_rows<kType, kQueries>(scores, kPagePositions, page.keys + kPagePositions * row_bytes, row_bytes,
-                                       page.positions, size, partials, stride);
+                                       page.positions, size, partials, stride, page.bytes);
   }
   if constexpr (kQueries > 1) attend_page<kType, kQueries / 2>(queries, count, page, partials);
 }
@@ -129,7 +131,7 @@ inline void attend(const AttentionSpan& span) {
   const int stride = span.padded_size + kPartialExtra;
   __builtin_memset(span.partials, 0, sizeof(float) * span.count * stride);
   for (int query = 0; query < span.count; ++query) span.partials[query * stride + span.padded_size] = kNoScore;
-  CachedPage page{span.pages, span.padded_size, span.hidden, 0};
+  CachedPage page{span.pages, span.page_bytes, span.padded_size, span.hidden, 0};
   for (int left = span.positions; left > 0; left -= kPagePositions, page.keys += span.page_bytes, page.hidden = 0) {
     page.positions = left < kPagePositions ? left : kPagePositions;
     span.type == KvType::kF16 ? attend_page<KvType::kF16>(span.queries, span.count, page, span.partials)
