@@ -4,6 +4,7 @@
 # make test     unit tests and black-box tests
 # make test-install  the library, the packages, the manuals and nginx
 # make fuzz     each parser under libFuzzer
+# make soak     16 unruly clients for 20 minutes
 # make witness  regenerate the fixtures, and run the tests that need PyTorch or a real model
 # make lint     formatters and linters; `make format` applies the formatters
 # Each target installs what it lacks. docs/testing.md lists the variables.
@@ -15,6 +16,7 @@ VENV ?= .venv
 WITNESS_VENV ?= .venv-witness
 PYTEST_FLAGS ?= -n auto
 PREFIX ?= /usr/local
+SOAK_SECONDS ?= 1200
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?= safetensors gguf peers packed tokenizer template schema answer request
 
@@ -37,7 +39,7 @@ CXX_FILES = $(shell find $(wildcard src include examples tests bench tools) -typ
 SYSTEM_HEADER = include <(sys/|linux/|netinet/|arpa/|(unistd|fcntl|poll|dlfcn|spawn|sched|termios|netdb|liburing)\.h|csignal)
 TYPED_PYTHON = $(shell find .ci bench python tools -name '*.py')
 
-.PHONY: all run install deb wheel test test-install fuzz witness lint format clean venv
+.PHONY: all run install deb wheel test test-install fuzz soak witness lint format clean venv
 .NOTPARALLEL:
 
 all:
@@ -59,7 +61,7 @@ deb: all
 
 wheel: venv
 	$(INSTALL) build
-	$(VENV)/bin/python -m pip wheel --wheel-dir '$(BUILD)' --config-settings=cmake.define.SLUICE_CUDA=$(CUDA) .
+	$(VENV)/bin/python -m pip wheel --wheel-dir '$(BUILD)' $(CUDA_OPTIONS:-D%=--config-settings=cmake.define.%) .
 
 test: venv
 	$(INSTALL) build test browser
@@ -80,6 +82,9 @@ fuzz: venv
 	$(VENV)/bin/python -m tests.fuzz.seeds build-fuzz/corpus
 	for target in $(FUZZ_TARGETS); do FUZZ_TARGET=$$target build-fuzz/tests/fuzz/fuzzer build-fuzz/corpus/$$target \
 		-max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=build-fuzz/$$target- || exit; done
+
+soak: all venv
+	SLUICE_BINARY='$(BINARY)' SLUICE_SOAK_SECONDS=$(SOAK_SECONDS) $(VENV)/bin/python -m pytest tests/e2e/test_soak.py -s
 
 witness: all
 	$(INSTALL) python

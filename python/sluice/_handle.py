@@ -1,4 +1,5 @@
 import ctypes
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -16,9 +17,15 @@ class Handle:
         self._lock = threading.Lock()
         self._users = 0
         self._closed = False
+        # The library's threads do not exist in a forked child, where waiting for them would never end.
+        self._process = os.getpid()
 
     @contextmanager
     def use(self) -> Iterator[ctypes.c_void_p]:
+        if os.getpid() != self._process:
+            raise Error(
+                f"the {self._name} belongs to the parent process; load the model after fork()", Status.CANCELLED
+            )
         with self._lock:
             if self._closed:
                 raise Error(f"the {self._name} is closed", Status.CANCELLED)
@@ -31,6 +38,8 @@ class Handle:
             self._free_if_unused()
 
     def close(self) -> None:
+        if os.getpid() != self._process:
+            return
         with self._lock:
             self._closed = True
         self._free_if_unused()

@@ -66,10 +66,12 @@ std::shared_ptr<const ByteSource> ScratchStore::find(const std::string& key) {
 
 std::shared_ptr<const ByteSource> ScratchStore::add(const std::string& key, std::span<const std::byte> bytes) {
   const std::lock_guard lock(mutex_);
-  if (!file_) {
+  // Not every file system makes holes, but a file goes with its last blob.
+  if (!file_ || end_ >= max_bytes_) {
     std::FILE* opened = open_temporary_file();
     if (!opened) fail_to("create");
     file_.reset(opened, std::fclose);
+    end_ = 0;
   }
   while (!blobs_.empty() && (bytes_ + bytes.size() > max_bytes_ || blobs_.size() >= kMaxBlobs)) {
     bytes_ -= blobs_.back().second->size();

@@ -28,7 +28,7 @@ class ScratchStore {
  private:
   const uint64_t max_bytes_;
   std::mutex mutex_;
-  std::shared_ptr<std::FILE> file_;  // Opened for the first blob.
+  std::shared_ptr<std::FILE> file_;  // For new blobs.
   uint64_t end_ = 0;
   uint64_t bytes_ = 0;
   std::list<std::pair<std::string, std::shared_ptr<const ByteSource>>> blobs_;  // The most recently used first.

@@ -1,5 +1,7 @@
 #include "base/thread_pool.h"
 
+#include <utility>
+
 #include "base/stopwatch.h"
 
 namespace sluice {
@@ -61,13 +63,20 @@ void ThreadPool::run(int count, FunctionRef<void(int)> task) {
   }
   while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
   }
+  if (!failure_) return;
+  has_failed_ = false;
+  std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
 // A successful claim keeps the step alive, so task_ and count_ are read only after it.
 bool ThreadPool::run_one_task() {
   const int left = unclaimed_.fetch_sub(1, std::memory_order_acquire);
   if (left <= 0) return false;
-  (*task_)(count_ - left);
+  try {
+    (*task_)(count_ - left);
+  } catch (...) {
+    if (!has_failed_.exchange(true)) failure_ = std::current_exception();
+  }
   unfinished_.fetch_sub(1, std::memory_order_release);
   return true;
 }

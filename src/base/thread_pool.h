@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <exception>
 #include <thread>
 #include <vector>
 
@@ -18,7 +19,7 @@ class ThreadPool {
 
   int threads() const { return static_cast<int>(workers_.size()) + 1; }
 
-  // Calls task(0) to task(count - 1), roughly in that order. Tasks must not throw.
+  // Calls task(0) to task(count - 1), roughly in that order. If tasks throw, so does this, once none runs.
   void run(int count, FunctionRef<void(int)> task);
 
  private:
@@ -28,6 +29,8 @@ class ThreadPool {
 
   const FunctionRef<void(int)>* task_ = nullptr;
   int count_ = 0;
+  std::atomic<bool> has_failed_ = false;
+  std::exception_ptr failure_;
   alignas(64) std::atomic<int> unclaimed_ = 0;
   alignas(64) std::atomic<int> unfinished_ = 0;
   alignas(64) std::atomic<int> sleepers_ = 0;

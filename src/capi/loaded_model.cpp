@@ -58,6 +58,7 @@ ServiceSettings read_settings(const Field& options) {
     options[item.key()].refuse(fmt::format("is not an option; there are {}", fmt::join(kOptions, ", ")));
   }
   ServiceSettings settings;
+  settings.engine.is_embedded = true;
   settings.engine.memory_bytes = read_size(options["memory"]);
   settings.engine.device = read_device(options["device"]);
   settings.engine.threads = options["threads"].integer(1, 1024);

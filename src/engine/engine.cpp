@@ -6,12 +6,17 @@
 #include "base/system.h"
 #include "base/thread_pool.h"
 #include "draft/learned_drafter.h"
+#include "engine/memory_pressure.h"
 #include "experts/device_store.h"
 
 namespace sluice {
 namespace {
 
 constexpr int kShortestResidentChunk = 128;
+constexpr double kPressureCheckSeconds = 1;
+// A smaller expert cache would help no other program.
+constexpr size_t kLeastToYield = 64 * kMiB;
+
 struct StoreSize {
   int slots;
   int ram_slots;  // Behind a GPU's.
@@ -96,6 +101,7 @@ bool Engine::step(const Batch& batch) {
   if (batch.rows() > (batch.shape().checks_guesses ? kMostCheckedRows : max_rows_))
     throw std::logic_error("a batch has more rows than the memory plan allows");
   if (batch.rows() == 0) return true;
+  if (since_pressure_check_.seconds() >= kPressureCheckSeconds) follow_memory_pressure();
   const std::optional<EmbeddedPictures> embedded = embed_pictures(batch);
   if (!embedded) return false;
   size_t bytes = sequence_bytes();
@@ -140,7 +146,8 @@ std::optional<EmbeddedPictures> Engine::embed_pictures(const Batch& batch) {
     const int start = entry.sequence->length();
     for (const Picture& picture : entry.pictures) {
       if (picture.end() <= start || picture.start >= start + std::ssize(entry.tokens)) continue;
-      const PictureEmbeddings cells = picture.embed({backend_.threads(), most_to_lend(), lend_bytes, is_cancelled});
+      const size_t most = most_to_lend(entry.sequence->held_bytes());
+      const PictureEmbeddings cells = picture.embed({backend_.threads(), most, lend_bytes, is_cancelled});
       if (!cells) return std::nullopt;
       if (cells->size() != sizeof(float) * (picture.end() - picture.start) * source_.config().hidden_size)
         throw std::logic_error("a picture's embeddings do not fill its cells");
@@ -150,22 +157,25 @@ std::optional<EmbeddedPictures> Engine::embed_pictures(const Batch& batch) {
   return embedded;
 }
 
-size_t Engine::most_to_lend() const {
-  if (plan_.gpu) return plan_.lent_bytes;
-  const size_t kept = sequence_bytes() + round_up(plan_.min_slots * plan_.slot_bytes, plan_.granule);
-  return subtract_or_zero(plan_.pool_bytes + plan_.recurrent_bytes, kept) / plan_.granule * plan_.granule;
+size_t Engine::most_to_lend(size_t sequence_bytes) const {
+  const size_t least_cache = round_up(plan_.min_slots * plan_.slot_bytes, plan_.granule);
+  if (plan_.gpu) return plan_.lent_bytes + subtract_or_zero(plan_.ram_bytes, least_cache + HostRegion::kGranule);
+  return subtract_or_zero(plan_.pool_bytes + plan_.recurrent_bytes, sequence_bytes + least_cache) / plan_.granule *
+         plan_.granule;
 }
 
-// Beside a GPU, the plan has set the memory aside. The next pass gives the expert cache its slots back.
+// The next pass gives the expert cache its slots back.
 std::unique_ptr<Region> Engine::lend(size_t bytes) {
-  if (bytes > most_to_lend()) {
-    fail("the image needs {} of memory, but the conversations leave only {}", describe_size(bytes),
-         describe_size(most_to_lend()));
+  if (const size_t most = most_to_lend(sequence_bytes()); bytes > most) {
+    fail("the image needs {} of memory, but the running conversations leave only {}; try again", describe_size(bytes),
+         describe_size(most));
   }
-  if (!plan_.gpu) {
+  if (plan_.gpu) {
+    resize_ram_cache(subtract_or_zero(bytes, plan_.lent_bytes));
+  } else {
     workspace_->resize(workspace_bytes_ = 0);
     const size_t kv = subtract_or_zero(sequence_bytes(), plan_.recurrent_bytes);
-    const int slots = plan_.slots_beside(kv + round_up(bytes, plan_.granule));
+    const int slots = slots_beside(kv + round_up(bytes, plan_.granule));
     if (store_ && slots < store_->slots()) store_->resize(slots);
   }
   auto region = std::make_unique<HostRegion>(bytes);
@@ -223,10 +233,10 @@ int Engine::next_chunk(const Sequence& sequence, size_t remaining, int most) con
   return rows;
 }
 
-bool Engine::holds(std::span<const int> lengths, int rows) const {
+bool Engine::holds(std::span<const int> lengths, int rows, bool with_image) const {
   size_t bytes = 0;
   for (const int length : lengths) bytes += sequences_[0].bytes_at(length);
-  return fits(bytes, {rows}, plan_.min_slots);
+  return fits(bytes, {rows}, plan_.min_slots) && (!with_image || most_to_lend(bytes) >= plan_.lent_bytes);
 }
 
 void Engine::resize(Sequence& sequence, int length) {
@@ -269,6 +279,35 @@ bool Engine::fits(size_t sequence_bytes, PassShape shape, int slots) const {
          plan_.pool_bytes + plan_.recurrent_bytes;
 }
 
+int Engine::slots_beside(size_t other_bytes) const {
+  const size_t yielded = plan_.gpu ? 0 : round_up(yielded_bytes_, plan_.granule);
+  return std::max(plan_.min_slots, plan_.slots_beside(other_bytes + yielded));
+}
+
+bool Engine::can_yield_memory() const {
+  return plan_.host.left_to_others &&
+         (plan_.gpu ? plan_.ram_slots : plan_.max_slots) * plan_.slot_bytes >= kLeastToYield;
+}
+
+void Engine::follow_memory_pressure() {
+  since_pressure_check_ = {};
+  if (!can_yield_memory()) return;
+  const size_t bytes = bytes_to_yield(plan_.host, resident_bytes() + available_memory_bytes(), yielded_bytes_);
+  if (std::exchange(yielded_bytes_, bytes) == bytes) return;
+  if (plan_.gpu) return resize_ram_cache(0);
+  store_->resize(slots_beside(subtract_or_zero(sequence_bytes(), plan_.recurrent_bytes) + workspace_bytes_));
+}
+
+// The one behind a GPU's.
+void Engine::resize_ram_cache(size_t lent_bytes) {
+  auto* device = dynamic_cast<DeviceStore*>(store_.get());
+  if (!device) return;
+  const size_t room = subtract_or_zero(plan_.ram_bytes, round_up(yielded_bytes_ + lent_bytes, HostRegion::kGranule));
+  const int slots =
+      std::max(plan_.min_slots, static_cast<int>(std::min<size_t>(plan_.ram_slots, room / plan_.slot_bytes)));
+  if (slots != device->host_slots()) device->resize_host(slots);
+}
+
 // Memory is given up before it is taken elsewhere, so the total never passes the pool.
 void Engine::make_room(size_t sequence_bytes, PassShape shape) {
   if (!fits(sequence_bytes, shape, plan_.min_slots))
@@ -280,7 +319,7 @@ void Engine::make_room(size_t sequence_bytes, PassShape shape) {
   const bool is_resident = store_ && store_->resident(0).all;
   if (plan_.slots_beside(kv + checking_bytes_) >= (is_resident ? plan_.total_experts : std::max(1, plan_.min_slots)))
     workspace = std::max(workspace, checking_bytes_);
-  const int slots = plan_.slots_beside(kv + workspace);
+  const int slots = slots_beside(kv + workspace);
   // A larger workspace from an earlier pass stays while nothing else wants its memory.
   if (kv + workspace_bytes_ + round_up(slots * plan_.slot_bytes, plan_.granule) <= plan_.pool_bytes) {
     workspace = std::max(workspace, workspace_bytes_);
@@ -288,6 +327,7 @@ void Engine::make_room(size_t sequence_bytes, PassShape shape) {
   if (store_ && slots < store_->slots()) store_->resize(slots);
   workspace_->resize(workspace_bytes_ = workspace);
   if (store_ && slots > store_->slots()) store_->resize(slots);
+  if (plan_.gpu) resize_ram_cache(0);
 }
 
 }  // namespace sluice

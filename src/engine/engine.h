@@ -4,6 +4,7 @@
 #include <memory>
 #include <thread>
 
+#include "base/stopwatch.h"
 #include "base/timeline.h"
 #include "draft/drafter.h"
 #include "engine/placement.h"
@@ -55,10 +56,15 @@ class Engine {
 
   // How many of `remaining` tokens the next pass should take, at most `most`. 0 if the other sequences leave no room.
   int next_chunk(const Sequence& sequence, size_t remaining, int most) const;
-  // Whether sequences of these lengths, and no others, leave room for a pass of `rows`.
-  bool holds(std::span<const int> lengths, int rows) const;
+  // Whether sequences of these lengths, and no others, leave room for a pass of `rows`, and for encoding an image.
+  bool holds(std::span<const int> lengths, int rows, bool with_image = false) const;
   // Gives a sequence the memory for `length` tokens, and keeps the pages that it has. It then awaits a restore().
   void resize(Sequence& sequence, int length);
+
+  // With an automatic budget, gives other programs as much of the expert cache in RAM as they need, or takes it back.
+  // Passes do so by themselves; an idle engine's owner should now and then, if `can_yield_memory()`.
+  void follow_memory_pressure();
+  bool can_yield_memory() const;
 
   const StateLayout& state_layout() const { return state_layout_; }
   int sequence_count() const { return static_cast<int>(sequences_.size()); }
@@ -71,12 +77,14 @@ class Engine {
   std::jthread touch_empty_cache();
   void check(const Batch& batch) const;
   std::optional<EmbeddedPictures> embed_pictures(const Batch& batch);
-  size_t most_to_lend() const;
+  size_t most_to_lend(size_t sequence_bytes) const;
   std::unique_ptr<Region> lend(size_t bytes);
   size_t bytes_with(const Sequence& sequence, int length) const;
   const ModelConfig* drafter_config() const;
   size_t workspace_for(PassShape shape) const;
   bool fits(size_t sequence_bytes, PassShape shape, int slots) const;
+  int slots_beside(size_t other_bytes) const;
+  void resize_ram_cache(size_t lent_bytes);
   void make_room(size_t sequence_bytes, PassShape shape);
 
   const ModelSource& source_;
@@ -90,6 +98,8 @@ class Engine {
   std::unique_ptr<Region> workspace_;
   size_t workspace_bytes_ = 0;
   size_t checking_bytes_ = 0;  // The most workspace that guesses have needed since the last prompt.
+  size_t yielded_bytes_ = 0;
+  Stopwatch since_pressure_check_;
   std::deque<Sequence> sequences_;
   std::unique_ptr<ExpertStore> store_;
   std::unique_ptr<Decoder> decoder_;

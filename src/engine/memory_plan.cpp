@@ -44,7 +44,9 @@ Budget settle_budget(const char* option, const char* memory, std::optional<size_
     fail("only {} of {} is free; the smallest that works is {} {}", describe_size(available), memory, option,
          size_argument(minimum));
   }
-  return {requested.value_or(std::max(needed, share_of(available))), minimum, overhead};
+  if (requested) return {*requested, minimum, overhead};
+  const size_t bytes = std::max(needed, share_of(available));
+  return {bytes, minimum, overhead, available - bytes};
 }
 
 class Planner {
@@ -162,9 +164,9 @@ class Planner {
     const size_t overhead = host_.resident_bytes + kProgramBytes + options_.reserved_bytes + device_.host_bytes +
                             converting_threads * ModelSource::kBufferBytes + drafter_overhead() +
                             config_.vocabulary * kBytesPerVocabularyEntry + plan_.total_experts * kBytesPerExpert;
-    plan_.host =
-        settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
-                      std::max(overhead + needed, host_.peak_resident_bytes), overhead, kSuggestionSlack);
+    plan_.host = settle_budget(
+        "--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
+        std::max(overhead + needed, options_.is_embedded ? 0 : host_.peak_resident_bytes), overhead, kSuggestionSlack);
     const size_t spare = plan_.host.bytes - overhead - needed;
     plan_.prefix_cache_bytes = prefix_cache_floor() + prefix_cache_extra(spare);
     return spare - prefix_cache_extra(spare);
@@ -218,8 +220,8 @@ class Planner {
     place_embedding(spare);
     place_drafter_tables(spare);
     if (plan_.total_experts == 0) return;
-    const size_t room = (floor + spare) / HostRegion::kGranule * HostRegion::kGranule;
-    plan_.ram_slots = static_cast<int>(std::min<size_t>(plan_.max_slots, room / plan_.slot_bytes));
+    plan_.ram_bytes = (floor + spare) / HostRegion::kGranule * HostRegion::kGranule;
+    plan_.ram_slots = static_cast<int>(std::min<size_t>(plan_.max_slots, plan_.ram_bytes / plan_.slot_bytes));
   }
 
   void choose_context() {
@@ -286,6 +288,7 @@ std::optional<MemoryPlan> plan_beside_drafter(const ModelSource& source, const B
   try {
     MemoryPlan plan = plan_memory(source, backend, options, HostMemory::measure(), &drafter);
     plan.host.minimum_bytes = plain.host.minimum_bytes;
+    plan.host.left_to_others = plain.host.left_to_others;
     return plan;
   } catch (const Error&) {
     return std::nullopt;

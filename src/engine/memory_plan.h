@@ -19,7 +19,8 @@ struct HostMemory {
 struct Budget {
   size_t bytes = 0;
   size_t minimum_bytes = 0;
-  size_t overhead_bytes = 0;  // The program, the tokenizer, buffers and drivers.
+  size_t overhead_bytes = 0;             // The program, the tokenizer, buffers and drivers.
+  std::optional<size_t> left_to_others;  // Of what was available, if the budget is automatic.
 };
 
 // How the budgets are spent. The dense weights, the recurrent state and the pool are in the back end's memory.
@@ -43,8 +44,9 @@ struct MemoryPlan {
   size_t slot_bytes = 0;
   int total_experts = 0;
   int min_slots = 0;
-  int max_slots = 0;  // While decoding a short sequence.
-  int ram_slots = 0;  // Behind a GPU's cache.
+  int max_slots = 0;     // While decoding a short sequence.
+  int ram_slots = 0;     // Behind a GPU's cache.
+  size_t ram_bytes = 0;  // What the budget has for those, which may be more than they need.
 
   KvType kv_type = KvType::kF16;
   // A learned drafter's weights and its own expert cache, which never changes size.

@@ -39,6 +39,7 @@ struct EngineOptions {
   InputRecorder* recorder = nullptr;
   size_t reserved_bytes = 0;  // Of the host's budget, for what the caller will allocate later.
   size_t lent_bytes = 0;      // Of host memory, that encoding an image needs for a while.
+  bool is_embedded = false;   // In another program, whose earlier peak is no concern of the budget.
   bool has_prefix_cache = false;
   std::optional<size_t> prefix_cache_bytes;
 };

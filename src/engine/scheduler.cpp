@@ -15,6 +15,7 @@ constexpr int kGrowthTokens = 256;
 constexpr double kPublishSeconds = 0.25;
 // An agent's next request often comes at once, and should not find the disk busy.
 constexpr auto kQuietBeforeWriting = std::chrono::milliseconds(250);
+constexpr auto kIdlePressureCheck = std::chrono::seconds(2);
 
 }  // namespace
 
@@ -89,6 +90,12 @@ bool Scheduler::wait_for_work() {
       worked = cache_.write_one() || (warm_start_ && warm_start_->step());
       publish();
       if (!worked) release_free_memory();
+    }
+    while (engine_.can_yield_memory() && !wake_.wait_for(lock, kIdlePressureCheck, has_news)) {
+      lock.unlock();
+      engine_.follow_memory_pressure();
+      publish();
+      lock.lock();
     }
     wake_.wait(lock, has_news);
   }
@@ -171,8 +178,13 @@ bool Scheduler::must_let_prompt_finish(const Task& waiting) {
 bool Scheduler::has_room_for(const Task& waiting) const {
   if (running_.empty()) return true;
   std::vector<int> lengths{waiting.length() + kGrowthTokens};
-  for (const Task& task : running_) lengths.push_back(task.length() + kGrowthTokens);
-  return std::ssize(lengths) <= engine_.sequence_count() && engine_.holds(lengths, engine_.sequence_count());
+  bool with_image = !waiting.job().pictures.empty();
+  for (const Task& task : running_) {
+    lengths.push_back(task.length() + kGrowthTokens);
+    with_image |= !task.is_decoding() && !task.job().pictures.empty();
+  }
+  const int sequences = engine_.sequence_count();
+  return std::ssize(lengths) <= sequences && engine_.holds(lengths, sequences, with_image);
 }
 
 void Scheduler::start(Tasks::iterator waiting) {

@@ -32,9 +32,13 @@ void DeviceStore::preload() {
     }
     release_group();
   }
-  locked_slabs_.clear();
-  host_->resize(host_slots);
+  resize_host(host_slots);
   table_.note_if_in_order();
+}
+
+void DeviceStore::resize_host(int slots) {
+  locked_slabs_.clear();
+  host_->resize(slots);
 }
 
 void DeviceStore::preload_host() {

@@ -24,6 +24,8 @@ class DeviceStore final : public ExpertStore {
   void preload() override;
   // Fills the RAM tier, which must have room for every expert.
   void preload_host();
+  int host_slots() const { return host_->slots(); }
+  void resize_host(int slots);
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
   void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) override;
   bool gains_from_prefetch() const override { return !table_.holds_everything() && host_->gains_from_prefetch(); }

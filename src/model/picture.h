@@ -20,7 +20,7 @@ class ThreadPool;
 // What the engine offers to the vision tower between two passes, on the engine's thread.
 struct Workbench {
   ThreadPool* threads;  // Idle ones; null if the back end computes elsewhere.
-  // At least EngineOptions::lent_bytes.
+  // With no other sequence running. At least EngineOptions::lent_bytes.
   size_t most_bytes;
   // Host memory, taken from the expert cache if need be. Call it once, and drop the region before returning.
   FunctionRef<std::unique_ptr<Region>(size_t bytes)> lend;

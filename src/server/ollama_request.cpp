@@ -43,11 +43,15 @@ ChatRequest read_settings(const Field& body) {
 
 // They come before the text, as in Ollama.
 Message with_images(Message message, const Field& images) {
-  if (!images.is_array()) return message;
+  if (!images || images.is("")) return message;
   std::vector<AttachedImage> all;
-  all.reserve(images.json().size() + message.images.size());
-  for (const Json& image : images.json()) {
-    if (image.is_string()) all.push_back(read_image_data(Field(image)));
+  if (images.is_array()) {
+    all.reserve(images.json().size() + message.images.size());
+    for (const Json& image : images.json()) {
+      if (!image.is_null()) all.push_back(read_image_data(Field(image)));
+    }
+  } else {
+    all.push_back(read_image_data(images));
   }
   std::ranges::move(message.images, std::back_inserter(all));
   message.images = std::move(all);

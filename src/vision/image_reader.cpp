@@ -97,41 +97,44 @@ void ImageReader::record_verdict(Verdict verdict) {
   if (verdicts_.size() > kMaxVerdicts) verdicts_.pop_back();
 }
 
-std::unique_ptr<Region> ImageReader::prepare_pixels(const CheckedImage& image, const Workbench& workbench) {
-  const vision::ImageFile file(*image.file);
-  std::unique_ptr<Region> region;
-  const std::string problem = describe_failure([&] {
-    const size_t bytes = lent_bytes(image);
-    if (bytes > workbench.most_bytes) {
-      fail("decoding it takes {} of memory, and the budget leaves {}", describe_size(bytes),
-           describe_size(workbench.most_bytes));
-    }
-    // Pages count only once they are touched, which leaves the decoder its share.
-    region = workbench.lend(bytes);
-    auto* resized = reinterpret_cast<uint8_t*>(region->data());
-    uint8_t* original = resized + pixel_bytes(image.size);
-    file.decode(original);
-    vision::resize(original, file.size(), image.size, original + file.size().rgb_bytes(), resized);
-  });
-  release_free_memory();
-  if (problem.empty()) return region;
-  // The next request that replays it gets a note in its place.
-  record_verdict({image.digest, problem});
-  fail("an image of {} x {} pixels cannot be read: {}", file.size().width, file.size().height, problem);
-}
-
 PictureEmbeddings ImageReader::embed(const CheckedImage& image, const Workbench& workbench) {
   if (PictureEmbeddings known = embeddings_.find(image.digest)) return known;
+  const size_t bytes = lent_bytes(image);
+  if (bytes > workbench.most_bytes) {
+    give_up(image, fmt::format("decoding it takes {} of memory, and the budget leaves {}", describe_size(bytes),
+                               describe_size(workbench.most_bytes)));
+  }
+  // Pages count only once they are touched, which leaves the decoder its share. A refusal here will pass.
+  const std::unique_ptr<Region> region = workbench.lend(bytes);
+  PictureEmbeddings embeddings;
+  const std::string problem = describe_failure([&] { embeddings = encode(image, workbench, region->data()); });
+  release_free_memory();
+  if (!problem.empty()) give_up(image, problem);
+  return embeddings;
+}
+
+// The next request that replays it gets a note in its place.
+void ImageReader::give_up(const CheckedImage& image, const std::string& problem) {
+  record_verdict({image.digest, problem});
+  const Size size = vision::ImageFile(*image.file).size();
+  fail("an image of {} x {} pixels cannot be read: {}", size.width, size.height, problem);
+}
+
+PictureEmbeddings ImageReader::encode(const CheckedImage& image, const Workbench& workbench, std::byte* memory) {
   const Stopwatch stopwatch;
-  const std::unique_ptr<Region> region = prepare_pixels(image, workbench);
+  const vision::ImageFile file(*image.file);
+  auto* resized = reinterpret_cast<uint8_t*>(memory);
+  uint8_t* original = resized + pixel_bytes(image.size);
+  file.decode(original);
+  vision::resize(original, file.size(), image.size, original + file.size().rgb_bytes(), resized);
+  release_free_memory();
+
   std::optional<ThreadPool> own_threads;
   ThreadPool& threads =
       workbench.threads ? *workbench.threads : own_threads.emplace(options_.threads.value_or(usable_cores()));
   const std::optional<std::span<const float>> cells =
       vision::run_tower({vision::choose_kernels(environment("SLUICE_ISA")), threads}, source_,
-                        {reinterpret_cast<const uint8_t*>(region->data()), image.size, settings_},
-                        region->data() + pixel_bytes(image.size), workbench.is_cancelled);
-  release_free_memory();
+                        {resized, image.size, settings_}, memory + pixel_bytes(image.size), workbench.is_cancelled);
   if (!cells) return nullptr;
   if (!all_finite(FloatType::kF32, std::as_bytes(*cells)))
     fail("the vision tower gave values that are not numbers; the model is damaged");

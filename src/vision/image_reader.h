@@ -67,7 +67,8 @@ class ImageReader {
   std::optional<std::string> find_verdict(const std::string& digest);
   void record_verdict(Verdict verdict);
   PictureEmbeddings embed(const CheckedImage& image, const Workbench& workbench);
-  std::unique_ptr<Region> prepare_pixels(const CheckedImage& image, const Workbench& workbench);
+  [[noreturn]] void give_up(const CheckedImage& image, const std::string& problem);
+  PictureEmbeddings encode(const CheckedImage& image, const Workbench& workbench, std::byte* memory);
 
   const ModelSource& source_;
   Options options_;

@@ -69,14 +69,12 @@ class Decompressor {
   std::unique_ptr<jpeg_decompress_struct, void (*)(j_decompress_ptr)> owner_{nullptr, jpeg_destroy_decompress};
 };
 
-// Adobe's files hold 255 less the ink.
-void cmyk_to_rgba(std::vector<uint8_t>& row, bool is_inverted) {
+// The files hold 255 less the ink. That is Adobe's way, and Pillow assumes it of all.
+void cmyk_to_rgba(std::vector<uint8_t>& row) {
   for (size_t at = 0; at < row.size(); at += 4) {
-    const int light = is_inverted ? row[at + 3] : 255 - row[at + 3];
-    for (size_t channel = at; channel < at + 3; ++channel) {
-      const int ink = is_inverted ? 255 - row[channel] : row[channel];
-      row[channel] = light - (ink * light + 127) / 255;
-    }
+    const int light = row[at + 3];
+    for (size_t channel = at; channel < at + 3; ++channel)
+      row[channel] = light - ((255 - row[channel]) * light + 127) / 255;
     row[at + 3] = 255;
   }
 }
@@ -115,7 +113,7 @@ void decode(std::string_view file, PixelSink sink) {
   for (int y = 0; info.output_scanline < info.output_height; ++y) {
     JSAMPROW samples = row.data();
     jpeg_read_scanlines(&info, &samples, 1);
-    if (is_cmyk) cmyk_to_rgba(row, info.saw_Adobe_marker);
+    if (is_cmyk) cmyk_to_rgba(row);
     sink({y, 0, 1, static_cast<int>(info.output_width), row.data()});
   }
 }

@@ -70,6 +70,16 @@ TEST(HostRegion, KeepsItsStartAndGivesTheRestBack) {
   EXPECT_EQ(region.data()[kMiB - 1], std::byte{7});
 }
 
+TEST(ThreadPool, PassesOnWhatATaskThrowsAndGoesOn) {
+  ThreadPool pool(4);
+  for (int step = 0; step < 100; ++step) {
+    EXPECT_THROW(pool.run(50, [](int) { throw std::bad_alloc(); }), std::bad_alloc);
+    std::atomic<int> runs = 0;
+    pool.run(50, [&](int) { ++runs; });
+    EXPECT_EQ(runs, 50);
+  }
+}
+
 TEST(ThreadPool, RunsEachTaskOnceAlsoAfterItsWorkersSlept) {
   ThreadPool pool(4);
   for (int step = 0; step < 3000; ++step) {

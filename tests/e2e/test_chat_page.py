@@ -442,6 +442,16 @@ def test_an_image_too_large_to_save_leaves_the_text_saved(open_tab, seeing_serve
     expect(tab["article.user"]).to_contain_text("Image not savedWhat is it?")
 
 
+def test_large_images_in_the_history_do_not_end_a_conversation(open_tab, serve, seeing):
+    tab = open_tab(serve(seeing, "--max-context", 300).url)
+    for number in range(2):
+        hand_over(tab, "paste", WIDE + bytes((7 << 20) + number))
+        expect(tab["#tray"]).to_be_visible()
+        tab.ask("What is it?")
+    assert "An image was left out" in tab.chat_requests[1]["messages"][0]["content"][0]["text"]
+    assert tab.chat_requests[1]["messages"][-1]["content"][0]["type"] == "image_url"
+
+
 def test_a_model_without_a_tower_is_offered_no_images(tab):
     expect(tab["#attach"]).to_be_hidden()
     hand_over(tab, "paste", WIDE)

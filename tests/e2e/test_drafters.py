@@ -197,12 +197,13 @@ def test_an_unusable_head_stops_only_those_who_ask_for_it(sluice, pair):
 @pytest.mark.parametrize("file", ["dense.bin", "experts.bin"])
 def test_a_damaged_head_fails_only_those_who_ask_for_it(sluice, serve, file):
     sluice.run("pack", DEMO_CHECKPOINT, "packed")
-    command = ("generate", "packed", "--prompt", "Hello", "--tokens", 30, "--temperature", 0, "--device", "cpu")
+    story = "<|im_start|>user\nTell me a story.<|im_end|>\n<|im_start|>assistant\n<think>\n"
+    command = ("generate", "packed", "--prompt", story, "--tokens", 30, "--temperature", 0, "--device", "cpu")
     expected = sluice.json(*command)["text"]
     path = sluice.folder / "packed/draft" / file
     path.write_bytes(bytes(byte ^ 1 for byte in path.read_bytes()))
     assert sluice.json(*command, "--draft-tokens", 2)["text"] == expected
-    reply = serve("packed").post("/v1/completions", {"prompt": "Hello", "max_tokens": 30, "temperature": 0})
+    reply = serve("packed").post("/v1/completions", {"prompt": story, "max_tokens": 30, "temperature": 0})
     assert reply.json()["choices"][0]["text"] == expected
     assert f"draft/{file} is damaged" in sluice.error(*command, "--draft", "mtp", "--json")
 

@@ -27,6 +27,7 @@ from tests.support.image_files import (
     png,
     text_part,
 )
+from tests.support.server import Server
 
 EXPECTED = image_files.expected()["chats"]
 BAD_FILES = image_files.bad_files()
@@ -277,6 +278,24 @@ def test_a_flaw_that_shows_only_when_encoding_fails_once(seeing_server):
         "2000 x 2000 pixels cannot be read: the WebP file cannot be decoded" in post_chat(seeing_server, history).text
     )
     assert ask(seeing_server, history)["usage"]["prompt_tokens"] < 100
+
+
+def test_a_temporary_file_that_cannot_be_made_fails_once(sluice, seeing, tmp_path):
+    history = [user(image_part(WIDE)), assistant("Seen."), user(text_part("Hi"))]
+    with Server(sluice.with_environment(TMPDIR=tmp_path / "missing"), seeing) as server:
+        assert "cannot create a temporary file" in post_chat(server, history).text
+        assert "An image was left out" in prompt_of(server, history)
+        (tmp_path / "missing").mkdir()
+        assert ask(server, history[:1])["usage"]["prompt_tokens"] > WIDE_TOKENS
+
+
+def test_ollama_images_of_another_shape_are_never_dropped(seeing_server):
+    def chat(images):
+        message = {"role": "user", "content": "Hi", "images": images}
+        return seeing_server.post("/api/chat", {"messages": [message], "stream": False, "options": {"num_predict": 1}})
+
+    assert chat(encoded(WIDE)).json()["prompt_eval_count"] > WIDE_TOKENS
+    assert "cannot be read" in chat([{"data": encoded(WIDE)}]).text
 
 
 def test_the_option_caps_the_tokens(serve, seeing):

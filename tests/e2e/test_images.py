@@ -156,6 +156,12 @@ def chat(sluice, *arguments, stdin=b""):
     return [json.loads(line) for line in output.stdout.splitlines()]
 
 
+def test_large_images_in_the_history_do_not_end_a_remote_chat(sluice, seeing_server, tmp_path):
+    (tmp_path / "large.png").write_bytes((tmp_path / "wide.png").read_bytes() + bytes(7 << 20))
+    answers = chat(sluice, "--url", seeing_server.url, stdin="/image large.png\nWhat is it?\n" * 2)
+    assert len(answers) == 2
+
+
 def test_the_terminal_chat_takes_images_and_resumes_with_them(sluice, partner, tmp_path):
     shutil.move(tmp_path / "tall.png", tmp_path / "a tall one.png")
     [first] = chat(sluice, *partner, "--image", "wide.png", stdin=f"/image a\\ tall' one.png'\n{QUESTION}\n")

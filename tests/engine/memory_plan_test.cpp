@@ -1,6 +1,7 @@
 #include "engine/memory_plan.h"
 
 #include "backend/cpu/cpu_backend.h"
+#include "engine/memory_pressure.h"
 #include "formats/open_model.h"
 #include "model/sequence.h"
 #include "support/unit.h"
@@ -44,6 +45,17 @@ TEST_F(MemoryPlanTest, TheDefaultBudgetFollowsAvailableMemory) {
   EXPECT_NEAR(static_cast<double>(plan({}, 8 * kGiB).host.bytes) / kGiB, 7, 0.1);
   EXPECT_NEAR(static_cast<double>(plan({}, 2 * kGiB).host.bytes) / kGiB, 1.5, 0.1);
   EXPECT_TRUE(fails_with("of memory is free", [&] { plan({}, kMiB); }));
+}
+
+TEST_F(MemoryPlanTest, OnlyAnAutomaticBudgetYieldsAndOnlyToLargeChanges) {
+  const Budget budget = plan({}, 8 * kGiB - 20 * kMiB).host;
+  EXPECT_EQ(bytes_to_yield(budget, 8 * kGiB - 500 * kMiB, 0), 0);
+  EXPECT_EQ(bytes_to_yield(budget, 5 * kGiB, 0), 3 * kGiB);
+  EXPECT_EQ(bytes_to_yield(budget, 5 * kGiB - 500 * kMiB, 3 * kGiB), 3 * kGiB);
+  EXPECT_EQ(bytes_to_yield(budget, 5 * kGiB + 200 * kMiB, 3 * kGiB), 3 * kGiB);
+  EXPECT_EQ(bytes_to_yield(budget, 7 * kGiB, 3 * kGiB), kGiB);
+  EXPECT_EQ(bytes_to_yield(budget, 8 * kGiB - 200 * kMiB, kGiB), 0);
+  EXPECT_EQ(bytes_to_yield(plan({.memory_bytes = 7 * kGiB}).host, kGiB, 0), 0);
 }
 
 }  // namespace

@@ -1,8 +1,9 @@
-// Preloaded, this makes the disk misbehave. The variables that steer it:
+// Preloaded, this makes the system misbehave. The variables that steer it:
 //   FAULT         short, error or end, for reads; full or kill, for changes; count, for changes that all succeed
 //   FAULT_PATH    only files whose path starts with this are touched
 //   FAULT_AFTER   how many calls succeed first
 //   FAULT_LOG     a file that gets a byte for each call. Nothing happens while it does not exist.
+//   FAULT_MEMINFO a file that is read in place of /proc/meminfo
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -74,6 +75,11 @@ extern "C" ssize_t pread(int file, void* out, size_t bytes, off_t offset) {
   }
   const size_t most = fcntl(file, F_GETFL) & O_DIRECT ? 4096 : 3001;
   return ORIGINAL(pread)(file, out, std::min(bytes, most), offset);
+}
+
+extern "C" FILE* fopen64(const char* path, const char* mode) {
+  const bool is_replaced = std::string_view(path) == "/proc/meminfo" && *setting("FAULT_MEMINFO") != '\0';
+  return ORIGINAL(fopen64)(is_replaced ? setting("FAULT_MEMINFO") : path, mode);
 }
 
 // Both writes leave half of their bytes behind.

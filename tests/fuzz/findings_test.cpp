@@ -5,7 +5,7 @@
 namespace sluice::fuzz {
 namespace {
 
-// tests/data/fuzz/TARGET/ holds the inputs that once broke a target.
+// tests/data/fuzz/TARGET/ holds hard inputs, and those that once broke a target.
 TEST(FuzzFindings, AreAcceptedOrRefused) {
   const Folder findings(SLUICE_FINDINGS);
   int count = 0;

@@ -149,6 +149,35 @@ def test_errors_name_their_cause(model, action, status, words):
     assert words in message
 
 
+def run_python(run, script):
+    variables = {"PYTHONPATH": ROOT / "python"} | {name: os.environ[name] for name in ("SLUICE_HOME", "SLUICE_LIBRARY")}
+    return run(sys.executable, "-c", script, **variables)
+
+
+def test_the_programs_earlier_peak_does_not_count(run):
+    script = """
+import sluice
+len(b"x" * (300 << 20))
+print(sluice.Model("demo", memory="160M", device="cpu").statistics()["memory_plan"]["budget_bytes"] >> 20)
+"""
+    assert run_python(run, script) == "160\n"
+
+
+def test_a_forked_child_is_refused_the_model_and_can_end(run):
+    script = """
+import os, signal, sluice, sys
+model = sluice.Model("demo", device="cpu", threads=2)
+if os.fork() == 0:
+    signal.alarm(60)
+    try:
+        model.statistics()
+    except sluice.Error as error:
+        sys.exit(7 if "fork" in str(error) else 1)
+print(os.waitstatus_to_exitcode(os.wait()[1]))
+"""
+    assert run_python(run, script) == "7\n"
+
+
 def test_the_budget_holds_and_state_outlives_a_process_that_never_closes(run):
     script = f"""
 import json, sluice
@@ -156,8 +185,7 @@ model = sluice.Model("demo", memory="160M", cache_disk="1G", device="cpu")
 usage = model.chat({LONG[:2000]!r}, max_tokens=1).wait().usage
 print(json.dumps([usage["prompt_tokens_details"]["cached_tokens"], model.statistics()]))
 """
-    variables = {"PYTHONPATH": ROOT / "python"} | {name: os.environ[name] for name in ("SLUICE_HOME", "SLUICE_LIBRARY")}
-    (cold, statistics), (warm, _) = (json.loads(run(sys.executable, "-c", script, **variables)) for _ in range(2))
+    (cold, statistics), (warm, _) = (json.loads(run_python(run, script)) for _ in range(2))
     assert 0 < statistics["memory_actual"]["peak_bytes"] <= statistics["memory_plan"]["budget_bytes"] == 160 << 20
     assert statistics["warnings"] == []
     assert cold == 0 < warm

@@ -1,5 +1,7 @@
 #include "base/console.h"
+#include "base/sizes.h"
 #include "base/stopwatch.h"
+#include "chat/attachments.h"
 #include "cli/chat/answerer.h"
 #include "cli/chat/message_json.h"
 #include "cli/server_client.h"
@@ -7,13 +9,33 @@
 namespace sluice::cli {
 namespace {
 
+// As base64, this leaves room for the text within a server's default limit on a request.
+constexpr size_t kReplayedImageBytes = 9 * kMiB;
+
+// The last message keeps its images, and the others the newest that fit beside those.
+std::vector<Message> with_images_that_fit(std::vector<Message> messages) {
+  size_t bytes = 0;
+  for (auto message = messages.rbegin(); message != messages.rend(); ++message) {
+    for (AttachedImage& image : message->images) {
+      const size_t size = image.file ? image.file->size() : 0;
+      if (message == messages.rbegin() || bytes + size <= kReplayedImageBytes) {
+        bytes += size;
+      } else {
+        image.problem = "the conversation's images are too large";
+      }
+    }
+    if (!message->images.empty()) note_unreadable_images(*message);
+  }
+  return messages;
+}
+
 Json request_json(const ChatRequest& request, const std::string& model) {
   Json body{{"model", model},
             {"messages", Json::array()},
             {"stream", true},
             {"stream_options", {{"include_usage", true}}},
             {"return_progress", true}};
-  for (const Message& message : request.conversation.messages)
+  for (const Message& message : with_images_that_fit(request.conversation.messages))
     body["messages"].push_back(request_message_json(message));
   for (const Tool& tool : request.conversation.tools) {
     const Json function{{"name", tool.name}, {"description", tool.description}, {"parameters", tool.parameters}};

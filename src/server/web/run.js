@@ -5,16 +5,39 @@ import { count, speed } from "./format.js";
 
 export const isBlank = (answer) => !answer.content && !answer.reasoning;
 
-function requestContent({ content, images = [] }) {
-  const parts = images.map((url) => ({ type: "image_url", image_url: { url } }));
+// Of data URLs. It leaves room for the text within the server's default limit on a request.
+const REPLAYED_IMAGE_BYTES = 12 * 2 ** 20;
+const LEFT_OUT = "[An image was left out here, because the conversation's images are too large.]";
+
+// The last message's images, and the newest others that fit beside them.
+function imagesToSend(messages) {
+  const chosen = new Set(messages.at(-1)?.images);
+  let bytes = 0;
+  for (const url of messages.flatMap((message) => message.images ?? []).reverse()) {
+    if (!chosen.has(url) && bytes + url.length > REPLAYED_IMAGE_BYTES) continue;
+    chosen.add(url);
+    bytes += url.length;
+  }
+  return chosen;
+}
+
+function requestContent({ content, images = [] }, sent) {
+  const parts = images.map((url) =>
+    sent.has(url) ? { type: "image_url", image_url: { url } } : { type: "text", text: LEFT_OUT },
+  );
   return parts.length ? [...parts, { type: "text", text: content }] : content;
 }
 
 /** @param {import("./store.js").Conversation} conversation */
 function requestMessages({ system, messages }) {
+  const sent = imagesToSend(messages);
   const turns = messages
     .filter((message) => message.content || message.images)
-    .map((message) => ({ role: message.role, content: requestContent(message), reasoning_content: message.reasoning }));
+    .map((message) => ({
+      role: message.role,
+      content: requestContent(message, sent),
+      reasoning_content: message.reasoning,
+    }));
   return system.trim() ? [{ role: "system", content: system }, ...turns] : turns;
 }
 
