@@ -15,7 +15,7 @@
 namespace sluice {
 namespace {
 
-constexpr int kMemoryRounds = 8;
+constexpr int kMemoryRounds = 12;
 constexpr size_t kTaskBytes = HostRegion::kGranule;
 constexpr double kDiskSeconds = 0.4;  // For each depth.
 constexpr int kMostReads = 1000;
@@ -30,7 +30,8 @@ double measure_memory(size_t bytes, int threads) {
   double best = 0;
   for (int round = 0; round < kMemoryRounds; ++round) {
     const Stopwatch stopwatch;
-    pool.run(tasks, [&](int task) { kernels.read_through(region.data() + task * kTaskBytes, kTaskBytes); });
+    const cpu::ReadPattern pattern = cpu::kReadPatterns[round % std::size(cpu::kReadPatterns)];
+    pool.run(tasks, [&](int task) { kernels.read_through(region.data() + task * kTaskBytes, kTaskBytes, pattern); });
     best = std::max(best, static_cast<double>(tasks * kTaskBytes) / stopwatch.seconds());
   }
   return best;

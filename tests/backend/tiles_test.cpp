@@ -6,6 +6,7 @@
 
 #include "backend/amx_emulator.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/pattern_chooser.h"
 #include "base/cpu_features.h"
 #include "base/sizes.h"
 #include "support/random_matrix.h"
@@ -30,12 +31,14 @@ class Products {
     }
   }
 
-  std::vector<float> compute(const Kernels& kernels, int tokens, int at_once) const {
+  std::vector<float> compute(const Kernels& kernels, int tokens, int at_once,
+                             ReadPattern pattern = kReadPatterns[0]) const {
     std::vector<float> out(tokens * kRows, 1);
     std::vector<ProductRow> rows(tokens);
     for (int token = 0; token < tokens; ++token) rows[token] = {nullptr, blocks_[token].data(), &out[token * kRows]};
     for (int first = 0; first < tokens; first += at_once) {
-      kernels.multiply({weights_.matrix, 0, weights_.matrix.panels, &rows[first], at_once, precision_, Write::kAdd});
+      kernels.multiply(
+          {weights_.matrix, 0, weights_.matrix.panels, &rows[first], at_once, precision_, Write::kAdd, pattern});
     }
     return out;
   }
@@ -71,7 +74,7 @@ void check_tiles(const Kernels& kernels, std::initializer_list<int> counts, cons
       const std::vector<float> alone = products.compute(witness, std::max(counts), 1);
       EXPECT_LT(products.error(alone), precision == Precision::kFine ? 2e-4 : 0.02);
       for (const int count : counts) {
-        EXPECT_TRUE(std::ranges::equal(products.compute(kernels, count, count),
+        EXPECT_TRUE(std::ranges::equal(products.compute(kernels, count, count, kReadPatterns[count < 5 ? 1 : 0]),
                                        std::span(alone).first(count * Products::kRows)))
             << count << " tokens";
       }
@@ -84,7 +87,22 @@ TEST(Tiles, DoNotChangeAResult) {
   for (const Kernels* kernels : tables) {
     // Only plain C++ lacks the fused multiply-add.
     const Kernels& witness = kernels == &kScalarKernels ? kScalarKernels : *tables.front();
-    check_tiles(*kernels, {2, 3, 4, 5, 6, 7, 9, 13, 17, kMostProductRows}, witness);
+    check_tiles(*kernels, {1, 2, 3, 4, 5, 6, 7, 9, 13, 17, kMostProductRows}, witness);
+  }
+}
+
+TEST(PatternChooser, KeepsTheFasterDespiteStallsAndMatricesOfUnequalSpeed) {
+  for (const ReadPattern faster : kReadPatterns) {
+    PatternChooser chooser;
+    for (size_t product = 0; product < 2 * PatternChooser::kTrialsEach; ++product) {
+      const bool is_faster = chooser.pattern().streams == faster.streams;
+      chooser.record(kKiB, is_faster ? 1 : 1e-9);
+      chooser.record(8 * kMiB, (is_faster ? 1 : 1.3) * (product % 2 ? 1 : 1.4) + (is_faster && product < 3 ? 500 : 0));
+    }
+    for (int later = 0; later < 10; ++later) {
+      EXPECT_EQ(chooser.pattern().streams, faster.streams);
+      chooser.record(8 * kMiB, 1000);
+    }
   }
 }
 

@@ -83,7 +83,7 @@ class CpuBackend final : public Backend {
   CpuBackend(int threads, const Kernels& kernels, InputRecorder* recorder)
       : recorder_(recorder),
         pool_(threads),
-        machine_{kernels, pool_},
+        machine_{kernels, pool_, patterns_},
         device_{.name = fmt::format("CPU ({}, {} thread{})", kernels.name, threads, threads == 1 ? "" : "s"),
                 .granule = HostRegion::kGranule,
                 .host_bytes = threads * kStackBytes,
@@ -220,6 +220,7 @@ class CpuBackend final : public Backend {
 
   InputRecorder* recorder_;
   ThreadPool pool_;
+  PatternChooser patterns_;
   Machine machine_;
   DeviceInfo device_;
   std::vector<Segment> segments_;

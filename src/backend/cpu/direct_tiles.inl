@@ -1,12 +1,5 @@
 // Products that read panels as they lie, for a few tokens, as fast as memory delivers.
 
-// A core keeps more reads in flight for several streams than for one.
-constexpr int kStreams = 8;
-// The hardware prefetcher stops at page edges and starts slowly, so each stream is also asked for by hand.
-constexpr int kPrefetchBytes = 768;
-
-inline void prefetch_ahead(const std::byte* line) { __builtin_prefetch(line + kPrefetchBytes); }
-
 template <class Codec, int kRunColumns, Precision kPrecision>
 struct QuantizedTile {
   static constexpr int kDigits = kPrecision == Precision::kFine ? 2 : 1;
@@ -24,13 +17,14 @@ struct QuantizedTile {
     const unsigned block_mask = (1U << matrix.block_shift) - 1;
     const std::byte* lines = matrix.data + (product.first_panel + first) * matrix.panel_bytes;
     const std::byte* header = nullptr;
-    Floats sums[kStreams][kTokens][kPanelVectors] = {};
+    const int ahead = product.pattern.prefetch_bytes;
+    Floats sums[kMostStreams][kTokens][kPanelVectors] = {};
     for (unsigned column = 0; column < static_cast<unsigned>(matrix.columns); column += kStep, lines += kStepBytes) {
       if ((column & block_mask) == 0) header = lines, lines += matrix.header_bytes;
       for (int stream = 0; stream < streams; ++stream) {
         const size_t offset = stream * stream_bytes;
 #pragma GCC unroll 17
-        for (int line = 0; line <= kStepBytes; line += kLineBytes) prefetch_ahead(lines + offset + line);
+        for (int line = 0; line <= kStepBytes; line += kLineBytes) __builtin_prefetch(lines + offset + line + ahead);
         const Codec codes{lines + offset, table};
         add<0>(matrix, header + offset, codes, column, rows, sums[stream]);
         if constexpr (kRunColumns == 16) add<4>(matrix, header + offset, codes, column + 16, rows, sums[stream]);
@@ -77,17 +71,17 @@ struct FloatTile {
     const Matrix& matrix = product.matrix;
     for (int panel = first; panel < product.panels; panel += spacing) {
       run_panel<kTokens>(matrix, matrix.data + (product.first_panel + panel) * matrix.panel_bytes, rows,
-                         panel * kPanelRows, product.write);
+                         panel * kPanelRows, product.write, 3 * product.pattern.prefetch_bytes);
     }
   }
 
   template <int kTokens>
   static void run_panel(const Matrix& matrix, const std::byte* line, const ProductRow* rows, int out_column,
-                        Write write) {
+                        Write write, int ahead) {
     constexpr int kLineColumns = kType == FloatType::kF32 ? 1 : 2;
     Floats sums[kTokens][kPanelVectors] = {};
     for (int column = 0; column < matrix.columns; column += kLineColumns, line += kLineBytes) {
-      prefetch_ahead(line + 2 * kPrefetchBytes);
+      __builtin_prefetch(line + ahead);
       const int next = column + 1 < matrix.columns ? column + 1 : column;  // An odd width ends in a zero weight.
 #pragma GCC unroll 4
       for (int v = 0; v < kPanelVectors; ++v) {
@@ -117,17 +111,16 @@ inline void run_tiles(const Product& product, int first, int spacing, const Prod
 // From the product's panel `first` on. Each stream goes through successive panels.
 template <class Tile>
 inline void multiply_directly(const Product& product, int first = 0) {
-  const int spacing = (product.panels - first + kStreams - 1) / kStreams;
+  const int spacing = (product.panels - first + product.pattern.streams - 1) / product.pattern.streams;
   for (int i = 0; i < spacing; ++i) run_tiles<Tile>(product, first + i, spacing, product.rows, product.count);
 }
 
-inline float read_through(const std::byte* lines, size_t bytes) {
-  const size_t stream_bytes = bytes / kLineBytes / kStreams * kLineBytes;
+inline float read_through(const std::byte* lines, size_t bytes, ReadPattern pattern) {
+  const size_t stream_bytes = bytes / kLineBytes / pattern.streams * kLineBytes;
   Words seen{};
   for (const std::byte* line = lines; line < lines + stream_bytes; line += kLineBytes) {
-#pragma GCC unroll 8
-    for (int stream = 0; stream < kStreams; ++stream) {
-      prefetch_ahead(line + stream * stream_bytes);
+    for (int stream = 0; stream < pattern.streams; ++stream) {
+      __builtin_prefetch(line + stream * stream_bytes + pattern.prefetch_bytes);
       seen |= load<Words>(line + stream * stream_bytes);
     }
   }

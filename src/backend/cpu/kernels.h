@@ -38,6 +38,17 @@ struct ProductRow {
 // This many tokens' activations stay in L2 while the panels pass over them.
 constexpr int kMostProductRows = 64;
 
+// How a product of few tokens walks through its weights. It changes the speed, and never the result.
+struct ReadPattern {
+  int streams;
+  int prefetch_bytes;
+};
+
+constexpr int kMostStreams = 8;
+// Intel's cores keep more reads in flight for many streams, each prefetched by hand. That hinders AMD's own
+// prefetcher, which does best with a few long ones.
+constexpr ReadPattern kReadPatterns[] = {{kMostStreams, 768}, {2, 0}};
+
 struct Product {
   const Matrix& matrix;
   int first_panel;
@@ -46,6 +57,7 @@ struct Product {
   int count;
   Precision precision;
   Write write;
+  ReadPattern pattern = kReadPatterns[0];
 };
 
 // One token of the delta rule for one head.
@@ -91,7 +103,7 @@ struct Kernels {
   void (*delta_rule)(float* state, int key_size, int tiles, const DeltaStep* steps, int count);
   void (*attend)(const AttentionSpan& span);
   // Reads whole lines as fast as memory delivers them, which shows the machine's limit.
-  float (*read_through)(const std::byte* lines, size_t bytes);
+  float (*read_through)(const std::byte* lines, size_t bytes, ReadPattern pattern);
 };
 
 extern const Kernels kScalarKernels;

@@ -6,6 +6,7 @@
 
 #include "backend/arena.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/pattern_chooser.h"
 #include "base/thread_pool.h"
 #include "formats/importance.h"
 #include "formats/model_source.h"
@@ -19,6 +20,7 @@ inline ActivationBlock* blocks_of(Rows rows, int row) {
 struct Machine {
   const Kernels& kernels;
   ThreadPool& pool;
+  PatternChooser& patterns;
 
   // Calls step(row) for each row, in tasks long enough to be worth handing out.
   void for_each_row(int rows, FunctionRef<void(int)> step) const;

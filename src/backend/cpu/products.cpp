@@ -2,20 +2,29 @@
 #include <array>
 
 #include "backend/cpu/operations.h"
+#include "base/stopwatch.h"
 
 namespace sluice::cpu {
 namespace {
 
 constexpr int kTaskTokens = kMostProductRows;
-// Long enough for prefetching to pay, short enough for the threads to finish together.
-constexpr size_t kTaskBytes = 128 * kKiB;
+constexpr size_t kShortTaskBytes = 128 * kKiB, kLongTaskBytes = 512 * kKiB;
+constexpr int kTasksPerThread = 8;
+// With no more tokens than this, a product waits for memory and not for arithmetic.
+constexpr int kFewTokens = 2;
 constexpr int kMaxWaveTokens = 512;
 constexpr int kBlockPanels = kBlockColumns / kPanelRows;
 
 using TaskRows = std::array<ProductRow, kTaskTokens>;
 
-int panels_per_task(const Matrix& matrix) {
-  return round_up(std::max<int>(1, kTaskBytes / matrix.panel_bytes), kBlockPanels);
+// Long enough for prefetching to pay, short enough for the threads to finish together.
+size_t task_bytes(const Machine& machine, size_t all_bytes, int tokens) {
+  if (tokens > kFewTokens) return kShortTaskBytes;
+  return std::clamp(all_bytes / kTasksPerThread / machine.pool.threads(), kShortTaskBytes, kLongTaskBytes);
+}
+
+int panels_per_task(const Matrix& matrix, size_t task_bytes) {
+  return round_up(std::max<int>(1, task_bytes / matrix.panel_bytes), kBlockPanels);
 }
 
 // At most kTaskTokens tokens of one job.
@@ -27,7 +36,8 @@ struct Piece {
 };
 
 // One block of hidden columns: gate, up, activation and rounding, all while the values are in L1.
-void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block, Rows hidden) {
+void compute_hidden_block(const Machine& machine, const Piece& piece, int block, Rows hidden) {
+  const Kernels& kernels = machine.kernels;
   const int count = static_cast<int>(piece.rows.size());
   const int panels = std::min(kBlockPanels, piece.mlp->gate.panels - block * kBlockPanels);
   const int columns = std::min(kBlockColumns, piece.mlp->gate.rows - block * kBlockColumns);
@@ -36,7 +46,8 @@ void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block,
   TaskRows rows{};
   const auto multiply = [&](const Matrix& matrix, auto& out) {
     for (int i = 0; i < count; ++i) rows[i] = {piece.rows[i].values, piece.rows[i].blocks, out[i]};
-    kernels.multiply({matrix, block * kBlockPanels, panels, rows.data(), count, hidden.precision, Write::kSet});
+    kernels.multiply({matrix, block * kBlockPanels, panels, rows.data(), count, hidden.precision, Write::kSet,
+                      machine.patterns.pattern()});
   };
   multiply(piece.mlp->gate, gates);
   multiply(piece.mlp->up, ups);
@@ -49,15 +60,15 @@ void compute_hidden_block(const Kernels& kernels, const Piece& piece, int block,
   }
 }
 
-void compute_output(const Kernels& kernels, const Piece& piece, int first_panel, int panels, Rows hidden, Write write) {
+void compute_output(const Machine& machine, const Piece& piece, int first_panel, int panels, Rows hidden, Write write) {
   const int count = static_cast<int>(piece.rows.size());
   TaskRows rows;
   for (int i = 0; i < count; ++i) {
     const int row = piece.hidden_row + i;
     rows[i] = {hidden.row(row), blocks_of(hidden, row), piece.rows[i].out + first_panel * kPanelRows};
   }
-  kernels.multiply({piece.mlp->down, first_panel, std::min(panels, piece.mlp->down.panels - first_panel), rows.data(),
-                    count, hidden.precision, write});
+  machine.kernels.multiply({piece.mlp->down, first_panel, std::min(panels, piece.mlp->down.panels - first_panel),
+                            rows.data(), count, hidden.precision, write, machine.patterns.pattern()});
 }
 
 // The pieces' MLPs all have one shape.
@@ -65,35 +76,41 @@ void run_wave(const Machine& machine, std::span<const Piece> pieces, Rows hidden
   const int count = static_cast<int>(pieces.size());
   const Mlp& shape = *pieces[0].mlp;
   const int blocks = divide_up(shape.gate.rows, kBlockColumns);
-  machine.pool.run(count * blocks, [&](int task) {
-    compute_hidden_block(machine.kernels, pieces[task / blocks], task % blocks, hidden);
-  });
+  machine.pool.run(count * blocks,
+                   [&](int task) { compute_hidden_block(machine, pieces[task / blocks], task % blocks, hidden); });
   for (const Piece& piece : pieces) {
     for (int i = 0; piece.hidden_squares && i < std::ssize(piece.rows); ++i)
       piece.hidden_squares->add(hidden.row(piece.hidden_row + i));
   }
-  const int panels = panels_per_task(shape.down);
+  const size_t down_bytes = count * shape.down.panels * shape.down.panel_bytes;
+  const int panels =
+      panels_per_task(shape.down, task_bytes(machine, down_bytes, static_cast<int>(pieces[0].rows.size())));
   const int parts = divide_up(shape.down.panels, panels);
   machine.pool.run(count * parts, [&](int task) {
-    compute_output(machine.kernels, pieces[task / parts], task % parts * panels, panels, hidden, write);
+    compute_output(machine, pieces[task / parts], task % parts * panels, panels, hidden, write);
   });
 }
 
 }  // namespace
 
 void project(const Machine& machine, const Projection& projection, Rows in, Rows out, Write write) {
+  size_t bytes = 0;
+  for (int i = 0; i < projection.count; ++i)
+    bytes += projection.matrices[i].panels * projection.matrices[i].panel_bytes;
+  const size_t each = task_bytes(machine, bytes, in.count);
   std::array<int, Projection::kMaxMatrices + 1> first_parts{};
   for (int i = 0; i < projection.count; ++i) {
     first_parts[i + 1] =
-        first_parts[i] + divide_up(projection.matrices[i].panels, panels_per_task(projection.matrices[i]));
+        first_parts[i] + divide_up(projection.matrices[i].panels, panels_per_task(projection.matrices[i], each));
   }
   const int parts = first_parts[projection.count];
+  const Stopwatch stopwatch;
   machine.pool.run(parts * divide_up(in.count, kTaskTokens), [&](int task) {
     const int part = task % parts;
     int index = 0;
     while (part >= first_parts[index + 1]) ++index;
     const Matrix& matrix = projection.matrices[index];
-    const int panels = panels_per_task(matrix);
+    const int panels = panels_per_task(matrix, each);
     const int first_panel = (part - first_parts[index]) * panels;
     const int first_row = task / parts * kTaskTokens;
     const int count = std::min(kTaskTokens, in.count - first_row);
@@ -103,8 +120,10 @@ void project(const Machine& machine, const Projection& projection, Rows in, Rows
       const int row = first_row + i;
       rows[i] = {in.row(row), blocks_of(in, row), out.row(row) + projection.starts[index] + first_panel * kPanelRows};
     }
-    machine.kernels.multiply({matrix, first_panel, own_panels, rows.data(), count, in.precision, write});
+    machine.kernels.multiply(
+        {matrix, first_panel, own_panels, rows.data(), count, in.precision, write, machine.patterns.pattern()});
   });
+  if (in.count <= kFewTokens) machine.patterns.record(bytes, stopwatch.seconds());
 }
 
 Rows mlp_scratch(Arena& arena, int width, int tokens) {
