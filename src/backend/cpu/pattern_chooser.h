@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <vector>
 
 #include "backend/cpu/kernels.h"
 
@@ -17,7 +16,7 @@ class PatternChooser {
   void record(size_t bytes, double seconds);
 
  private:
-  std::array<std::vector<double>, std::size(kReadPatterns)> speeds_;
+  std::array<double, std::size(kReadPatterns)> summed_speeds_{};
   size_t trials_ = 0;
   size_t current_ = 0;
 };
