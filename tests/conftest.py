@@ -1,6 +1,7 @@
 import fcntl
 import os
 import shutil
+import signal
 from collections.abc import Callable
 from pathlib import Path
 
@@ -12,6 +13,13 @@ from tests.support.command import Sluice  # noqa: E402
 from tests.support.paths import BINARY  # noqa: E402
 from tests.support.tiny_cases import BULKY, CASES  # noqa: E402
 from tests.support.tiny_models import write_checkpoint  # noqa: E402
+
+
+def pytest_configure() -> None:
+    # `nohup` and `&` ignore these, which programs under test would inherit. They do not inherit a handler.
+    for number in (signal.SIGHUP, signal.SIGINT):
+        if signal.getsignal(number) == signal.SIG_IGN:
+            signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(scope="session")
