@@ -1,5 +1,6 @@
 #include "base/program.h"
 
+#include <dlfcn.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -36,6 +37,11 @@ std::filesystem::path find_on_path(const std::string& program) {
 }
 
 char* const* inherited_environment() { return environ; }
+
+void* find_in_library(const char* library, const char* function) {
+  void* loaded = dlopen(library, RTLD_NOW);
+  return loaded ? dlsym(loaded, function) : nullptr;
+}
 
 void become(const std::vector<std::string>& command, const EnvironmentChanges& changes) {
   std::vector<std::string> variables;

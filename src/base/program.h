@@ -18,6 +18,9 @@ inline bool is_on_path(const std::string& program) { return !find_on_path(progra
 // For a program that this one starts.
 char* const* inherited_environment();
 
+// Loads the shared library for the rest of the process. Null if it, or the function, is missing.
+void* find_in_library(const char* library, const char* function);
+
 // Turns this process into the program that `command` starts with, which so gets its terminal, signals and status.
 [[noreturn]] void become(const std::vector<std::string>& command, const EnvironmentChanges& changes);
 

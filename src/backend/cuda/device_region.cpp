@@ -1,9 +1,9 @@
 #include "backend/cuda/device_region.h"
 
 #include <cuda.h>
-#include <dlfcn.h>
 
 #include "base/error.h"
+#include "base/program.h"
 
 namespace sluice::cuda {
 namespace {
@@ -12,8 +12,7 @@ namespace {
 // program from starting without one, so its functions are looked up.
 template <class Function>
 Function* driver_function(const char* name) {
-  static void* const library = dlopen("libcuda.so.1", RTLD_NOW);
-  void* function = library ? dlsym(library, name) : nullptr;
+  void* function = find_in_library("libcuda.so.1", name);
   if (!function) fail("the NVIDIA driver lacks {}; update it, or pass --device cpu", name);
   return reinterpret_cast<Function*>(function);
 }
