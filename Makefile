@@ -81,7 +81,7 @@ fuzz: venv
 	cmake --build build-fuzz --target fuzzer
 	$(VENV)/bin/python -m tests.fuzz.seeds build-fuzz/corpus
 	for target in $(FUZZ_TARGETS); do FUZZ_TARGET=$$target build-fuzz/tests/fuzz/fuzzer build-fuzz/corpus/$$target \
-		-max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=build-fuzz/$$target- || exit; done
+		-dict=tests/fuzz/edges.dict -max_total_time=$(FUZZ_SECONDS) -timeout=60 -artifact_prefix=build-fuzz/$$target- || exit; done
 
 soak: all venv
 	SLUICE_BINARY='$(BINARY)' SLUICE_SOAK_SECONDS=$(SOAK_SECONDS) $(VENV)/bin/python -m pytest tests/e2e/test_soak.py -s

@@ -9,7 +9,7 @@ function(compile_quickly)
   target_compile_options(precompiled PRIVATE ${options})
   target_precompile_headers(precompiled PRIVATE ${PROJECT_SOURCE_DIR}/.ci/precompiled.h)
   foreach(target sluice_text sluice_formats sluice_grammar sluice_chat sluice_engine sluice_service sluice_hub
-                 sluice_server sluice_terminal_chat sluice)
+                 sluice_requests sluice_server sluice_terminal_chat sluice)
     target_compile_options(${target} PRIVATE ${options})
     target_precompile_headers(${target} REUSE_FROM precompiled)
   endforeach()

@@ -1,13 +1,9 @@
-add_unit_tests(fuzz SOURCES findings_test.cpp model_target.cpp targets.cpp LIBRARIES sluice_server)
+add_unit_tests(fuzz SOURCES findings_test.cpp model_target.cpp targets.cpp LIBRARIES sluice_requests)
 target_compile_definitions(fuzz_tests PRIVATE SLUICE_FINDINGS="${PROJECT_SOURCE_DIR}/tests/data/fuzz")
 
 if(SLUICE_SANITIZE MATCHES fuzzer-no-link)
-  # Linking sluice_server would first compile the whole engine.
-  set(readers anthropic_request field http image_parts image_shelf ollama_request openai_request request_body request_memory request_options
-              responses_request responses_tools)
-  list(TRANSFORM readers REPLACE ".+" ${PROJECT_SOURCE_DIR}/src/server/\\0.cpp)
-  add_executable(fuzzer fuzzer.cpp model_target.cpp targets.cpp ${readers})
-  target_link_libraries(fuzzer PRIVATE sluice_chat sluice_formats)
+  add_executable(fuzzer fuzzer.cpp model_target.cpp targets.cpp)
+  target_link_libraries(fuzzer PRIVATE sluice_requests)
   target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
   target_include_directories(fuzzer PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_definitions(fuzzer PRIVATE SLUICE_DEMO_CHECKPOINT="${PROJECT_SOURCE_DIR}/models/demo")

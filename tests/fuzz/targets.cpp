@@ -131,10 +131,19 @@ class Body final : public server::Exchange {
   std::string_view text_;
 };
 
-// The first byte chooses the API.
-void read_request(std::string_view input) {
+void build_prompt(Conversation conversation) {
   static const ChatTemplate chat_template = ChatTemplate::load(Folder(SLUICE_DEMO_CHECKPOINT));
   static const PromptBuilder builder(chat_template, demo_tokenizer());
+  static const auto cells = std::make_shared<const ImageCells>(ImageCells{.tokens = {-2, -3}});
+  // The service does this before it builds a prompt.
+  for (Message& message : conversation.messages) {
+    for (AttachedImage& image : message.images) image.cells = cells;
+  }
+  builder.build(conversation);
+}
+
+// The first byte chooses the API.
+void read_request(std::string_view input) {
   if (input.empty()) return;
   server::RequestMemory memory(64 << 20);
   server::MemoryLease lease(memory);
@@ -142,12 +151,12 @@ void read_request(std::string_view input) {
   const Json json = server::read_json_body(http, lease);
   const server::Field body(json);
   switch (input[0]) {
-    case 'a': builder.build(server::read_anthropic_request(body).conversation); break;
+    case 'a': build_prompt(server::read_anthropic_request(body).conversation); break;
     case 'c': server::read_completion_request(body); break;
     case 'g': server::read_ollama_raw(body); break;
-    case 'o': builder.build(server::read_ollama_chat(body).conversation); break;
-    case 'r': builder.build(server::read_responses_request(body, body["input"].array()).chat.conversation); break;
-    default: builder.build(server::read_chat_request(body).conversation);
+    case 'o': build_prompt(server::read_ollama_chat(body).conversation); break;
+    case 'r': build_prompt(server::read_responses_request(body, body["input"].array()).chat.conversation); break;
+    default: build_prompt(server::read_chat_request(body).conversation);
   }
 }
 

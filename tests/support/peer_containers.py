@@ -70,7 +70,7 @@ def write_bpet(tokenizer_file: Path, out: Path) -> None:
     pieces, merges, added = tokenizer["model"]["vocab"], tokenizer["model"]["merges"], tokenizer["added_tokens"]
     items = [b"BPET", struct.pack("<4I", 1, len(pieces), len(merges), len(added))]
     items += [struct.pack("<I", number) + text(piece) for piece, number in pieces.items()]
-    items += [text(left) + text(right) for left, right in merges]
+    items += [text(half) for merge in merges for half in (merge.split(" ") if isinstance(merge, str) else merge)]
     items += [struct.pack("<I", token["id"]) + text(token["content"]) for token in added]
     out.write_bytes(b"".join(items))
 
