@@ -6,7 +6,7 @@ target_sources(sluice_formats PRIVATE package_files.cpp packed_notes.cpp packed_
 target_sources(sluice_formats PRIVATE importance.cpp quantize.cpp quantizing_source.cpp scale_search_baseline.cpp)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   target_sources(sluice_formats PRIVATE scale_search_avx2.cpp)
-  set_source_files_properties(scale_search_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2)
+  set_source_files_properties(scale_search_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
 endif()
 add_subdirectory(gguf)
 
