@@ -14,13 +14,13 @@
 namespace sluice::cpu {
 namespace {
 
-// Five panels and a chunk and a half, so that wide tiles leave something over in each direction.
+// Nine panels and two chunks and a half, so that wide tiles repeat, and leave something over, in each direction.
 class Products {
  public:
-  static constexpr int kRows = 5 * kPanelRows;
+  static constexpr int kRows = 9 * kPanelRows;
 
   Products(const Kernels& kernels, Format format, Precision precision)
-      : weights_(format, kRows, round_up(384, format.block_columns()), 3), precision_(precision) {
+      : weights_(format, kRows, round_up(640, format.block_columns()), 3), precision_(precision) {
     weights_.matrix.data = weights_.panels.data();
     std::mt19937 random(1);
     for (int token = 0; token < kMostProductRows; ++token) {
@@ -83,11 +83,11 @@ void check_tiles(const Kernels& kernels, std::initializer_list<int> counts, cons
 }
 
 TEST(Tiles, DoNotChangeAResult) {
-  const std::vector<const Kernels*> tables = supported_kernels("amx");
+  const std::vector<const Kernels*> tables = supported_kernels();
   for (const Kernels* kernels : tables) {
     // Only plain C++ lacks the fused multiply-add.
     const Kernels& witness = kernels == &kScalarKernels ? kScalarKernels : *tables.front();
-    check_tiles(*kernels, {1, 2, 3, 4, 5, 6, 7, 9, 13, 17, kMostProductRows}, witness);
+    check_tiles(*kernels, {1, 2, 3, 4, 5, 6, 7, 9, 14, 17, kMostProductRows}, witness);
   }
 }
 
@@ -111,7 +111,7 @@ TEST(Tiles, OfAmxGiveTheVectorUnitsBitsUnderEmulation) {
   if (!has_avx512_vnni()) GTEST_SKIP() << "this CPU lacks the AVX-512 that goes with AMX";
   if (enable_amx()) GTEST_SKIP() << "this CPU has AMX, which the other tests run";
   const AmxEmulator emulator;
-  check_tiles(kAmxKernels, {7, 8, 17}, kAvx512Kernels);
+  check_tiles(kAmxKernels, {13, 14, 33}, kAvx512Kernels);
   EXPECT_GT(AmxEmulator::products(), 0);
   EXPECT_TRUE(AmxEmulator::is_released());
 }

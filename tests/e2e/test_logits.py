@@ -30,7 +30,7 @@ def test_logits_match_transformers(engine, checkpoint, name, options):
 
 
 @every_case
-@pytest.mark.parametrize("isa", ["scalar", "avx2", "avxvnni", "amx"])
+@pytest.mark.parametrize("isa", ["scalar", "avx2", "avxvnni", "avx512"])
 def test_logits_match_transformers_on_each_instruction_set(sluice, checkpoint, name, isa):
     """SLUICE_ISA is a ceiling: a processor that lacks the set runs the best one below it."""
     errors = errors_of(sluice.on("cpu").with_environment(SLUICE_ISA=isa), checkpoint(name), name, "--prefill", 100)

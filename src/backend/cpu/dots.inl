@@ -59,6 +59,12 @@ template <Precision kPrecision>
   return kPrecision == Precision::kFine ? block.low : block.high;
 }
 
+[[gnu::always_inline]] inline Floats add_scaled_dots(Floats sum, Ints dots, Scaling scaling, float input_scale,
+                                                     float input_sum) {
+  return multiply_add(__builtin_convertvector(dots, Floats), scaling.scale * input_scale,
+                      multiply_add(scaling.bias, splat(input_sum), sum));
+}
+
 template <int kRunColumns>
 [[gnu::always_inline]] inline Floats add_run(Floats sum, Ints dots, Scaling scaling, const Digits& input,
                                              unsigned column) {
@@ -66,8 +72,7 @@ template <int kRunColumns>
   const float input_sum = kRunColumns == 16   ? input.quarter_sums[part]
                           : kRunColumns == 32 ? input.half_sums[part]
                                               : input.sum;
-  return multiply_add(__builtin_convertvector(dots, Floats), scaling.scale * input.scale,
-                      multiply_add(scaling.bias, splat(input_sum), sum));
+  return add_scaled_dots(sum, dots, scaling, input.scale, input_sum);
 }
 
 template <int kVectors>

@@ -12,8 +12,7 @@ namespace sluice::cpu {
 
 std::vector<const Kernels*> supported_kernels(std::string_view highest) {
   constexpr std::array<std::string_view, 6> kNames{"scalar", "neon", "avx2", "avxvnni", "avx512", "amx"};
-  // AMX has run only under emulation, so it has to be asked for.
-  std::string limit(highest.empty() ? "avx512" : highest);
+  std::string limit(highest.empty() ? kNames.back() : highest);
   std::ranges::transform(limit, limit.begin(), [](unsigned char c) { return std::tolower(c); });
   const auto rank = [&](std::string_view name) { return std::ranges::find(kNames, name); };
   if (rank(limit) == kNames.end()) {

@@ -3,6 +3,7 @@
 // The inner loops, compiled once for each instruction set. They neither allocate nor start threads.
 
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
 #include "backend/operands.h"

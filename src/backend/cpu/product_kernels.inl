@@ -5,8 +5,14 @@ static_assert(kFewestWideTokens >= VectorUnit::kFewestTokens);
 
 template <class Unit, class Codec, int kRunColumns, Precision kPrecision>
 inline void multiply_in_precision(const Product& product) {
-  const int done =
-      product.count < kFewestWideTokens ? 0 : multiply_widely<Unit, Codec, kRunColumns, kPrecision>(product);
+  // Shorter runs would fill only a part of the matrix unit.
+  using Widest = std::conditional_t<kRunColumns == kBlockColumns, Unit, VectorUnit>;
+  int done = 0;
+  if (product.count >= kFewestWideTokens) {
+    done = product.count >= Widest::kFewestTokens
+               ? multiply_widely<Widest, Codec, kRunColumns, kPrecision>(product)
+               : multiply_widely<VectorUnit, Codec, kRunColumns, kPrecision>(product);
+  }
   multiply_directly<QuantizedTile<Codec, kRunColumns, kPrecision>>(product, done);
 }
 

@@ -60,13 +60,15 @@ void widen(const Matrix& matrix, const std::byte* panels, Chunk& chunk) {
   }
 }
 
+[[gnu::always_inline]] inline void prefetch_output(const Chunk& chunk, const ProductRow& row) {
+  for (int panel = 0; panel < kWidePanels; ++panel)
+    __builtin_prefetch(row.out + chunk.out_column + panel * kPanelRows, 1, 2);
+}
+
 template <int kValueBits, int kRunColumns, Precision kPrecision, int kTokens>
 [[gnu::noinline]] void run_wide_tile(const Chunk& chunk, const ProductRow* rows, WideSums* sums, Lookahead& lookahead) {
   Lookahead ahead = lookahead;
-  for (int token = 0; chunk.out_column >= 0 && token < kTokens; ++token) {
-    for (int panel = 0; panel < kWidePanels; ++panel)
-      __builtin_prefetch(rows[token].out + chunk.out_column + panel * kPanelRows, 1, 2);
-  }
+  for (int token = 0; chunk.out_column >= 0 && token < kTokens; ++token) prefetch_output(chunk, rows[token]);
   for (unsigned at = 0; at < chunk.columns; at += kRunColumns) {
     ahead.step();
     const unsigned column = chunk.first_column + at;
@@ -105,7 +107,9 @@ template <int kValueBits, int kRunColumns, Precision kPrecision, int kTokens>
 // The vector unit's dot products. The tiles are of even size, since a small one is bound by its loads.
 struct VectorUnit {
   static constexpr int kTokens = kWideTokens;
+  static constexpr bool kFillsItsTiles = false;  // With tokens whose sums are dropped.
   static constexpr int kFewestTokens = (kTokens + 1) / 2;
+  static constexpr int kStepsPerRun = 1;  // Of the lookahead.
 
   explicit VectorUnit(const Product&) {}
 
@@ -130,14 +134,16 @@ inline int multiply_widely(const Product& product) {
   const Matrix& matrix = product.matrix;
   const auto columns = static_cast<unsigned>(matrix.columns);
   const int chunk_bytes = (kChunkColumns >> matrix.block_shift) * matrix.block_bytes;
-  const int steps = (product.count + Unit::kTokens - 1) / Unit::kTokens * (kChunkColumns / kRunColumns);
-  const Unit unit(product);
+  const int tiles = (product.count + Unit::kTokens - 1) / Unit::kTokens;
+  const int steps = tiles * (kChunkColumns / kRunColumns) * Unit::kStepsPerRun;
+  const int summed_tokens = Unit::kFillsItsTiles ? tiles * Unit::kTokens : product.count;
+  Unit unit(product);
   Chunk chunk;
   WideSums sums[kMostProductRows];
   int done = 0;
   for (; done + kWidePanels <= product.panels; done += kWidePanels) {
     const std::byte* panels = matrix.data + (product.first_panel + done) * matrix.panel_bytes;
-    __builtin_memset(sums, 0, product.count * sizeof(WideSums));
+    __builtin_memset(sums, 0, summed_tokens * sizeof(WideSums));
     for (chunk.first_column = 0; chunk.first_column < columns; chunk.first_column += kChunkColumns) {
       const unsigned end = chunk.first_column + kChunkColumns;
       chunk.columns = (end < columns ? end : columns) - chunk.first_column;
