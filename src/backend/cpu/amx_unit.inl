@@ -73,7 +73,7 @@ class AmxUnit {
     for (int run = 0; run < kRuns; ++run) {
       inputs.digits[0][run][token] = load<Ints>(blocks[run].high.codes);
       if (kPrecision == Precision::kFine) inputs.digits[1][run][token] = load<Ints>(blocks[run].low.codes);
-      const Digits& last = kPrecision == Precision::kFine ? blocks[run].low : blocks[run].high;
+      const Digits& last = last_digits<kPrecision>(blocks[run]);
       inputs.scalars[run][token] = {last.scale, last.sum};
     }
   }

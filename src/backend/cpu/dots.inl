@@ -52,11 +52,15 @@ template <int kFirst, int kEnd, class Codes, int kInputs, int kVectors>
   }
 }
 
-// The digit that a precision ends with, for the run that starts at `column`.
+// The digit that a precision ends with.
+template <Precision kPrecision>
+[[gnu::always_inline]] inline const Digits& last_digits(const ActivationBlock& block) {
+  return kPrecision == Precision::kFine ? block.low : block.high;
+}
+
 template <Precision kPrecision>
 [[gnu::always_inline]] inline const Digits& last_digits(const ProductRow& row, unsigned column) {
-  const ActivationBlock& block = row.blocks[column / kBlockColumns];
-  return kPrecision == Precision::kFine ? block.low : block.high;
+  return last_digits<kPrecision>(row.blocks[column / kBlockColumns]);
 }
 
 [[gnu::always_inline]] inline Floats add_scaled_dots(Floats sum, Ints dots, Scaling scaling, float input_scale,
