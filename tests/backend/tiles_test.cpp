@@ -87,7 +87,7 @@ TEST(Tiles, DoNotChangeAResult) {
   for (const Kernels* kernels : tables) {
     // Only plain C++ lacks the fused multiply-add.
     const Kernels& witness = kernels == &kScalarKernels ? kScalarKernels : *tables.front();
-    check_tiles(*kernels, {1, 2, 3, 4, 5, 6, 7, 9, 14, 17, kMostProductRows}, witness);
+    check_tiles(*kernels, {1, 2, 3, 4, 5, 6, 7, 9, 13, 14, 17, kMostProductRows}, witness);
   }
 }
 
