@@ -164,11 +164,14 @@ def test_wrong_usage_is_refused(sluice, options):
 
 
 @needs_shared
-def test_the_35b_fits_15_gib(sluice, tmp_path):
+def test_the_35b_text_weights_fit_15_gib(sluice, tmp_path):
     write_sparse_35b(SHARED, tmp_path / "source")
-    result = sluice.json("pack", "source", "packed", "--experts", 3, "--dense", 4, "--embeddings", 8, "--dry-run")
+    pack = ("pack", "source", "packed", "--experts", 3, "--dense", 4, "--embeddings", 8, "--dry-run")
+    text = sluice.json(*pack, "--mtp", "off")["bytes"] / 2**30
+    mtp_head = sluice.json(*pack)["bytes"] / 2**30 - text
     shutil.rmtree(tmp_path / "source")
-    assert 14.5 < result["bytes"] / 2**30 <= 15
+    assert 14.5 < text <= 15
+    assert mtp_head == pytest.approx(0.35, abs=0.01)
 
 
 @pytest.fixture
