@@ -48,7 +48,7 @@ def main() -> None:
     arguments = parser.parse_args()
     folder = arguments.folder.resolve()
     folder.mkdir(exist_ok=True)
-    sluice = Sluice(BINARY, folder).on("cpu")
+    sluice = Sluice(BINARY, folder)
     prepare(sluice)
 
     torch.set_num_threads(arguments.threads)
@@ -57,7 +57,7 @@ def main() -> None:
     processor = Qwen2VLImageProcessorPil.from_pretrained(folder / "source")
     command = ("generate", "packed", "--prompt", "Hi", "--tokens", 1, "--threads", arguments.threads)
     for _ in range(arguments.runs):
-        ours = sluice.json(*command, "--image", "image.png")
+        ours = sluice.on("cpu").json(*command, "--image", "image.png")
         start = time.perf_counter()
         inputs = processor(Image.open(folder / "image.png"), return_tensors="pt")
         wanted = model.get_image_features(inputs["pixel_values"], inputs["image_grid_thw"]).pooler_output[0]
