@@ -3,6 +3,7 @@ project(sluice VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs large Qwen mixture-
 
 option(SLUICE_TESTS "Build the unit tests" ON)
 option(SLUICE_CUDA "Build the CUDA back end" OFF)
+option(SLUICE_GPU_EMULATOR "For tests: build the CUDA back end to run on the CPU" OFF)
 set(SLUICE_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)

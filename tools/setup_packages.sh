@@ -37,6 +37,9 @@ for group in "$@"; do
       need libgtest-dev pkg-config --exists gtest
       need libgmock-dev pkg-config --exists gmock
       ;;
+    gpu-emulator)
+      need libboost-context1.81-dev compgen -G '/usr/lib/*/libboost_context.a'
+      ;;
     browser)
       need chromium command -v chromium
       ;;

@@ -1,8 +1,11 @@
+set(kernels attention.cu delta_net.cu products.cu routing.cu rows.cu)
 if(SLUICE_CUDA)
-  add_library(sluice_cuda STATIC attention.cu cuda_backend.cpp delta_net.cu device_region.cpp products.cu routing.cu
-                                 rows.cu)
+  add_library(sluice_cuda STATIC ${kernels} cuda_backend.cpp device_region.cpp)
   # The runtime is linked in and loads the driver on demand, so the program also starts without one.
   target_link_libraries(sluice_cuda PRIVATE CUDA::cudart_static)
+elseif(SLUICE_GPU_EMULATOR)
+  add_library(sluice_cuda STATIC ${kernels} cuda_backend.cpp)
+  include(${PROJECT_SOURCE_DIR}/tests/gpu_emulator/emulate.cmake)
 else()
   add_library(sluice_cuda STATIC without_cuda.cpp)
 endif()

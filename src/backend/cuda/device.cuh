@@ -2,8 +2,7 @@
 
 // What all kernels share.
 
-#include <cuda_fp16.h>
-
+#include "backend/cuda/instructions.cuh"
 #include "backend/cuda/operations.h"
 
 namespace sluice::cuda {
@@ -22,15 +21,6 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), dim3 grid, int th
   const cudaLaunchConfig_t config{grid,         dim3(threads), shared_bytes,
                                   queue.stream, &overlap,      queue.overlaps_launches ? 1U : 0U};
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "starting a kernel");
-}
-
-// Every thread of every kernel calls this before it touches anything but dense weights, and before it returns:
-// a kernel waits only for the one before, which must in turn have waited.
-__device__ inline void await_inputs() {
-#if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-#endif
 }
 
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }

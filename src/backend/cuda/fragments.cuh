@@ -8,22 +8,6 @@
 
 namespace sluice::cuda {
 
-__device__ inline void multiply_32_columns(const uint32_t (&codes)[4], uint32_t first, uint32_t second,
-                                           int (&sums)[4]) {
-#if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
-      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
-      : "r"(codes[0]), "r"(codes[1]), "r"(codes[2]), "r"(codes[3]), "r"(first), "r"(second));
-#else
-#pragma unroll
-  for (int i = 0; i < 4; ++i) {
-    asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
-        : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
-        : "r"(codes[i]), "r"(i < 2 ? first : second));
-  }
-#endif
-}
-
 __device__ inline float2 decode_pair(FloatType type, uint2 bits) {
   if (type == FloatType::kBF16) return {__uint_as_float(bits.x << 16), __uint_as_float(bits.x & 0xFFFF0000)};
   if (type == FloatType::kF32) return {__uint_as_float(bits.x), __uint_as_float(bits.y)};

@@ -110,7 +110,7 @@ __device__ inline bool add_across_warps(int panel_warps, float (&sums)[4]) {
 // Up to 8 tokens. Each warp rounds the columns that it multiplies, so no kernel is needed in between.
 template <class Codec>
 __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_constant__ Product product) {
-  extern __shared__ WideBlock rounded[];
+  auto* rounded = dynamic_shared_memory<WideBlock>();
   const Work work(product);
   if (work.tile.rows == 0) return;
   const Matrix& matrix = work.matrix();

@@ -16,7 +16,7 @@ __device__ inline int ordered(float value) {
 
 // Each expert counts those ahead of it, which gives all ranks without a chain of reductions.
 __global__ void __launch_bounds__(kRouteThreads) route_kernel(const Routing routing) {
-  extern __shared__ int4 key_quads[];
+  auto* key_quads = dynamic_shared_memory<int4>();
   const MoeShape& shape = routing.shape;
   const int padded = (shape.experts + kKeyMultiple - 1) / kKeyMultiple * kKeyMultiple;
   int* keys = reinterpret_cast<int*>(key_quads);
@@ -58,7 +58,7 @@ __global__ void __launch_bounds__(kRouteThreads) route_kernel(const Routing rout
 
 // The order within an expert varies from run to run, which changes no row's result.
 __global__ void __launch_bounds__(kGroupThreads) group_kernel(const Routing routing, const Grouping grouping) {
-  extern __shared__ int cursors[];
+  auto* cursors = dynamic_shared_memory<int>();
   const int experts = routing.shape.experts;
   const int choices = routing.logits.count * routing.shape.per_token;
   await_inputs();

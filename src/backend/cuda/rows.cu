@@ -13,7 +13,7 @@ __global__ void round_kernel(const Input input) {
 }
 
 __global__ void __launch_bounds__(kNormThreads) rms_norm_kernel(const Norm norm, const Rows in, const Rows out) {
-  if (threadIdx.x * kWarp < in.width) asm volatile("prefetch.global.L2 [%0];" ::"l"(norm.gain + threadIdx.x * kWarp));
+  if (threadIdx.x * kWarp < in.width) prefetch_to_l2(norm.gain + threadIdx.x * kWarp);
   await_inputs();
   const float* values = row_of(in, blockIdx.x);
   float squares = 0;

@@ -1,0 +1,44 @@
+#pragma once
+
+// All that the kernels need beyond C++ and CUDA's built-in functions. tests/gpu_emulator has a twin of this file.
+
+#include <cuda_fp16.h>
+
+#include <cstdint>
+
+namespace sluice::cuda {
+
+// Every thread of every kernel calls this before it touches anything but dense weights, and before it returns:
+// a kernel waits only for the one before, which must in turn have waited.
+__device__ inline void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
+
+template <class Element>
+__device__ inline Element* dynamic_shared_memory() {
+  extern __shared__ uint4 quads[];
+  return reinterpret_cast<Element*>(quads);
+}
+
+__device__ inline void multiply_32_columns(const uint32_t (&codes)[4], uint32_t first, uint32_t second,
+                                           int (&sums)[4]) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.u8.s8.s32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+r"(sums[0]), "+r"(sums[1]), "+r"(sums[2]), "+r"(sums[3])
+      : "r"(codes[0]), "r"(codes[1]), "r"(codes[2]), "r"(codes[3]), "r"(first), "r"(second));
+#else
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    asm("mma.sync.aligned.m8n8k16.row.col.s32.u8.s8.s32 {%0, %1}, {%2}, {%3}, {%0, %1};"
+        : "+r"(sums[i % 2 * 2]), "+r"(sums[i % 2 * 2 + 1])
+        : "r"(codes[i]), "r"(i < 2 ? first : second));
+  }
+#endif
+}
+
+}  // namespace sluice::cuda
