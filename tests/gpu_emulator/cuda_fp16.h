@@ -68,9 +68,9 @@ Value __ldg(const Value* address) {
 
 inline int atomicAdd(int* address, int value) { return std::exchange(*address, *address + value); }
 inline void __syncthreads() { gpu_emulator::meet_block(); }
-inline void __syncwarp() { gpu_emulator::meet_warp({}); }
+inline void __syncwarp() { gpu_emulator::meet_warp(); }
 
 template <class Value>
 Value __shfl_xor_sync(unsigned /*lanes*/, Value value, int distance) {
-  return gpu_emulator::Gathered(value).of_lane(threadIdx.x % gpu_emulator::kLanes ^ distance);
+  return gpu_emulator::gather(value)[threadIdx.x % gpu_emulator::kLanes ^ distance];
 }

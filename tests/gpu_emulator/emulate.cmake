@@ -6,8 +6,8 @@ target_include_directories(sluice_cuda BEFORE PRIVATE ${emulator})
 target_link_libraries(sluice_cuda PRIVATE Boost::context)
 
 # A GPU faults on a misaligned vector.
-set(kernel_options -fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error -fno-strict-aliasing -Wno-sign-compare -Wno-unknown-pragmas)
+set(kernel_options -fvect-cost-model=dynamic -fsanitize=alignment,bounds -fsanitize-undefined-trap-on-error -fno-strict-aliasing -Wno-sign-compare -Wno-unknown-pragmas)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  list(APPEND kernel_options -mf16c -mfma)
+  list(APPEND kernel_options -march=x86-64-v3)
 endif()
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX COMPILE_OPTIONS "${kernel_options}")

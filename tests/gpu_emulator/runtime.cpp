@@ -1,6 +1,7 @@
 // Queued work runs as late as CUDA allows, and some copies as early, so that a missing wait gives wrong results.
 
 #include <cstdlib>
+#include <cstring>
 #include <deque>
 #include <memory>
 #include <set>

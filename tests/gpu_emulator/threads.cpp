@@ -26,9 +26,6 @@ struct Thread {
 std::array<Thread, kMaxBlockThreads>& threads = *new std::array<Thread, kMaxBlockThreads>;
 context::fiber scheduler;
 const std::function<void()>* body = nullptr;
-// Two sets, so that a lane can make its next offer while others still read the last.
-std::array<std::array<Offer, kLanes>, 2> offers;
-unsigned meetings = 0;
 // Blocks, warps and lanes run backwards in every other launch. A missing barrier then shows in one of the orders.
 bool is_backwards = false;
 
@@ -59,7 +56,7 @@ bool run_warp(unsigned warp) {
       meets_warp |= thread.stop == Stop::kWarp;
       meets_block |= thread.stop == Stop::kBlock;
     }
-    ++meetings;
+    ++warp_meetings;
     if (!meets_warp) return meets_block;
     if (meets_block) {
       std::fputs("emulated GPU: some lanes wait for their warp, and others for the block\n", stderr);
@@ -97,12 +94,6 @@ void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thr
 }
 
 void meet_block() { stop_at(Stop::kBlock); }
-
-const Offer* meet_warp(const Offer& offer) {
-  std::array<Offer, kLanes>& all = offers[meetings % 2];
-  all[threadIdx.x % kLanes] = offer;
-  stop_at(Stop::kWarp);
-  return all.data();
-}
+void meet_warp() { stop_at(Stop::kWarp); }
 
 }  // namespace gpu_emulator

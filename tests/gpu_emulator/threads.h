@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstdint>
-#include <cstring>
 
 #include "cuda_runtime_api.h"
 
@@ -22,28 +21,18 @@ void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thr
 
 void meet_block();
 
-using Offer = std::array<uint32_t, 8>;
-// Waits for the warp, and returns what each lane offered. That stays valid until the lane's next call.
-const Offer* meet_warp(const Offer& offer);
+void meet_warp();
+inline uint64_t warp_meetings = 0;
 
+// Waits for the warp. Each lane's value stays valid until this lane meets it again.
 template <class Value>
-class Gathered {
- public:
-  explicit Gathered(const Value& own) {
-    static_assert(sizeof(Value) <= sizeof(Offer));
-    Offer offer{};
-    std::memcpy(offer.data(), &own, sizeof(Value));
-    offers_ = meet_warp(offer);
-  }
-
-  Value of_lane(unsigned lane) const {
-    Value value;
-    std::memcpy(&value, offers_[lane].data(), sizeof(Value));
-    return value;
-  }
-
- private:
-  const Offer* offers_;
-};
+const Value* gather(const Value& own) {
+  // Two sets, so that a lane can offer its next value while others still read the last.
+  static std::array<std::array<Value, kLanes>, 2> values;
+  Value* all = values[warp_meetings % 2].data();
+  all[threadIdx.x % kLanes] = own;
+  meet_warp();
+  return all;
+}
 
 }  // namespace gpu_emulator

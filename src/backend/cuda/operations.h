@@ -90,5 +90,6 @@ float* take_attention_scratch(Arena& arena, const AttentionShape& shape, int row
 void attention(const Queue& queue, Path path, const Attention& attention, Segments segments, Rows projected,
                Rows rotation, float* scratch, Rows out);
 void store_keys(const Queue& queue, Attention attention, Segments segments, Rows projected, Rows rotation);
+void attend_to_stored(const Queue& queue, const Attention& attention, Segments segments, int positions, Rows queries, Rows rotation, Rows out);
 
 }  // namespace sluice::cuda

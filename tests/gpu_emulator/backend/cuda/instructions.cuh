@@ -2,6 +2,9 @@
 
 // Stands in for the header of this name in src. The fragments' layouts are those of NVIDIA's PTX manual.
 
+#include <numeric>
+#include <vector>
+
 #include "cuda_fp16.h"
 
 namespace sluice::cuda {
@@ -14,43 +17,55 @@ Element* dynamic_shared_memory() {
   return reinterpret_cast<Element*>(gpu_emulator::dynamic_shared_memory.data());
 }
 
-// Both shapes of product: a word holds a run of columns of A, or of rows of B.
-template <class Left, class Right, class Sum>
-void multiply_fragments(const uint32_t (&a)[4], uint32_t first, uint32_t second, Sum (&sums)[4]) {
-  constexpr int kRun = sizeof(uint32_t) / sizeof(Left);
-  struct Fragments {
-    std::array<Left, kRun> a[4];
-    std::array<Right, kRun> b[2];
-  };
-  const gpu_emulator::Gathered all(std::bit_cast<Fragments>(std::array{a[0], a[1], a[2], a[3], first, second}));
-  const unsigned lane = threadIdx.x % gpu_emulator::kLanes;
-  for (int part = 0; part < 4; ++part) {
-    const Fragments rows = all.of_lane(lane / 4 * 4 + part);
-    for (int column = 0; column < 2; ++column) {
-      const Fragments columns = all.of_lane((lane % 4 * 2 + column) * 4 + part);
-      for (int word = 0; word < 4; ++word) {
-        for (int i = 0; i < kRun; ++i)
-          sums[word % 2 * 2 + column] += static_cast<Sum>(rows.a[word][i]) * static_cast<Sum>(columns.b[word / 2][i]);
-      }
-    }
+// Both shapes of product. The first lane to go on does it for the whole warp.
+template <class Left, class Right, class Wide, class Sum>
+__attribute__((no_sanitize("alignment", "bounds"))) void multiply_fragments(const uint32_t (&left)[4], uint32_t first, uint32_t second, Sum (&sums)[4]) {
+  constexpr int kDepth = 32 / sizeof(Left);
+  // Of rows of the left side, or columns of the right, four lanes hold two words each.
+  static uint32_t rows[16][8], columns[8][8];
+  static Sum products[16][8];
+  static uint64_t computed_at;
+  const unsigned group = threadIdx.x % gpu_emulator::kLanes / 4, part = threadIdx.x % 4;
+  for (int word = 0; word < 4; ++word) rows[group + word % 2 * 8][part + word / 2 * 4] = left[word];
+  columns[group][part] = first, columns[group][part + 4] = second;
+  __syncwarp();
+  if (std::exchange(computed_at, gpu_emulator::warp_meetings) != gpu_emulator::warp_meetings) {
+    Wide a[16 * kDepth], b[8 * kDepth];
+    std::copy_n(reinterpret_cast<const Left*>(rows), std::size(a), a);
+    std::copy_n(reinterpret_cast<const Right*>(columns), std::size(b), b);
+    for (int i = 0; i < 16 * 8; ++i)
+      products[i / 8][i % 8] = std::inner_product(a + i / 8 * kDepth, a + (i / 8 + 1) * kDepth, b + i % 8 * kDepth, Sum{});
   }
+  for (int i = 0; i < 4; ++i) sums[i] += products[group + i / 2 * 8][2 * part + i % 2];
 }
 
 inline void multiply_32_columns(const uint32_t (&codes)[4], uint32_t first, uint32_t second, int (&sums)[4]) {
-  multiply_fragments<uint8_t, int8_t>(codes, first, second, sums);
+  multiply_fragments<uint8_t, int8_t, int16_t>(codes, first, second, sums);
 }
 
 inline void multiply_16_halves(const uint32_t (&halves)[4], uint32_t first, uint32_t second, float (&sums)[4]) {
-  multiply_fragments<__half, __half>(halves, first, second, sums);
+  multiply_fragments<__half, __half, float>(halves, first, second, sums);
 }
 
 inline void load_transposed(const uint4* row, uint32_t (&words)[4]) {
-  const gpu_emulator::Gathered rows(std::bit_cast<std::array<uint16_t, 8>>(*row));
+  const auto* rows = gpu_emulator::gather(std::bit_cast<std::array<uint16_t, 8>>(*row));
   const unsigned lane = threadIdx.x % gpu_emulator::kLanes;
   for (int matrix = 0; matrix < 4; ++matrix) {
     const unsigned upper = 8 * matrix + lane % 4 * 2;
-    words[matrix] = rows.of_lane(upper)[lane / 4] | static_cast<uint32_t>(rows.of_lane(upper + 1)[lane / 4]) << 16;
+    words[matrix] = rows[upper][lane / 4] | static_cast<uint32_t>(rows[upper + 1][lane / 4]) << 16;
   }
+}
+
+inline std::vector<std::pair<uint4*, const uint4*>> copies_under_way[gpu_emulator::kMaxBlockThreads];
+
+inline void copy_to_shared(uint4* target, const uint4* source) {
+  *target = {~0U, ~0U, ~0U, ~0U};
+  copies_under_way[threadIdx.x].emplace_back(target, source);
+}
+
+inline void await_copies() {
+  for (const auto& [target, source] : copies_under_way[threadIdx.x]) *target = *source;
+  copies_under_way[threadIdx.x].clear();
 }
 
 }  // namespace sluice::cuda

@@ -1,0 +1,57 @@
+#pragma once
+
+// What the attention kernels share.
+
+#include "backend/cuda/device.cuh"
+
+namespace sluice::cuda {
+
+constexpr float kNoScore = -1e30F;
+
+__device__ inline int position_of(const Segment& segment, int row) {
+  return segment.position + row - segment.first_row;
+}
+
+__device__ inline __half to_finite_half(float x) { return __float2half(fabsf(x) > 65504 ? copysignf(65504, x) : x); }
+
+// The positions that a row attends to.
+struct Sight {
+  int first;
+  int end;
+};
+
+struct AttentionJob {
+  Attention attention;
+  Segments segments;
+  Rows projected;
+  int stored_positions = 0;  // A row that is not causal sees these even beyond its segment.
+
+  __device__ float* query(int row, int head) const {
+    return row_of(projected, row) + head * attention.shape.head_size * (attention.shape.gated ? 2 : 1);
+  }
+
+  __device__ float gate(int row, int head, int column) const {
+    return attention.shape.gated ? sigmoid(query(row, head)[attention.shape.head_size + column]) : 1;
+  }
+
+  __device__ std::byte* page(const Segment& segment, int position, int kv_head) const {
+    return segment.kv + position / kPagePositions * attention.page_bytes + attention.kv_offset +
+           attention.head_bytes * kv_head;
+  }
+
+  // Of an 8-bit page: the values', then those of each group of the keys' columns.
+  __device__ float* scales(std::byte* page) const {
+    return reinterpret_cast<float*>(page + 2 * kPagePositions * attention.padded_size);
+  }
+
+  __device__ Sight sight(const Segment& segment, int row) const {
+    const int position = position_of(segment, row);
+    return {attention.window ? max(0, position + 1 - attention.window) : 0,
+            attention.causal ? position + 1 : max(stored_positions, segment.position + segment.rows)};
+  }
+};
+
+void attend_in_tiles(const Queue& queue, const AttentionJob& job, Rows out);
+void attend_in_spans(const Queue& queue, const AttentionJob& job, float* scratch, Rows out);
+
+}  // namespace sluice::cuda

@@ -1,0 +1,198 @@
+// Flash attention on the tensor cores. A query is one head of one row, and a block takes 64 that share a KV head.
+// Lane 4g + t of a warp holds queries g and g + 8, and of each 8 positions or columns those at 2t and 2t + 1.
+// Steps start at multiples of their length, and one that a query cannot see leaves its sums as they are, so a
+// row's result does not depend on its tile.
+
+#include "backend/cuda/attention.cuh"
+
+namespace sluice::cuda {
+namespace {
+
+constexpr int kTileWarps = 4;
+constexpr int kTileThreads = kTileWarps * kWarp;
+constexpr int kWarpQueries = 16;
+constexpr int kTileQueries = kTileWarps * kWarpQueries;
+// With a whole page, heads of 256 would pass the registers and the 48 KiB of shared memory that every card has.
+constexpr int kStepPositions = 32;
+constexpr int kQuadHalves = 8;
+
+__device__ inline uint32_t pack_halves(__half low, __half high) {
+  return __half_as_ushort(low) | static_cast<uint32_t>(__half_as_ushort(high)) << 16;
+}
+
+template <class Scale>
+__device__ inline uint4 widen_codes(const std::byte* codes, Scale scale_of) {
+  const uint2 words = *reinterpret_cast<const uint2*>(codes);
+  const auto half = [&](int i) {
+    return to_finite_half(static_cast<int8_t>((i < 4 ? words.x : words.y) >> i % 4 * 8) * scale_of(i));
+  };
+  return {pack_halves(half(0), half(1)), pack_halves(half(2), half(3)), pack_halves(half(4), half(5)),
+          pack_halves(half(6), half(7))};
+}
+
+// The right side of a product, as halves in shared memory. The spare quad spreads 8 rows over all banks.
+template <int kRows, int kColumns>
+struct Operand {
+  static constexpr int kQuads = kColumns / kQuadHalves;
+
+  uint4 quads[kRows][kQuads + 1];
+
+  // From a page's elements, which are `stride` to a row. What lies past `rows` or `columns` is zero.
+  template <class Scale>
+  __device__ void fetch(KvType type, const std::byte* page, int first, int stride, int rows, int columns, Scale scale_of) {
+#pragma unroll 4
+    for (int i = threadIdx.x; i < kRows * kQuads; i += kTileThreads) {
+      const int row = i / kQuads;
+      const int column = i % kQuads * kQuadHalves;
+      const int element = first + row * stride + column;
+      uint4& quad = quads[row][i % kQuads];
+      if (row >= rows || column >= columns) {
+        quad = {};
+      } else if (type == KvType::kF16) {
+        copy_to_shared(&quad, reinterpret_cast<const uint4*>(page + sizeof(__half) * element));
+      } else {
+        quad = widen_codes(page + element, [&](int offset) { return scale_of(row, column + offset); });
+      }
+    }
+  }
+
+  __device__ void multiply(const uint32_t (&left)[kRows / 16][4], float (&sums)[kQuads][4]) const {
+#pragma unroll
+    for (int depth = 0; depth < kRows / 16; ++depth) {
+#pragma unroll
+      for (int quad = 0; quad < kQuads; quad += 2) {
+        uint32_t right[4];
+        load_transposed(&quads[16 * depth + lane_index() % 16][quad + lane_index() / 16], right);
+        multiply_16_halves(left[depth], right[0], right[1], sums[quad]);
+        multiply_16_halves(left[depth], right[2], right[3], sums[quad + 1]);
+      }
+    }
+  }
+};
+
+// A softmax that takes its scores a step at a time.
+struct RunningSoftmax {
+  float peak = kNoScore;
+  float total = 0;  // This lane's share.
+
+  // For the lane's query `half`. Returns the factor by which the earlier weights shrink.
+  __device__ float weigh(float (&scores)[kStepPositions / 8][4], int half, Sight sight, int position) {
+    const auto score = [&](int i) -> float& { return scores[i / 2][2 * half + i % 2]; };
+    float largest = peak;
+#pragma unroll
+    for (int i = 0; i < kStepPositions / 4; ++i) {
+      const int at = position + i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+      if (at < sight.first || at >= sight.end) score(i) = -INFINITY;
+      largest = fmaxf(largest, score(i));
+    }
+    largest = lanes_max<4>(largest);
+    const float shrink = largest == peak ? 1 : __expf(peak - largest);
+    peak = largest;
+    total = __fmul_rn(total, shrink);
+#pragma unroll
+    for (int i = 0; i < kStepPositions / 4; ++i) total += score(i) = __expf(score(i) - peak);
+    return shrink;
+  }
+};
+
+// A block for each tile (x), KV head (y) and segment (z).
+template <int kSize>
+__global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constant__ AttentionJob job, const Rows out) {
+  __shared__ Operand<kSize, kStepPositions> keys;
+  __shared__ Operand<kStepPositions, kSize> values;
+  const Attention& attention = job.attention;
+  const int size = attention.shape.head_size;
+  const int sharing = attention.shape.heads / attention.shape.kv_heads;
+  await_inputs();
+
+  const Segment segment = job.segments.items[blockIdx.z];
+  const int first_query = (gridDim.x - 1 - blockIdx.x) * kTileQueries;  // The longest contexts go first.
+  const int last_query = min(first_query + kTileQueries, segment.rows * sharing) - 1;
+  if (first_query > last_query) return;
+  const auto own_query = [&](int half) { return first_query + warp_index() * kWarpQueries + lane_index() / 4 + 8 * half; };
+  const auto row_of_query = [&](int query) { return segment.first_row + min(query, last_query) / sharing; };
+  const auto head_of_query = [&](int query) { return blockIdx.y * sharing + query % sharing; };
+  const int start = job.sight(segment, row_of_query(first_query)).first / kStepPositions * kStepPositions;
+  const int end = job.sight(segment, row_of_query(last_query)).end;
+
+  const auto fetch_keys = [&](int position) {
+    std::byte* page = job.page(segment, position, blockIdx.y);
+    const int place = position % kPagePositions;
+    keys.fetch(attention.kv_type, page, place, kPagePositions, size, kStepPositions, [&](int row, int column) {
+      return job.scales(page)[(1 + row / kKeyGroupColumns) * kPagePositions + place + column];
+    });
+  };
+  const auto fetch_values = [&](int position) {
+    std::byte* page = job.page(segment, position, blockIdx.y);
+    const int place = position % kPagePositions;
+    values.fetch(attention.kv_type, page, (kPagePositions + place) * attention.padded_size, attention.padded_size,
+                 end - position, size, [&](int row, int /*column*/) { return job.scales(page)[place + row]; });
+  };
+  fetch_keys(start);
+
+  uint32_t queries[kSize / 16][4];
+  Sight sights[2];
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const int row = row_of_query(own_query(half));
+    const float* query = job.query(row, head_of_query(own_query(half)));
+    const auto element = [&](int column) { return to_finite_half(column < size ? query[column] : 0); };
+    sights[half] = job.sight(segment, row);
+#pragma unroll
+    for (int i = 0; i < kSize / 8; ++i) {
+      const int column = 8 * i + lane_index() % 4 * 2;
+      queries[i / 2][i % 2 * 2 + half] = pack_halves(element(column), element(column + 1));
+    }
+  }
+
+  float sums[kSize / 8][4] = {};
+  RunningSoftmax softmaxes[2];
+  for (int position = start; position < end; position += kStepPositions) {
+    // Each operand arrives while the other is multiplied.
+    await_copies();
+    __syncthreads();
+    fetch_values(position);
+    float scores[kStepPositions / 8][4] = {};
+    keys.multiply(queries, scores);
+    await_copies();
+    __syncthreads();
+    if (position + kStepPositions < end) fetch_keys(position + kStepPositions);
+
+    uint32_t weights[kStepPositions / 16][4];
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      const float shrink = softmaxes[half].weigh(scores, half, sights[half], position);
+#pragma unroll
+      for (auto& sum : sums) sum[2 * half] *= shrink, sum[2 * half + 1] *= shrink;
+#pragma unroll
+      for (int i = 0; i < kStepPositions / 8; ++i)
+        weights[i / 2][i % 2 * 2 + half] = pack_halves(__float2half(scores[i][2 * half]), __float2half(scores[i][2 * half + 1]));
+    }
+    values.multiply(weights, sums);
+  }
+
+#pragma unroll
+  for (int half = 0; half < 2; ++half) {
+    const float inverse = 1 / lanes_sum<4>(softmaxes[half].total);
+    if (own_query(half) > last_query) continue;
+    const int row = row_of_query(own_query(half));
+    const int head = head_of_query(own_query(half));
+#pragma unroll
+    for (int i = 0; i < kSize / 4; ++i) {
+      const int column = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
+      if (column < size) row_of(out, row)[head * size + column] = sums[i / 2][2 * half + i % 2] * inverse * job.gate(row, head, column);
+    }
+  }
+}
+
+}  // namespace
+
+void attend_in_tiles(const Queue& queue, const AttentionJob& job, Rows out) {
+  const AttentionShape& shape = job.attention.shape;
+  // The vision tower's heads have 72 columns.
+  const auto kernel = shape.head_size <= 80 ? tile_kernel<80> : shape.head_size <= 128 ? tile_kernel<128> : tile_kernel<kMaxHeadSize>;
+  const int tiles = divide_up(out.count * (shape.heads / shape.kv_heads), kTileQueries);
+  launch(queue, kernel, dim3(tiles, shape.kv_heads, job.segments.count), kTileThreads, 0, job, out);
+}
+
+}  // namespace sluice::cuda
