@@ -31,7 +31,8 @@ CUDA_OPTIONS = -DSLUICE_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES
 else
 CUDA_OPTIONS = -DSLUICE_CUDA=OFF
 endif
-CUDA_OPTIONS += -DSLUICE_GPU_EMULATOR=$(if $(filter emulated,$(CUDA)),ON,OFF)
+EMULATOR = $(if $(filter emulated,$(CUDA)),gpu-emulator)
+CUDA_OPTIONS += -DSLUICE_GPU_EMULATOR=$(if $(EMULATOR),ON,OFF)
 
 CONFIGURE = cmake -S . -B '$(BUILD)' -G Ninja --log-level=WARNING -DSLUICE_SANITIZE='$(SANITIZE)' $(CUDA_OPTIONS)
 INSTALL = $(if $(filter 1,$(SETUP)),tools/setup_packages.sh,@:)
@@ -45,7 +46,7 @@ TYPED_PYTHON = $(shell find .ci bench python tools -name '*.py')
 
 all:
 	$(if $(CARD),$(if $(NVCC),,@echo "There is an NVIDIA card but no nvcc: building for the CPU. Install CUDA 12.3 or later to use it."))
-	$(INSTALL) build
+	$(INSTALL) build $(EMULATOR)
 	$(CONFIGURE) -DSLUICE_TESTS=OFF
 	cmake --build '$(BUILD)'
 
@@ -65,7 +66,7 @@ wheel: venv
 	$(VENV)/bin/python -m pip wheel --wheel-dir '$(BUILD)' $(CUDA_OPTIONS:-D%=--config-settings=cmake.define.%) .
 
 test: venv
-	$(INSTALL) build test browser
+	$(INSTALL) build test browser $(EMULATOR)
 	$(CONFIGURE) -DSLUICE_TESTS=ON
 	cmake --build '$(BUILD)'
 	ctest --test-dir '$(BUILD)' --output-on-failure --no-tests=error --parallel $$(nproc)
@@ -94,7 +95,7 @@ witness: all
 	SLUICE_BINARY='$(BINARY)' $(WITNESS_VENV)/bin/python -m pytest tests/witness
 
 lint: venv
-	$(INSTALL) build test lint
+	$(INSTALL) build test lint gpu-emulator
 	@echo clang-format; clang-format-14 --dry-run --Werror $(CXX_FILES)
 	$(VENV)/bin/ruff format --check .
 	$(VENV)/bin/ruff check .

@@ -101,6 +101,7 @@ class Model:
         draft: Literal["auto", "off", "mtp", "ngram"] = "auto",
         kv_bits: Literal[8, 16] = 16,
         yarn: float | None = None,
+        cpu_experts: Literal["auto", "on", "off"] = "auto",
     ) -> None:
         options = {
             "memory": memory,
@@ -117,6 +118,7 @@ class Model:
             "draft": draft,
             "kv_bits": kv_bits,
             "yarn": yarn,
+            "cpu_experts": cpu_experts,
         }
         pointer = ctypes.c_void_p()
         check(library().sluice_load(os.fsencode(name), 0, _encode(options), pointer))

@@ -30,6 +30,24 @@ struct PassSize {
   int slice_rows = 0;
 };
 
+struct Upload {
+  void* target;
+  std::span<const std::byte> source;
+};
+
+// What the vision tower needs beyond a decoder's operations, on the prompt path. Each rounds its output, if that has
+// room.
+class TowerOperations {
+ public:
+  virtual ~TowerOperations() = default;
+
+  virtual void layer_norm(const LayerNorm& norm, Rows in, Rows out) = 0;
+  virtual void add_bias(const float* bias, Activation activation, Rows rows) = 0;
+  // Attention over the first `positions` of the KV cache, which store_keys() has filled.
+  virtual void attend_to_stored(const Attention& attention, Slice slice, int positions, Rows queries, Rows rotation,
+                                Rows out) = 0;
+};
+
 // Coarse operations, queued in order. Only read(), finish() and finish_streaming() wait for them.
 class Backend {
  public:
@@ -38,12 +56,14 @@ class Backend {
   virtual const DeviceInfo& device() const = 0;
   // The threads that compute, if they are the host's. They are free between operations.
   virtual ThreadPool* threads() { return nullptr; }
+  // Null on the CPU, where the tower has kernels of its own.
+  virtual TowerOperations* tower_operations() { return nullptr; }
 
   virtual std::unique_ptr<Region> reserve(size_t max_bytes) = 0;
   // `source` may be reused when this returns.
   virtual void write(void* target, std::span<const std::byte> source) = 0;
   virtual void read(std::span<std::byte> target, const void* source) = 0;
-  // Like read(), but into memory of the back end's choice, which stays valid until its next operation.
+  // Like read(), but into memory of the back end's choice, which stays valid until the next view or kernel.
   virtual const void* view(const void* source, size_t bytes) = 0;
 
   virtual void clear(void* target, size_t bytes) = 0;
@@ -51,8 +71,13 @@ class Backend {
 
   // Makes host memory fit for stream(), for as long as the result lives.
   virtual std::shared_ptr<void> lock_host_memory(std::span<std::byte> /*memory*/) { return nullptr; }
-  // Like write(), but `source` must stay as it is until finish_streaming().
-  virtual void stream(void* target, std::span<const std::byte> source) { write(target, source); }
+  // The copies start after the operations queued so far, and run beside later ones. Their sources must stay as they
+  // are until finish_streaming().
+  virtual void stream(std::span<const Upload> uploads) {
+    for (const Upload& upload : uploads) write(upload.target, upload.source);
+  }
+  // Later operations wait for those copies.
+  virtual void await_streaming() {}
   virtual void finish_streaming() {}
 
   virtual size_t scratch_bytes(const ModelConfig& config, PassSize size) const = 0;

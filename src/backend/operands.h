@@ -64,6 +64,14 @@ struct Norm {
   float epsilon = 0;
 };
 
+struct LayerNorm {
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+  float epsilon = 0;
+};
+
+enum class Activation : uint8_t { kNone, kTanhGelu, kExactGelu };
+
 // Successive rows of one sequence.
 struct Segment {
   std::byte* recurrent = nullptr;  // The sequence's delta-net state.
@@ -155,6 +163,7 @@ struct Routing {
 struct ExpertView {
   int id = 0;
   const std::byte* blob = nullptr;
+  bool is_left_to_cpu = false;  // Then it lies in RAM, and not on the GPU.
 };
 
 // Some experts of a layer, or all of them at even distances.

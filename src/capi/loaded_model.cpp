@@ -21,7 +21,7 @@ constexpr size_t kMaxWarnings = 32;
 constexpr int kMaxContext = 1 << 24;
 constexpr std::string_view kOptions[] = {"device",       "threads",      "max_context", "parallel",   "queue",
                                          "expert_cache", "cache_memory", "cache_disk",  "gpu_memory", "memory",
-                                         "image_tokens", "draft",        "kv_bits",     "yarn"};
+                                         "image_tokens", "draft",        "kv_bits",     "yarn",       "cpu_experts"};
 
 std::optional<size_t> read_size(const Field& field) {
   constexpr double kLargest = 0x1p60;
@@ -40,6 +40,12 @@ DeviceChoice read_device(const Field& field) {
   const std::string name = lowercase(field.string().value_or("auto"));
   if (name != "auto" && name != "cpu" && name != "cuda") field.refuse("must be auto, cpu or cuda");
   return name == "cpu" ? DeviceChoice::kCpu : name == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kAuto;
+}
+
+CpuExpertsChoice read_cpu_experts(const Field& field) {
+  const std::string name = lowercase(field.string().value_or("auto"));
+  if (name != "auto" && name != "on" && name != "off") field.refuse("must be auto, on or off");
+  return name == "on" ? CpuExpertsChoice::kOn : name == "off" ? CpuExpertsChoice::kOff : CpuExpertsChoice::kAuto;
 }
 
 void read_draft(const Field& field, EngineOptions& engine) {
@@ -61,6 +67,7 @@ ServiceSettings read_settings(const Field& options) {
   settings.engine.is_embedded = true;
   settings.engine.memory_bytes = read_size(options["memory"]);
   settings.engine.device = read_device(options["device"]);
+  settings.engine.cpu_experts = read_cpu_experts(options["cpu_experts"]);
   settings.engine.threads = options["threads"].integer(1, 1024);
   settings.engine.max_context = options["max_context"].integer(1, kMaxContext);
   settings.engine.sequences = options["parallel"].integer(1, 256).value_or(4);

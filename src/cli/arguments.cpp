@@ -83,6 +83,14 @@ void add_engine_options(CLI::App& app, Arguments& arguments) {
   };
   app.add_option_function<std::string>("--device", set_device, "Where to compute")
       ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
+  const auto set_cpu_experts = [&options](const std::string& name) {
+    options.cpu_experts = name == "on"    ? CpuExpertsChoice::kOn
+                          : name == "off" ? CpuExpertsChoice::kOff
+                                          : CpuExpertsChoice::kAuto;
+  };
+  app.add_option_function<std::string>("--cpu-experts", set_cpu_experts,
+                                       "Compute experts that the GPU lacks on the CPU; it changes the last bits")
+      ->transform(CLI::IsMember({"auto", "on", "off"}, CLI::ignore_case));
   add_number(app, "--threads", options.threads, 1, 1024, "CPU threads; the default is one for each core");
   add_number(app, "--max-context", options.max_context, 1, kMaxTokens, "Longest conversation, in tokens");
   add_number(app, "--yarn", options.yarn_factor, 1.0F, kMaxYarnFactor,

@@ -38,7 +38,7 @@ std::shared_ptr<const std::string> read_image_file(const std::string& path) {
 }
 
 PromptImages::PromptImages(const ModelSource& source, const Arguments& arguments)
-    : reader_(source, {arguments.image_tokens.value_or(kDefaultImageTokens), arguments.engine.threads}) {
+    : reader_(source, arguments.image_tokens.value_or(kDefaultImageTokens)) {
   for (const std::string& path : arguments.images) {
     const std::shared_ptr<const std::string> file = read_image_file(path);
     name_failure(path, [&] { images_.push_back(reader_.check(file)); });
@@ -68,6 +68,11 @@ std::vector<Picture> PromptImages::place(std::vector<int32_t>& tokens, const Tok
 EngineOptions PromptImages::with_memory(EngineOptions options) const {
   for (const CheckedImage& image : images_)
     options.lent_bytes = std::max(options.lent_bytes, reader_.lent_bytes(image));
+  options.lent_gpu_bytes = [this](const Backend& gpu) {
+    size_t bytes = 0;
+    for (const CheckedImage& image : images_) bytes = std::max(bytes, reader_.lent_gpu_bytes(gpu, image));
+    return bytes;
+  };
   if (!images_.empty()) options.reserved_bytes += ImageReader::kKeptBytes;
   return options;
 }

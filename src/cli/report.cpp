@@ -131,6 +131,18 @@ std::string describe_placement(const Placement& placement) {
                                                    plan.chunk_rows));
 }
 
+std::string describe_misses(const Engine& engine) {
+  const std::optional<MissCosts>& costs = engine.miss_costs();
+  if (!costs) return "";
+  const std::string verdict =
+      engine.cpu_share() == 0
+          ? "all are copied"
+          : fmt::format("the CPU takes {:.0f}%, which changes the last bits (--cpu-experts off keeps them)",
+                        100 * engine.cpu_share());
+  return report_line("misses", fmt::format("{:.2f} ms to copy an expert, {:.2f} ms to compute it on the CPU; {}",
+                                           1000 * costs->copying, 1000 * costs->computing, verdict));
+}
+
 std::string describe_run(const RunStatistics& run) {
   return report_line("prefill", fmt::format("{} tokens, {:.1f} tokens/s, first token after {:.2f} s", run.prompt_tokens,
                                             per_second(run.prompt_tokens, run.prefill_seconds), run.prefill_seconds)) +
@@ -192,6 +204,7 @@ Json run_json(const RunStatistics& run) {
           {"first_token_seconds", run.prefill_seconds},
           {"expert_hit_rate", run.expert_hit_rate},
           {"disk_bytes_read", run.disk_bytes},
+          {"experts_left_to_cpu", run.experts_left_to_cpu},
           {"peak_memory_bytes", peak_resident_bytes()}};
 }
 

@@ -20,6 +20,7 @@ std::string report_line(std::string_view label, std::string_view text);
 std::string describe_geometry(const ModelConfig& config);
 std::string describe_weights(const ModelSource& source);
 std::string describe_placement(const Placement& placement);
+std::string describe_misses(const Engine& engine);
 std::string describe_run(const RunStatistics& run);
 
 Json geometry_json(const ModelConfig& config);

@@ -53,7 +53,7 @@ StartedEngine start_engine(const ModelSource& source, const EngineOptions& optio
   StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
   if (const Drafting& drafting = started.engine->placement().drafting; drafting.learned && !started.engine->drafter())
     fmt::print(stderr, "warning: going on without the model's drafter: {}\n", drafting.note);
-  fmt::print(stderr, "loaded   in {:.2f} s\n\n", started.load_seconds);
+  fmt::print(stderr, "{}loaded   in {:.2f} s\n\n", describe_misses(*started.engine), started.load_seconds);
   return started;
 }
 

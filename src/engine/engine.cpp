@@ -14,6 +14,7 @@ namespace {
 
 constexpr int kShortestResidentChunk = 128;
 constexpr double kPressureCheckSeconds = 1;
+constexpr double kForcedCpuShare = 0.5;
 // A smaller expert cache would help no other program.
 constexpr size_t kLeastToYield = 64 * kMiB;
 
@@ -58,14 +59,23 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
       timeline_(options.trace_file),
       workspace_(backend_.reserve(std::max(workspace_for({max_rows_}), workspace_for({kMostCheckedRows, true})))) {
   for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(backend_, state_layout_, plan_.context);
+  if (placement_.cpu_beside_gpu) weigh_misses(options.cpu_experts);
   store_ = make_store(source, backend_, {plan_.max_slots, plan_.ram_slots}, options.preload, &timeline_);
   const std::jthread while_loading = touch_empty_cache();
   decoder_ = std::make_unique<Decoder>(source, backend_, state_layout_, store_.get(), plan_.embedding_place, timeline_);
+  if (cpu_experts_) decoder_->share_misses(*cpu_experts_, cpu_share_);
   if (placement_.drafting.learned) load_drafter(options);
   backend_.finish();
 }
 
 Engine::~Engine() = default;
+
+// Before the caches take their memory.
+void Engine::weigh_misses(CpuExpertsChoice choice) {
+  cpu_experts_ = std::make_unique<CpuExperts>(source_.config(), backend_, *placement_.cpu_beside_gpu);
+  miss_costs_ = MissCosts::measure(source_, backend_, *cpu_experts_, plan_.ram_slots);
+  cpu_share_ = std::max(miss_costs_->cpu_share(), choice == CpuExpertsChoice::kOn ? kForcedCpuShare : 0);
+}
 
 // One that nobody asked for must not keep the model from running. Its room in the plan then stays empty.
 void Engine::load_drafter(const EngineOptions& options) try {
@@ -139,7 +149,8 @@ std::vector<int32_t> Engine::guess(Drafter& drafter, Sequence& sequence, const D
 
 // Nothing if the work was cancelled.
 std::optional<EmbeddedPictures> Engine::embed_pictures(const Batch& batch) {
-  const auto lend_bytes = [&](size_t bytes) { return lend(bytes); };
+  const auto lend = [&](size_t bytes) { return plan_.gpu ? lend_beside_gpu(bytes) : lend_from_pool(bytes); };
+  const auto lend_gpu = [&](size_t bytes) { return lend_from_pool(bytes); };
   const auto is_cancelled = [&] { return batch.is_cancelled && batch.is_cancelled(); };
   EmbeddedPictures embedded;
   for (const BatchEntry& entry : batch.entries) {
@@ -147,7 +158,8 @@ std::optional<EmbeddedPictures> Engine::embed_pictures(const Batch& batch) {
     for (const Picture& picture : entry.pictures) {
       if (picture.end() <= start || picture.start >= start + std::ssize(entry.tokens)) continue;
       const size_t most = most_to_lend(entry.sequence->held_bytes());
-      const PictureEmbeddings cells = picture.embed({backend_.threads(), most, lend_bytes, is_cancelled});
+      const PictureEmbeddings cells =
+          picture.embed({backend_.threads(), most, lend, is_cancelled, plan_.gpu ? &backend_ : nullptr, lend_gpu});
       if (!cells) return std::nullopt;
       if (cells->size() != sizeof(float) * (picture.end() - picture.start) * source_.config().hidden_size)
         throw std::logic_error("a picture's embeddings do not fill its cells");
@@ -157,27 +169,35 @@ std::optional<EmbeddedPictures> Engine::embed_pictures(const Batch& batch) {
   return embedded;
 }
 
+size_t Engine::least_cache_bytes() const { return round_up(plan_.min_slots * plan_.slot_bytes, plan_.granule); }
+
+size_t Engine::spare_pool_bytes(size_t sequence_bytes) const {
+  return subtract_or_zero(plan_.pool_bytes + plan_.recurrent_bytes, sequence_bytes + least_cache_bytes()) /
+         plan_.granule * plan_.granule;
+}
+
 size_t Engine::most_to_lend(size_t sequence_bytes) const {
-  const size_t least_cache = round_up(plan_.min_slots * plan_.slot_bytes, plan_.granule);
-  if (plan_.gpu) return plan_.lent_bytes + subtract_or_zero(plan_.ram_bytes, least_cache + HostRegion::kGranule);
-  return subtract_or_zero(plan_.pool_bytes + plan_.recurrent_bytes, sequence_bytes + least_cache) / plan_.granule *
-         plan_.granule;
+  if (!plan_.gpu) return spare_pool_bytes(sequence_bytes);
+  return plan_.lent_bytes + subtract_or_zero(plan_.ram_bytes, least_cache_bytes() + HostRegion::kGranule);
 }
 
 // The next pass gives the expert cache its slots back.
-std::unique_ptr<Region> Engine::lend(size_t bytes) {
-  if (const size_t most = most_to_lend(sequence_bytes()); bytes > most) {
+std::unique_ptr<Region> Engine::lend_from_pool(size_t bytes) {
+  if (const size_t most = spare_pool_bytes(sequence_bytes()); bytes > most) {
     fail("the image needs {} of memory, but the running conversations leave only {}; try again", describe_size(bytes),
          describe_size(most));
   }
-  if (plan_.gpu) {
-    resize_ram_cache(subtract_or_zero(bytes, plan_.lent_bytes));
-  } else {
-    workspace_->resize(workspace_bytes_ = 0);
-    const size_t kv = subtract_or_zero(sequence_bytes(), plan_.recurrent_bytes);
-    const int slots = slots_beside(kv + round_up(bytes, plan_.granule));
-    if (store_ && slots < store_->slots()) store_->resize(slots);
-  }
+  workspace_->resize(workspace_bytes_ = 0);
+  const size_t kv = subtract_or_zero(sequence_bytes(), plan_.recurrent_bytes);
+  const int slots = slots_beside(kv + round_up(bytes, plan_.granule));
+  if (store_ && slots < store_->slots()) store_->resize(slots);
+  std::unique_ptr<Region> region = backend_.reserve(bytes);
+  region->resize(bytes);
+  return region;
+}
+
+std::unique_ptr<Region> Engine::lend_beside_gpu(size_t bytes) {
+  resize_ram_cache(subtract_or_zero(bytes, plan_.lent_bytes));
   auto region = std::make_unique<HostRegion>(bytes);
   region->resize(bytes);
   return region;
@@ -185,7 +205,7 @@ std::unique_ptr<Region> Engine::lend(size_t bytes) {
 
 StoreCounts Engine::counts() const {
   const StoreCounts all = store_ ? store_->counts() : StoreCounts{};
-  return {all.hits - warming_.hits, all.misses - warming_.misses, all.disk_bytes};
+  return {all.hits - warming_.hits, all.misses - warming_.misses, all.disk_bytes, all.left_to_cpu};
 }
 
 std::span<const uint32_t> Engine::expert_uses() const { return decoder_->heat().counts(); }
@@ -236,7 +256,7 @@ int Engine::next_chunk(const Sequence& sequence, size_t remaining, int most) con
 bool Engine::holds(std::span<const int> lengths, int rows, bool with_image) const {
   size_t bytes = 0;
   for (const int length : lengths) bytes += sequences_[0].bytes_at(length);
-  return fits(bytes, {rows}, plan_.min_slots) && (!with_image || most_to_lend(bytes) >= plan_.lent_bytes);
+  return fits(bytes, {rows}, plan_.min_slots) && (!with_image || spare_pool_bytes(bytes) >= plan_.lent_pool_bytes);
 }
 
 void Engine::resize(Sequence& sequence, int length) {

@@ -7,6 +7,7 @@
 #include "base/stopwatch.h"
 #include "base/timeline.h"
 #include "draft/drafter.h"
+#include "engine/miss_costs.h"
 #include "engine/placement.h"
 #include "experts/store.h"
 #include "model/batch.h"
@@ -34,6 +35,9 @@ class Engine {
   const Placement& placement() const { return placement_; }
   Sequence& sequence(int index = 0) { return sequences_.at(index); }
   StoreCounts counts() const;
+  // Measured at start-up, if the CPU may compute a GPU's misses; and the share of them that it takes.
+  const std::optional<MissCosts>& miss_costs() const { return miss_costs_; }
+  double cpu_share() const { return cpu_share_; }
   const ActivitySeconds& seconds() const { return timeline_.seconds(); }
 
   // How often the passes have chosen each expert, by layer and then expert.
@@ -73,12 +77,16 @@ class Engine {
   size_t held_workspace_bytes() const { return workspace_bytes_; }
 
  private:
+  void weigh_misses(CpuExpertsChoice choice);
   void load_drafter(const EngineOptions& options);
   std::jthread touch_empty_cache();
   void check(const Batch& batch) const;
   std::optional<EmbeddedPictures> embed_pictures(const Batch& batch);
+  size_t least_cache_bytes() const;
+  size_t spare_pool_bytes(size_t sequence_bytes) const;
   size_t most_to_lend(size_t sequence_bytes) const;
-  std::unique_ptr<Region> lend(size_t bytes);
+  std::unique_ptr<Region> lend_from_pool(size_t bytes);
+  std::unique_ptr<Region> lend_beside_gpu(size_t bytes);
   size_t bytes_with(const Sequence& sequence, int length) const;
   const ModelConfig* drafter_config() const;
   size_t workspace_for(PassShape shape) const;
@@ -101,6 +109,9 @@ class Engine {
   size_t yielded_bytes_ = 0;
   Stopwatch since_pressure_check_;
   std::deque<Sequence> sequences_;
+  std::unique_ptr<CpuExperts> cpu_experts_;
+  std::optional<MissCosts> miss_costs_;
+  double cpu_share_ = 0;
   std::unique_ptr<ExpertStore> store_;
   std::unique_ptr<Decoder> decoder_;
   std::unique_ptr<ExpertStore> drafter_store_;

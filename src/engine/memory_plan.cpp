@@ -66,6 +66,7 @@ class Planner {
   MemoryPlan plan() {
     plan_.granule = device_.granule;
     plan_.lent_bytes = round_up(options_.lent_bytes, HostRegion::kGranule);
+    plan_.lent_pool_bytes = lent_pool_bytes();
     plan_.dense_bytes = whole(Weights::bytes(source_));
     plan_.recurrent_bytes = whole(state_.recurrent_bytes);
     plan_.slot_bytes = source_.largest_expert_bytes();
@@ -93,9 +94,13 @@ class Planner {
         std::min(std::max(kMinContext, options_.needed_context), config_.max_positions));
   }
 
+  size_t lent_pool_bytes() const {
+    if (!device_.has_own_memory) return plan_.lent_bytes;
+    return options_.lent_gpu_bytes ? whole(options_.lent_gpu_bytes(backend_)) : 0;
+  }
+
   size_t pool_floor(int context) const {
-    const size_t lent = device_.has_own_memory ? 0 : plan_.lent_bytes;
-    return std::max(lent, workspace(std::max(kMinChunkRows, options_.sequences))) + kv_bytes(context) +
+    return std::max(plan_.lent_pool_bytes, workspace(std::max(kMinChunkRows, options_.sequences))) + kv_bytes(context) +
            cache_bytes(plan_.min_slots);
   }
 

@@ -32,7 +32,8 @@ struct MemoryPlan {
   EmbeddingPlace embedding_place = EmbeddingPlace::kDisk;
   size_t embedding_bytes = 0;     // Of a copy of its own.
   size_t prefix_cache_bytes = 0;  // In the host's memory.
-  size_t lent_bytes = 0;          // For encoding an image: within the pool, or beside a GPU set aside.
+  size_t lent_bytes = 0;          // Of the host's, for encoding an image: within the pool, or beside a GPU set aside.
+  size_t lent_pool_bytes = 0;
 
   // The KV cache and a pass's workspace take what they need of this, and the expert cache has the rest.
   size_t pool_bytes = 0;

@@ -2,12 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 
 namespace sluice {
 
+class Backend;
 class InputRecorder;
 class ModelSource;
 
@@ -15,12 +17,16 @@ enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
 
 enum class DraftChoice : uint8_t { kAuto, kOff, kMtp, kNgram, kGiven };
 
+// Whether the CPU computes experts that miss a GPU's cache.
+enum class CpuExpertsChoice : uint8_t { kAuto, kOn, kOff };
+
 // Whatever is left out is chosen to suit the machine.
 struct EngineOptions {
   std::optional<size_t> memory_bytes;
   std::optional<size_t> gpu_memory_bytes;
   std::optional<size_t> expert_cache_bytes;
   DeviceChoice device = DeviceChoice::kAuto;
+  CpuExpertsChoice cpu_experts = CpuExpertsChoice::kAuto;
   std::optional<int> threads;
   std::optional<int> max_context;
   int needed_context = 0;  // What the budget must hold, if the work is known beforehand.
@@ -39,7 +45,8 @@ struct EngineOptions {
   InputRecorder* recorder = nullptr;
   size_t reserved_bytes = 0;  // Of the host's budget, for what the caller will allocate later.
   size_t lent_bytes = 0;      // Of host memory, that encoding an image needs for a while.
-  bool is_embedded = false;   // In another program, whose earlier peak is no concern of the budget.
+  std::function<size_t(const Backend&)> lent_gpu_bytes;  // The same of a GPU's, if there are images.
+  bool is_embedded = false;  // In another program, whose earlier peak is no concern of the budget.
   bool has_prefix_cache = false;
   std::optional<size_t> prefix_cache_bytes;
 };

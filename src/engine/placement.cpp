@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/system.h"
 #include "draft/learned_drafter.h"
+#include "model/cpu_experts.h"
 
 namespace sluice {
 namespace {
@@ -87,6 +88,21 @@ Placement place_on(std::unique_ptr<Backend> backend, const ModelSource& source, 
   return placement;
 }
 
+std::unique_ptr<Backend> make_cpu(const EngineOptions& options) {
+  return make_cpu_backend(options.threads.value_or(usable_cores()), environment("SLUICE_ISA"), options.recorder);
+}
+
+Placement place_on_gpu(const ModelSource& source, EngineOptions options) {
+  std::unique_ptr<Backend> cpu;
+  if (options.cpu_experts != CpuExpertsChoice::kOff && source.all_expert_bytes() > 0) {
+    cpu = make_cpu(options);
+    options.reserved_bytes += cpu->device().host_bytes + CpuExperts::bytes(source.config(), *cpu);
+  }
+  Placement placement = place_on(make_cuda_backend(), source, options);
+  if (placement.plan.max_slots < placement.plan.total_experts) placement.cpu_beside_gpu = std::move(cpu);
+  return placement;
+}
+
 }  // namespace
 
 void adjust_model(ModelSource& source, const EngineOptions& options) {
@@ -100,22 +116,20 @@ Placement Placement::choose(const ModelSource& source, const EngineOptions& opti
   // A GPU budget says that the user counts on a GPU.
   const bool counts_on_gpu = options.device == DeviceChoice::kAuto && options.gpu_memory_bytes;
   if (options.device == DeviceChoice::kCuda || (counts_on_gpu && has_cuda_driver()))
-    return place_on(make_cuda_backend(), source, options);
+    return place_on_gpu(source, options);
   std::string note;
   if (counts_on_gpu || (options.device == DeviceChoice::kAuto && has_cuda_driver())) {
     try {
       if (!counts_on_gpu && options.memory_bytes.value_or(kMemoryToTryCuda) < kMemoryToTryCuda) {
         fail("under --memory {} it is used only with --device cuda", size_argument(kMemoryToTryCuda));
       }
-      return place_on(make_cuda_backend(), source, options);
+      return place_on_gpu(source, options);
     } catch (const Error& error) {
       note = error.what();
     }
   }
   try {
-    const int threads = options.threads.value_or(usable_cores());
-    Placement placement =
-        place_on(make_cpu_backend(threads, environment("SLUICE_ISA"), options.recorder), source, options);
+    Placement placement = place_on(make_cpu(options), source, options);
     placement.note = note;
     return placement;
   } catch (const Error& error) {

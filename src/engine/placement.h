@@ -19,6 +19,7 @@ struct Drafting {
 // Where a model will run and how it will spend memory. Making one loads no weights.
 struct Placement {
   std::unique_ptr<Backend> backend;
+  std::unique_ptr<Backend> cpu_beside_gpu;  // If it may compute missed experts.
   MemoryPlan plan;
   Drafting drafting;
   std::string note;  // Why a GPU that is present goes unused.

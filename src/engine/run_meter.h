@@ -16,6 +16,7 @@ struct RunStatistics {
   double expert_hit_rate = 1;
   uint64_t disk_bytes = 0;  // Of experts.
   uint64_t prefill_disk_bytes = 0;
+  uint64_t experts_left_to_cpu = 0;  // By a GPU.
   ActivitySeconds prefill_activities, decode_activities;
 };
 
@@ -44,6 +45,7 @@ class RunMeter {
     const auto misses = static_cast<double>(now.misses - before.misses);
     if (misses > 0) statistics_.expert_hit_rate = hits / (hits + misses);
     statistics_.disk_bytes = now.disk_bytes - at_start_.disk_bytes;
+    statistics_.experts_left_to_cpu = now.left_to_cpu - at_start_.left_to_cpu;
     return statistics_;
   }
 

@@ -18,25 +18,31 @@ DeviceStore::DeviceStore(const ModelSource& source, Backend& backend, int max_sl
       table_(source, backend.reserve(max_slots * source.largest_expert_bytes())),
       host_(std::move(host)) {}
 
+void DeviceStore::resize(int slots) {
+  settle();
+  table_.resize(slots);
+}
+
 void DeviceStore::preload() {
   const int host_slots = host_->slots();
   host_->resize(std::min(host_slots, kStagingSlots));
   for (int layer = 0; layer < std::ssize(source_.config().layers); ++layer) {
     const std::vector<ExpertUse> uses = all_experts(source_.config(), layer);
     // Slots are claimed in order, whatever order the reads end in.
-    for (const ExpertUse& use : uses) group_slots_.push_back(table_.claim(layer, use).value());
+    for (const ExpertUse& use : uses) incoming_.push_back({use.id, table_.claim(layer, use).value()});
     ExpertRequest request(*host_, layer, uses);
     for (auto views = request.wait_next(); !views.empty(); views = request.wait_next()) {
-      for (const ExpertView& view : views) copy_to_slot(layer, view, group_slots_[view.id]);
+      for (const ExpertView& view : views) copy_to_slots(layer, {&view, 1}, {&incoming_[view.id], 1});
       backend_.finish_streaming();
     }
-    release_group();
+    release(incoming_);
   }
   resize_host(host_slots);
   table_.note_if_in_order();
 }
 
 void DeviceStore::resize_host(int slots) {
+  settle();
   locked_slabs_.clear();
   host_->resize(slots);
 }
@@ -46,66 +52,122 @@ void DeviceStore::preload_host() {
   for (int slot = 0; slot < host_->slots(); ++slot) lock_host_slot(host_->table().address(slot));
 }
 
+// While experts come from the disk, that is the slower step, and guesses go no further than RAM.
 void DeviceStore::prefetch(int layer, std::span<const ExpertUse> guesses, int limit) {
+  settle();
   misses_.clear();
   std::ranges::copy_if(guesses, std::back_inserter(misses_),
                        [&](ExpertUse use) { return !table_.find(layer, use.id); });
-  host_->prefetch(layer, misses_, limit);
+  if (!host_->has_read_everything()) return host_->prefetch(layer, misses_, limit);
+  const SlotTable& host = host_->table();
+  views_.clear();
+  for (const ExpertUse& guess : misses_) {
+    // Half the cache stays free of guesses, for the experts that turn out to be needed.
+    if (std::ssize(guessed_) >= std::min(limit, table_.size() / 2)) break;
+    if (table_.find(layer, guess.id)) continue;
+    guessed_.push_back({guess.id, table_.claim(layer, guess).value()});
+    views_.push_back({guess.id, host.address(host.find(layer, guess.id).value())});
+  }
+  copy_to_slots(layer, views_, guessed_);
 }
 
-void DeviceStore::open(int layer, std::span<const ExpertUse> uses) {
+void DeviceStore::open(int layer, std::span<const ExpertUse> uses, double cpu_share) {
   layer_ = layer;
+  cpu_share_ = table_.has_empty_slot() ? 0 : cpu_share;
   misses_.clear();
   for (const ExpertUse& use : uses) {
-    if (const std::optional<int> slot = table_.find(layer, use.id)) {
-      table_.pin(*slot, use.heat);
-      add_to_group(use.id, *slot);
-    } else {
+    const std::optional<int> slot = table_.find(layer, use.id);
+    if (!slot) {
       misses_.push_back(use);
+      continue;
     }
+    table_.pin(*slot, use.heat);
+    const bool was_guessed = std::ranges::find(guessed_, *slot, &Held::slot) != guessed_.end();
+    (was_guessed ? incoming_ : hits_).push_back({use.id, *slot});
   }
-  counts_.hits += group_.size();
-  counts_.misses += misses_.size();
-  hits_are_due_ = !group_.empty();
+  release(guessed_);
+  counts_.hits += hits_.size();
+  counts_.misses += uses.size() - hits_.size();
   host_request_.emplace(*host_, layer, misses_);
+  // Before the kernels of the hits are queued, since the copies would wait for them.
+  if (!host_->has_group_ready()) return;
+  await_arrivals();
+  copy_arrivals();
 }
 
 std::span<const ExpertView> DeviceStore::next() {
-  if (std::exchange(hits_are_due_, false)) return group_;
-  release_group();
-  if (arrived_.empty() && host_request_) {
-    backend_.finish_streaming();
-    arrived_ = host_request_->wait_next();
+  release(delivered_);
+  views_.clear();
+  if (!hits_.empty()) {
+    delivered_.swap(hits_);
+  } else {
+    if (incoming_.empty() && arrived_.empty() && left_to_cpu_.empty()) await_arrivals();
+    copy_arrivals();
+    // The CPU works while the copies are under way.
+    if (!left_to_cpu_.empty()) {
+      views_.swap(left_to_cpu_);
+      return views_;
+    }
+    backend_.await_streaming();
+    delivered_.swap(incoming_);
   }
-  for (; !arrived_.empty(); arrived_ = arrived_.subspan(1)) {
-    const ExpertView& view = arrived_.front();
-    const std::optional<int> slot = table_.claim(layer_, *std::ranges::find(misses_, view.id, &ExpertUse::id));
-    if (!slot) break;
-    add_to_group(view.id, *slot);
-    copy_to_slot(layer_, view, *slot);
-  }
-  return group_;
+  for (const Held& held : delivered_) views_.push_back({held.id, table_.address(held.slot)});
+  return views_;
 }
 
 void DeviceStore::close() noexcept {
-  try {
-    backend_.finish_streaming();
-  } catch (const std::exception&) {
-    // A failed device reports the same error at its next operation.
-  }
-  release_group();
-  arrived_ = {};
+  settle();
+  release(hits_);
+  release(incoming_);
+  release(delivered_);
+  arrived_.clear();
+  left_to_cpu_.clear();
   host_request_.reset();
 }
 
-void DeviceStore::copy_to_slot(int layer, const ExpertView& view, int slot) {
-  try {
-    lock_host_slot(view.blob);
-    backend_.stream(table_.address(slot), {view.blob, source_.expert_layout(layer).bytes});
-  } catch (...) {
-    table_.forget(slot);
-    throw;
+// The coldest are the least worth a slot, so those go to the CPU.
+void DeviceStore::await_arrivals() {
+  if (!host_request_) return;
+  // The copies of the last group read RAM that this one may reuse.
+  if (!host_->has_read_everything()) backend_.finish_streaming();
+  const std::span<const ExpertView> group = host_request_->wait_next();
+  arrived_.assign(group.begin(), group.end());
+  owed_to_cpu_ += cpu_share_ * static_cast<double>(group.size());
+  if (owed_to_cpu_ >= 1)
+    std::ranges::sort(arrived_, std::greater(), [&](const ExpertView& view) { return use_of(view).heat; });
+  for (; owed_to_cpu_ >= 1 && !arrived_.empty(); owed_to_cpu_ -= 1, ++counts_.left_to_cpu) {
+    left_to_cpu_.push_back({arrived_.back().id, arrived_.back().blob, true});
+    arrived_.pop_back();
   }
+}
+
+const ExpertUse& DeviceStore::use_of(const ExpertView& miss) const {
+  return *std::ranges::find(misses_, miss.id, &ExpertUse::id);
+}
+
+// As many as there are slots for.
+void DeviceStore::copy_arrivals() {
+  int count = 0;
+  for (const ExpertView& view : arrived_) {
+    const std::optional<int> slot = table_.claim(layer_, use_of(view));
+    if (!slot) break;
+    incoming_.push_back({view.id, *slot});
+    ++count;
+  }
+  copy_to_slots(layer_, std::span(arrived_).first(count), std::span(incoming_).last(count));
+  arrived_.erase(arrived_.begin(), arrived_.begin() + count);
+}
+
+void DeviceStore::copy_to_slots(int layer, std::span<const ExpertView> views, std::span<const Held> targets) try {
+  std::vector<Upload> uploads;
+  for (const ExpertView& view : views) {
+    lock_host_slot(view.blob);
+    uploads.push_back({table_.address(targets[uploads.size()].slot), {view.blob, source_.expert_layout(layer).bytes}});
+  }
+  if (!uploads.empty()) backend_.stream(uploads);
+} catch (...) {
+  for (const Held& target : targets) table_.forget(target.slot);
+  throw;
 }
 
 void DeviceStore::lock_host_slot(const std::byte* blob) {
@@ -117,15 +179,19 @@ void DeviceStore::lock_host_slot(const std::byte* blob) {
       backend_.lock_host_memory({host.address(first), host.address(std::min(first + slab_slots, host.size()))});
 }
 
-void DeviceStore::add_to_group(int expert, int slot) {
-  group_slots_.push_back(slot);
-  group_.push_back({expert, table_.address(slot)});
+void DeviceStore::release(std::vector<Held>& experts) {
+  for (const Held& held : experts) table_.unpin(held.slot);
+  experts.clear();
 }
 
-void DeviceStore::release_group() {
-  for (const int slot : group_slots_) table_.unpin(slot);
-  group_slots_.clear();
-  group_.clear();
+// Afterwards no copy is under way.
+void DeviceStore::settle() noexcept {
+  try {
+    backend_.finish_streaming();
+  } catch (const std::exception&) {
+    // A failed device reports the same error at its next operation.
+  }
+  release(guessed_);
 }
 
 }  // namespace sluice

@@ -10,17 +10,18 @@
 
 namespace sluice {
 
-// Experts in a back end's own memory, fed from a cache in RAM. Copies are queued in order with the kernels,
-// so a slot may be refilled as soon as the kernels that read it are queued.
+// Experts in a back end's own memory, fed from a cache in RAM. A copy starts after the kernels queued before it, so
+// a slot may be refilled as soon as the kernels that read it are queued.
 // RAM sees only the misses, so what stays hot on the device cools there and makes room for other experts.
 class DeviceStore final : public ExpertStore {
  public:
   // Starts with no slots on the device. `host` must have all of its own.
   DeviceStore(const ModelSource& source, Backend& backend, int max_slots, std::unique_ptr<HostStore> host);
+  ~DeviceStore() override { settle(); }
 
   int slots() const override { return table_.size(); }
   bool has_empty_slot() const override { return table_.has_empty_slot(); }
-  void resize(int slots) override { table_.resize(slots); }
+  void resize(int slots) override;
   void preload() override;
   // Fills the RAM tier, which must have room for every expert.
   void preload_host();
@@ -29,17 +30,27 @@ class DeviceStore final : public ExpertStore {
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
   void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) override;
   bool gains_from_prefetch() const override { return !table_.holds_everything() && host_->gains_from_prefetch(); }
-  StoreCounts counts() const override { return {counts_.hits, counts_.misses, host_->counts().disk_bytes}; }
+  StoreCounts counts() const override {
+    return {counts_.hits, counts_.misses, host_->counts().disk_bytes, counts_.left_to_cpu};
+  }
 
  private:
-  void open(int layer, std::span<const ExpertUse> uses) override;
+  struct Held {
+    int id;
+    int slot;
+  };
+
+  void open(int layer, std::span<const ExpertUse> uses, double cpu_share) override;
   std::span<const ExpertView> next() override;
   void close() noexcept override;
 
-  void copy_to_slot(int layer, const ExpertView& view, int slot);
+  void await_arrivals();
+  void copy_arrivals();
+  const ExpertUse& use_of(const ExpertView& miss) const;
+  void copy_to_slots(int layer, std::span<const ExpertView> views, std::span<const Held> targets);
   void lock_host_slot(const std::byte* blob);
-  void add_to_group(int expert, int slot);
-  void release_group();
+  void release(std::vector<Held>& experts);
+  void settle() noexcept;
 
   const ModelSource& source_;
   Backend& backend_;
@@ -48,13 +59,19 @@ class DeviceStore final : public ExpertStore {
   std::map<int, std::shared_ptr<void>> locked_slabs_;  // After host_, as they must be unlocked first.
   StoreCounts counts_;
 
+  std::vector<Held> guessed_;  // Pinned until the next request has claimed its own.
+
   int layer_ = 0;
-  bool hits_are_due_ = false;
   std::vector<ExpertUse> misses_;
   std::optional<ExpertRequest> host_request_;
-  std::span<const ExpertView> arrived_;  // In RAM, and not yet copied.
-  std::vector<int> group_slots_;
-  std::vector<ExpertView> group_;
+  double cpu_share_ = 0;
+  double owed_to_cpu_ = 0;           // A layer has too few misses to be split exactly.
+  std::vector<ExpertView> arrived_;  // In RAM, and not yet copied.
+  std::vector<ExpertView> left_to_cpu_;
+  std::vector<Held> hits_;
+  std::vector<Held> incoming_;  // Their copies may be under way.
+  std::vector<Held> delivered_;
+  std::vector<ExpertView> views_;
 };
 
 }  // namespace sluice

@@ -52,7 +52,7 @@ void HostStore::prefetch(int layer, std::span<const ExpertUse> guesses, int limi
   loader_->submit();
 }
 
-void HostStore::open(int layer, std::span<const ExpertUse> uses) {
+void HostStore::open(int layer, std::span<const ExpertUse> uses, double /*cpu_share*/) {
   layer_ = layer;
   undelivered_ = static_cast<int>(uses.size());
   for (const ExpertUse& use : uses) {

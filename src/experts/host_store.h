@@ -20,6 +20,10 @@ class HostStore final : public ExpertStore {
             Timeline* timeline = nullptr);
 
   const SlotTable& table() const { return table_; }
+  // Then no expert moves, and each may be read without a request.
+  bool has_read_everything() const { return table_.holds_everything() && reading_.empty(); }
+  // Whether the open request's next group would come without waiting.
+  bool has_group_ready() const { return !ready_.empty(); }
 
   int slots() const override { return table_.size(); }
   bool has_empty_slot() const override { return table_.has_empty_slot(); }
@@ -36,7 +40,7 @@ class HostStore final : public ExpertStore {
     int slot;
   };
 
-  void open(int layer, std::span<const ExpertUse> uses) override;
+  void open(int layer, std::span<const ExpertUse> uses, double cpu_share) override;
   std::span<const ExpertView> next() override;
   void close() noexcept override;
 

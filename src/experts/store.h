@@ -17,6 +17,7 @@ struct StoreCounts {
   uint64_t hits = 0;
   uint64_t misses = 0;  // Experts that a prefetch brought in count here too.
   uint64_t disk_bytes = 0;
+  uint64_t left_to_cpu = 0;  // Of a GPU's misses.
 };
 
 // A bounded cache that brings experts into the back end's memory. One request is open at a time.
@@ -41,7 +42,7 @@ class ExpertStore {
 
  private:
   friend class ExpertRequest;
-  virtual void open(int layer, std::span<const ExpertUse> uses) = 0;
+  virtual void open(int layer, std::span<const ExpertUse> uses, double cpu_share) = 0;
   virtual std::span<const ExpertView> next() = 0;
   virtual void close() noexcept = 0;
 };
@@ -49,9 +50,10 @@ class ExpertStore {
 // Starts reading the experts that miss. Dropping it cancels the reads that have not begun.
 class ExpertRequest {
  public:
-  ExpertRequest(ExpertStore& store, int layer, std::span<const ExpertUse> uses) : store_(store) {
+  // A GPU's full cache leaves `cpu_share` of its misses in RAM, and they come in groups of their own.
+  ExpertRequest(ExpertStore& store, int layer, std::span<const ExpertUse> uses, double cpu_share = 0) : store_(store) {
     try {
-      store.open(layer, uses);
+      store.open(layer, uses, cpu_share);
     } catch (...) {
       store.close();
       throw;

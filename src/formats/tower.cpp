@@ -99,6 +99,8 @@ std::vector<Tensor> list_tower_tensors(const TowerShape& shape) {
   return tensors;
 }
 
+std::string tower_block_prefix(int index) { return fmt::format("{}blocks.{}.", kTowerPrefix, index); }
+
 std::string describe_failure(FunctionRef<void()> search) {
   try {
     search();

@@ -21,6 +21,7 @@ constexpr std::string_view kTowerPrefix = "visual.";
 // An F32 matrix with the columns [channel, y, x]. An image fills every frame, so the frames' kernels are summed.
 constexpr const char* kPatchKernelName = "visual.patch_embed.proj";
 constexpr int kColourChannels = 3;
+constexpr float kTowerNormEpsilon = 1e-6F;
 
 struct TowerShape {
   int blocks = 0;
@@ -44,6 +45,9 @@ std::optional<TowerShape> read_tower_shape(const FileSet& files, int hidden_size
 
 // As yet without formats. A layer's bias has the layer's name and ".bias".
 std::vector<Tensor> list_tower_tensors(const TowerShape& shape);
+
+// What the names of a block's tensors start with.
+std::string tower_block_prefix(int index);
 
 // Text needs no tower, so importers look for one through this. Empty if `search` succeeds.
 std::string describe_failure(FunctionRef<void()> search);

@@ -18,6 +18,7 @@ class Decoder {
           EmbeddingPlace embedding_place, Timeline& timeline);
 
   const ExpertHeat& heat() const { return layers_.heat(); }
+  void share_misses(CpuExperts& cpu, double share) { layers_.share_misses(cpu, share); }
   // What drafters borrow.
   const Weights& weights() const { return layers_.weights(); }
   Embedding& embedding() { return embedding_; }

@@ -9,9 +9,9 @@ namespace {
 
 // With this many choices for each expert, a pass needs nearly all of them.
 constexpr int kChoicesToNeedAll = 8;
-// A wrong guess delays the reads that follow it, and a mixer lasts only as long as about three, and one
+// A wrong guess delays the reads that follow it, and a mixer lasts only as long as about two, and one
 // more for each further row.
-constexpr int kGuessReads = 3;
+constexpr int kGuessReads = 2;
 
 }  // namespace
 
@@ -26,6 +26,11 @@ Layers::Layers(const ModelSource& source, Backend& backend, const StateLayout& l
       weights_(source, backend, layout),
       heat_(static_cast<int>(config_.layers.size()), config_.moe.experts) {}
 
+void Layers::share_misses(CpuExperts& cpu, double share) {
+  cpu_experts_ = &cpu;
+  cpu_share_ = share;
+}
+
 void Layers::run_resident(const Pass& pass, const Layer& layer) {
   mix(pass, layer, pass.slicing.parts[0].slice);
   start_feed_forward(pass, layer);
@@ -33,7 +38,7 @@ void Layers::run_resident(const Pass& pass, const Layer& layer) {
 }
 
 bool Layers::run(const Pass& pass, const Layer& layer) {
-  if (layer.routed && store_->gains_from_prefetch()) prefetch_experts(pass, layer);
+  if (layer.routed && !store_->resident(layer.index).all) prefetch_experts(pass, layer);
   if (pass.is_replayable()) {
     if (pass.is_cancelled()) return false;
     backend_.replay(pass.replay_key(layer.index), [&] {
@@ -132,18 +137,26 @@ bool Layers::mix_experts(const Pass& pass, const Layer& layer) {
     const std::span choices(
         static_cast<const int32_t*>(backend_.view(buffers.routing.experts, count * sizeof(int32_t))), count);
     timeline_.note_routes(layer.index, choices, config_.moe.per_token);
-    ExpertRequest request(*store_, layer.index, heat_.record(layer.index, choices, config_.moe.per_token));
+    const double cpu_share = pass.batch.path == Path::kDecode && in.count <= CpuExperts::kMostRows ? cpu_share_ : 0;
+    const uint64_t earlier_misses = store_->counts().misses;
+    ExpertRequest request(*store_, layer.index, heat_.record(layer.index, choices, config_.moe.per_token), cpu_share);
+    if (cpu_share > 0 && store_->counts().misses > earlier_misses) cpu_experts_->fetch_inputs(choices, in);
     run_shared_expert();  // While the disk works.
     for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
       if (pass.is_cancelled()) return false;
-      run_experts({.some = group});
+      if (group.front().is_left_to_cpu) {
+        const Timeline::Span on_cpu(&timeline_, Activity::kExperts, "experts on the CPU", layer.index);
+        cpu_experts_->compute(source_.expert_layout(layer.index), group, buffers.parts);
+      } else {
+        run_experts({.some = group});
+      }
     }
   }
   backend_.combine(buffers.routing, buffers.parts, buffers.shared, buffers.residual);
   return true;
 }
 
-// The disk would be idle during the mixer.
+// The disk, or the link to a GPU, would be idle during the mixer.
 void Layers::prefetch_experts(const Pass& pass, const Layer& layer) {
   const Timeline::Span span(&timeline_, Activity::kReadHandling, "prefetch", layer.index);
   const Workspace& buffers = pass.buffers;
@@ -152,7 +165,7 @@ void Layers::prefetch_experts(const Pass& pass, const Layer& layer) {
   if (buffers.parts.count >= kChoicesToNeedAll * experts) {
     for (int id = 0; id < experts; ++id) guesses.push_back(heat_.current(layer.index, id));
     store_->prefetch(layer.index, guesses, experts);
-  } else if (pass.batch.path == Path::kDecode || buffers.residual.count == 1) {
+  } else if (store_->gains_from_prefetch() && (pass.batch.path == Path::kDecode || buffers.residual.count == 1)) {
     // The mixer changes the residual stream little, so the router, asked early, names most of the experts.
     // Its last ranks are too often wrong to be worth a read.
     backend_.rms_norm(layer.post_attention_norm, buffers.residual, buffers.normed);

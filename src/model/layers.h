@@ -3,6 +3,7 @@
 #include "base/timeline.h"
 #include "experts/heat.h"
 #include "experts/store.h"
+#include "model/cpu_experts.h"
 #include "model/pass.h"
 #include "model/weights.h"
 
@@ -18,6 +19,8 @@ class Layers {
   const Weights& weights() const { return weights_; }
   const ExpertHeat& heat() const { return heat_; }
   bool are_resident() const { return !store_ || store_->resident(0).all; }
+  // From then on, decode steps leave this share of a GPU's misses to `cpu`, which must outlive them.
+  void share_misses(CpuExperts& cpu, double share);
 
   // All rows of the pass through one layer. False if it was cancelled.
   bool run(const Pass& pass, const Layer& layer);
@@ -42,6 +45,8 @@ class Layers {
   size_t delta_layer_bytes_;
   Weights weights_;
   ExpertHeat heat_;
+  CpuExperts* cpu_experts_ = nullptr;
+  double cpu_share_ = 0;
 };
 
 }  // namespace sluice

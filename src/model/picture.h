@@ -15,6 +15,7 @@
 
 namespace sluice {
 
+class Backend;
 class ThreadPool;
 
 // What the engine offers to the vision tower between two passes, on the engine's thread.
@@ -25,6 +26,9 @@ struct Workbench {
   // Host memory, taken from the expert cache if need be. Call it once, and drop the region before returning.
   FunctionRef<std::unique_ptr<Region>(size_t bytes)> lend;
   FunctionRef<bool()> is_cancelled;
+  Backend* gpu;  // Null if the model runs on the CPU.
+  // Like lend(), of the GPU's memory.
+  FunctionRef<std::unique_ptr<Region>(size_t bytes)> lend_gpu;
 };
 
 // Floats of the model's hidden size for each cell, row after row. They are read cell by cell, and so take no memory.

@@ -105,7 +105,7 @@ class ModelService final : public Service {
         defaults_(read_generation_defaults(source_->files())),
         end_tokens_(find_end_tokens(defaults_, tokenizer_)),
         constraints_(tokenizer_, end_tokens_),
-        images_(*source_, {settings_.image_tokens.value_or(kDefaultImageTokens), settings_.engine.threads}) {
+        images_(*source_, settings_.image_tokens.value_or(kDefaultImageTokens)) {
     load_template();
     EngineOptions options = settings_.engine;
     adjust_model(*source_, options);
@@ -114,6 +114,7 @@ class ModelService final : public Service {
     if (image_obstacle().empty()) {
       options.reserved_bytes += ImageReader::kCheckingBytes + ImageReader::kKeptBytes + settings_.image_file_bytes;
       options.lent_bytes = images_.lent_bytes();
+      options.lent_gpu_bytes = [this](const Backend& gpu) { return images_.lent_gpu_bytes(gpu); };
     }
     engine_ = settings_.start_engine(*source_, options);
     open_cache(location);

@@ -7,6 +7,7 @@
 #include "base/stopwatch.h"
 #include "base/system.h"
 #include "formats/finite.h"
+#include "vision/gpu_tower.h"
 #include "vision/resize.h"
 #include "vision/tower.h"
 
@@ -33,13 +34,13 @@ size_t tower_bytes(const TowerShape& shape, Size size) {
 
 }  // namespace
 
-ImageReader::ImageReader(const ModelSource& source, Options options)
-    : source_(source), options_(options), embeddings_(kEmbeddingDiskBytes) {
+ImageReader::ImageReader(const ModelSource& source, int most_tokens)
+    : source_(source), most_tokens_(most_tokens), embeddings_(kEmbeddingDiskBytes) {
   if (!source.tower_problem().empty()) {
     obstacle_ = "the model's vision tower is unusable, as `sluice info` explains";
   } else if (!source.tower()) {
     obstacle_ = "the model has no vision tower";
-  } else if (options.most_tokens == 0) {
+  } else if (most_tokens == 0) {
     obstacle_ = "--image-tokens is 0";
   } else {
     obstacle_ = describe_failure([&] { settings_ = read_image_settings(source.files()); });
@@ -60,7 +61,7 @@ CheckedImage ImageReader::check(std::shared_ptr<const std::string> file, bool tr
   if (!problem->empty()) fail("{}", *problem);
   const TowerShape& shape = source_.tower().value();
   const int cell = shape.patch_side * shape.cell_side;
-  const Size size = vision::choose_size(image.size(), cell, settings_, options_.most_tokens);
+  const Size size = vision::choose_size(image.size(), cell, settings_, most_tokens_);
   return {std::move(file), digest, size, size.height / cell, size.width / cell};
 }
 
@@ -76,10 +77,21 @@ size_t ImageReader::lent_bytes(const CheckedImage& image) const {
 }
 
 size_t ImageReader::lent_bytes() const {
-  if (!obstacle_.empty()) return 0;
+  return obstacle_.empty() ? tower_bytes(source_.tower().value(), size_at_cap()) + kHeapBytes : 0;
+}
+
+size_t ImageReader::lent_gpu_bytes(const Backend& gpu, const CheckedImage& image) const {
+  return vision::gpu_tower_bytes(gpu, source_, image.size);
+}
+
+size_t ImageReader::lent_gpu_bytes(const Backend& gpu) const {
+  return obstacle_.empty() ? vision::gpu_tower_bytes(gpu, source_, size_at_cap()) : 0;
+}
+
+Size ImageReader::size_at_cap() const {
   const TowerShape& shape = source_.tower().value();
   const int cell = shape.patch_side * shape.cell_side;
-  return tower_bytes(shape, {cell * options_.most_tokens, cell}) + kHeapBytes;
+  return {cell * most_tokens_, cell};
 }
 
 std::optional<std::string> ImageReader::find_verdict(const std::string& digest) {
@@ -106,8 +118,11 @@ PictureEmbeddings ImageReader::embed(const CheckedImage& image, const Workbench&
   }
   // Pages count only once they are touched, which leaves the decoder its share. A refusal here will pass.
   const std::unique_ptr<Region> region = workbench.lend(bytes);
+  const std::unique_ptr<Region> gpu_region =
+      workbench.gpu ? workbench.lend_gpu(lent_gpu_bytes(*workbench.gpu, image)) : nullptr;
   PictureEmbeddings embeddings;
-  const std::string problem = describe_failure([&] { embeddings = encode(image, workbench, region->data()); });
+  const std::string problem = describe_failure(
+      [&] { embeddings = encode(image, workbench, region->data(), gpu_region ? gpu_region->data() : nullptr); });
   release_free_memory();
   if (!problem.empty()) give_up(image, problem);
   return embeddings;
@@ -120,7 +135,8 @@ void ImageReader::give_up(const CheckedImage& image, const std::string& problem)
   fail("an image of {} x {} pixels cannot be read: {}", size.width, size.height, problem);
 }
 
-PictureEmbeddings ImageReader::encode(const CheckedImage& image, const Workbench& workbench, std::byte* memory) {
+PictureEmbeddings ImageReader::encode(const CheckedImage& image, const Workbench& workbench, std::byte* memory,
+                                      std::byte* gpu_memory) {
   const Stopwatch stopwatch;
   const vision::ImageFile file(*image.file);
   auto* resized = reinterpret_cast<uint8_t*>(memory);
@@ -129,12 +145,13 @@ PictureEmbeddings ImageReader::encode(const CheckedImage& image, const Workbench
   vision::resize(original, file.size(), image.size, original + file.size().rgb_bytes(), resized);
   release_free_memory();
 
-  std::optional<ThreadPool> own_threads;
-  ThreadPool& threads =
-      workbench.threads ? *workbench.threads : own_threads.emplace(options_.threads.value_or(usable_cores()));
+  const vision::TowerInput input{resized, image.size, settings_};
+  std::byte* workspace = memory + pixel_bytes(image.size);
   const std::optional<std::span<const float>> cells =
-      vision::run_tower({vision::choose_kernels(environment("SLUICE_ISA")), threads}, source_,
-                        {resized, image.size, settings_}, memory + pixel_bytes(image.size), workbench.is_cancelled);
+      workbench.gpu
+          ? vision::run_gpu_tower(*workbench.gpu, source_, input, {gpu_memory, workspace}, workbench.is_cancelled)
+          : vision::run_tower({vision::choose_kernels(environment("SLUICE_ISA")), *workbench.threads}, source_, input,
+                              workspace, workbench.is_cancelled);
   if (!cells) return nullptr;
   if (!all_finite(FloatType::kF32, std::as_bytes(*cells)))
     fail("the vision tower gave values that are not numbers; the model is damaged");

@@ -30,18 +30,13 @@ struct CheckedImage {
 // once and holds no memory afterwards.
 class ImageReader {
  public:
-  struct Options {
-    int most_tokens = kDefaultImageTokens;  // Of one image; 0 switches images off.
-    std::optional<int> threads;             // For when the engine has none to offer.
-  };
-
   // What check() may take. A file whose decoder needs more is decoded only when the engine lends the memory.
   static constexpr size_t kCheckingBytes = 16 * kMiB;
   // What the engine's thread keeps once it has read a tower.
   static constexpr size_t kKeptBytes = ModelSource::kBufferBytes;
 
-  // `source` must outlive it, and it must outlive its pictures.
-  ImageReader(const ModelSource& source, Options options);
+  // `source` must outlive it, and it must outlive its pictures. `most_tokens` is for one image; 0 switches images off.
+  ImageReader(const ModelSource& source, int most_tokens);
 
   // Why the model reads no images, as a reason such as "the model has no vision tower". Empty if it does.
   const std::string& obstacle() const { return obstacle_; }
@@ -54,6 +49,9 @@ class ImageReader {
   // What the engine must be able to lend: for this image, and for the tower at the cap on tokens.
   size_t lent_bytes(const CheckedImage& image) const;
   size_t lent_bytes() const;
+  // The same of a GPU's memory.
+  size_t lent_gpu_bytes(const Backend& gpu, const CheckedImage& image) const;
+  size_t lent_gpu_bytes(const Backend& gpu) const;
 
   uint64_t encoded_count() const { return encoded_count_; }
   double encoding_seconds() const { return encoding_seconds_; }
@@ -68,10 +66,12 @@ class ImageReader {
   void record_verdict(Verdict verdict);
   PictureEmbeddings embed(const CheckedImage& image, const Workbench& workbench);
   [[noreturn]] void give_up(const CheckedImage& image, const std::string& problem);
-  PictureEmbeddings encode(const CheckedImage& image, const Workbench& workbench, std::byte* memory);
+  PictureEmbeddings encode(const CheckedImage& image, const Workbench& workbench, std::byte* memory,
+                           std::byte* gpu_memory);
+  vision::Size size_at_cap() const;
 
   const ModelSource& source_;
-  Options options_;
+  int most_tokens_;
   ImageSettings settings_;
   std::string obstacle_;
   std::mutex checking_;  // One decoder at a time stays within kCheckingBytes.

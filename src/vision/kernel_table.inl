@@ -5,7 +5,6 @@
 // Rounding adds at most half the root of the count to a length, and 46340^2 is below 2^31.
 constexpr float kLongestRow = 46000;
 constexpr float kLargestCode = 32767;
-constexpr float kNormEpsilon = 1e-6F;
 
 static_assert(kRowMultiple % kTileRows == 0);
 
@@ -47,7 +46,7 @@ inline void layer_norm(const float* values, int count, const float* gains, const
   for_each_vector(count, [&](auto load_from, auto store_to) { store_to(out, load_from(values) - mean); });
   for_each_vector(count,
                   [&](auto load_from, auto) { squares = multiply_add(load_from(out), load_from(out), squares); });
-  const float factor = 1 / __builtin_sqrtf(lane_sum(squares) / static_cast<float>(count) + kNormEpsilon);
+  const float factor = 1 / __builtin_sqrtf(lane_sum(squares) / static_cast<float>(count) + kTowerNormEpsilon);
   for_each_vector(count, [&](auto load_from, auto store_to) {
     store_to(out, multiply_add(load_from(out) * factor, load_from(gains), load_from(biases)));
   });

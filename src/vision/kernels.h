@@ -12,6 +12,7 @@
 
 #include "formats/config.h"
 #include "formats/matrix.h"
+#include "formats/tower.h"
 
 namespace sluice::vision {
 

@@ -1,7 +1,5 @@
 #include "vision/tower.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -22,12 +20,13 @@ struct Cancelled {};
 struct EmbeddingBuffers {
   EmbeddingBuffers(Arena& arena, const TowerShape& shape)
       : kernel(arena, shape.width, shape.patch_values()),
-        positions(FloatRows::take(arena, static_cast<size_t>(shape.position_side) * shape.position_side, shape.width)),
+        positions(arena, shape),
         pixels(FloatRows::take(arena, kChunk, shape.patch_values())),
         rounded(take_rounded_rows(arena, kChunk, shape.patch_values())) {}
 
   Linear kernel;
-  FloatRows positions, pixels;
+  LearnedPositions positions;
+  FloatRows pixels;
   RoundedRows rounded;
 };
 
@@ -71,8 +70,8 @@ struct MergerBuffers {
   FloatRows out;
 };
 
-struct LayerNorm {
-  LayerNorm(const ModelSource& source, const std::string& name)
+struct NormWeights {
+  NormWeights(const ModelSource& source, const std::string& name)
       : gains(read_vector(source, name)), biases(read_vector(source, name + ".bias")) {}
 
   std::vector<float> gains, biases;
@@ -93,7 +92,7 @@ class TowerPass {
   std::span<const float> run(const TowerInput& image) {
     embed(image);
     for (int index = 0; index < shape_.blocks; ++index) {
-      const std::string block = fmt::format("visual.blocks.{}.", index);
+      const std::string block = tower_block_prefix(index);
       add_attention(block);
       add_mlp(block);
     }
@@ -108,59 +107,24 @@ class TowerPass {
     }
   }
 
-  void normalize(const LayerNorm& norm, int patch, float* out) const {
+  void normalize(const NormWeights& norm, int patch, float* out) const {
     machine_.kernels.layer_norm(x_.row(patch), shape_.width, norm.gains.data(), norm.biases.data(), out);
   }
 
-  void normalize_chunk(const LayerNorm& norm, int first, int count, FloatRows normed, RoundedRows out) const {
+  void normalize_chunk(const NormWeights& norm, int first, int count, FloatRows normed, RoundedRows out) const {
     machine_.pool.run(count, [&](int row) { normalize(norm, first + row, normed.row(row)); });
     round_rows(machine_, normed, count, out);
-  }
-
-  void cut_patch(const TowerInput& image, PatchGrid::Place place, float* out) const {
-    const size_t side = shape_.patch_side;
-    for (int channel = 0; channel < kColourChannels; ++channel) {
-      const float mean = image.settings.mean[channel], deviation = image.settings.deviation[channel];
-      for (size_t y = place.row * side; y < (place.row + 1) * side; ++y) {
-        const uint8_t* in = image.rgb + (y * image.size.width + place.column * side) * kColourChannels + channel;
-        for (size_t x = 0; x < side; ++x)
-          *out++ = (static_cast<float>(in[x * kColourChannels]) / 255 - mean) / deviation;
-      }
-    }
-  }
-
-  // The learned square is stretched over the grid, corner to corner, and read bilinearly.
-  void set_position(FloatRows table, PatchGrid::Place place, float* out) const {
-    const int last = shape_.position_side - 1;
-    const auto stretch = [&](int index, int length) {
-      return static_cast<double>(index) * last / std::max(length - 1, 1);
-    };
-    const double y = stretch(place.row, grid_.rows), x = stretch(place.column, grid_.columns);
-    std::fill_n(out, shape_.width, 0.0F);
-    for (int row = static_cast<int>(y); row <= std::min(static_cast<int>(y) + 1, last); ++row) {
-      for (int column = static_cast<int>(x); column <= std::min(static_cast<int>(x) + 1, last); ++column) {
-        const auto share = static_cast<float>((1 - std::abs(y - row)) * (1 - std::abs(x - column)));
-        const float* learned = table.row(row * shape_.position_side + column);
-        for (int i = 0; i < shape_.width; ++i) out[i] += share * learned[i];
-      }
-    }
   }
 
   void embed(const TowerInput& image) {
     Arena arena = arena_;
     EmbeddingBuffers buffers(arena, shape_);
     buffers.kernel.load(machine_, source_, kPatchKernelName);
-    const Tensor& table = source_.tensor("visual.pos_embed");
-    source_.stream_panels(table, [&](int first, int count, const std::byte* panels) {
-      for (int row = 0; row < count * kPanelRows && first * kPanelRows + row < table.matrix.rows; ++row) {
-        decode_row(table.matrix, panels + row / kPanelRows * table.matrix.panel_bytes, row % kPanelRows,
-                   buffers.positions.row(first * kPanelRows + row));
-      }
-    });
+    buffers.positions.load(source_);
     for_each_chunk([&](int first, int count) {
       machine_.pool.run(count, [&](int row) {
-        cut_patch(image, grid_.place_of(first + row), buffers.pixels.row(row));
-        set_position(buffers.positions, grid_.place_of(first + row), x_.row(first + row));
+        cut_patch(shape_, image, grid_.place_of(first + row), buffers.pixels.row(row));
+        buffers.positions.fill(grid_, first + row, x_.row(first + row));
       });
       round_rows(machine_, buffers.pixels, count, buffers.rounded);
       buffers.kernel.apply(machine_, buffers.rounded, count, x_.from(first), Finish::kAdd);
@@ -170,7 +134,7 @@ class TowerPass {
   void add_attention(const std::string& block) {
     Arena arena = arena_;
     AttentionBuffers buffers(arena, shape_, grid_);
-    const LayerNorm norm(source_, block + "norm1");
+    const NormWeights norm(source_, block + "norm1");
     buffers.qkv.load(machine_, source_, block + "attn.qkv");
     buffers.proj.load(machine_, source_, block + "attn.proj");
     for_each_chunk([&](int first, int count) {
@@ -188,7 +152,7 @@ class TowerPass {
   void add_mlp(const std::string& block) {
     Arena arena = arena_;
     MlpBuffers buffers(arena, shape_);
-    const LayerNorm norm(source_, block + "norm2");
+    const NormWeights norm(source_, block + "norm2");
     buffers.up.load(machine_, source_, block + "mlp.linear_fc1");
     buffers.down.load(machine_, source_, block + "mlp.linear_fc2");
     for_each_chunk([&](int first, int count) {
@@ -202,7 +166,7 @@ class TowerPass {
   std::span<const float> merge() {
     Arena arena = arena_;
     const MergerBuffers buffers(arena, shape_, grid_);
-    const LayerNorm norm(source_, "visual.merger.norm");
+    const NormWeights norm(source_, "visual.merger.norm");
     const int cells = grid_.cells(), patches = shape_.cell_patches();
     // The residual stream is spent once it has been rounded, and a cell's row fits where its patches were.
     const FloatRows hidden{x_.values, patches * shape_.width};

@@ -1,23 +1,17 @@
 #pragma once
 
-// The vision tower's forward pass. It reads its weights from the source as it goes, half a block at a time.
+// The vision tower's forward pass on the CPU. It reads its weights from the source as it goes, half a block at a time.
 
 #include <optional>
 #include <span>
 
-#include "vision/image_file.h"
+#include "vision/patches.h"
 #include "vision/tower_products.h"
 
 namespace sluice::vision {
 
 // For an image of this size, which is whole cells.
 size_t tower_workspace_bytes(const TowerShape& shape, Size size);
-
-struct TowerInput {
-  const uint8_t* rgb;
-  Size size;
-  const ImageSettings& settings;
-};
 
 // One embedding for each cell, row after row, inside `workspace`. Nothing if it was cancelled.
 std::optional<std::span<const float>> run_tower(const Machine& machine, const ModelSource& source,

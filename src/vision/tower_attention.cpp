@@ -6,13 +6,6 @@
 
 namespace sluice::vision {
 
-PatchGrid::Place PatchGrid::place_of(int patch) const {
-  const int cell = patch / (cell_side * cell_side);
-  const int cells_across = columns / cell_side;
-  return {cell / cells_across * cell_side + patch / cell_side % cell_side,
-          cell % cells_across * cell_side + patch % cell_side};
-}
-
 TowerAttention::TowerAttention(Arena& arena, const TowerShape& shape, const PatchGrid& grid)
     : grid_(grid),
       heads_(shape.heads),
@@ -21,16 +14,8 @@ TowerAttention::TowerAttention(Arena& arena, const TowerShape& shape, const Patc
       value_rows_(round_up(size_, kRowMultiple)),
       queries_(take_rounded_panels(arena, heads_ * blocks_ * kKeyBlock, size_)),
       keys_(take_rounded_rows(arena, heads_ * blocks_ * kKeyBlock, size_)),
-      values_(take_rounded_rows(arena, heads_ * blocks_ * value_rows_, kKeyBlock)) {
-  const int frequencies = size_ / 4;
-  for (int position = 0; position < std::max(grid.rows, grid.columns); ++position) {
-    for (int index = 0; index < frequencies; ++index) {
-      const double angle = position * std::pow(shape.rope_theta, -static_cast<double>(index) / frequencies);
-      cosines_.push_back(static_cast<float>(std::cos(angle)));
-      sines_.push_back(static_cast<float>(std::sin(angle)));
-    }
-  }
-}
+      values_(take_rounded_rows(arena, heads_ * blocks_ * value_rows_, kKeyBlock)),
+      angles_(shape, grid) {}
 
 void TowerAttention::add(const Machine& machine, FloatRows projected, int first, int count) {
   machine.pool.run(divide_up(count, kKeyBlock) * heads_, [&](int task) {
@@ -78,13 +63,12 @@ void TowerAttention::add_block(const Kernels& kernels, int head, FloatRows proje
   }
 }
 
-// The first half of the pairs turns by the patch's row, and the second by its column.
 void TowerAttention::rotate(const float* values, int patch, float* out) const {
   const int half = size_ / 2, quarter = size_ / 4;
   const PatchGrid::Place place = grid_.place_of(patch);
   for (const int position : {place.row, place.column}) {
-    const float* cosines = &cosines_[position * quarter];
-    const float* sines = &sines_[position * quarter];
+    const float* cosines = angles_.cosines(position);
+    const float* sines = angles_.sines(position);
     for (int i = 0; i < quarter; ++i, ++values, ++out) {
       out[0] = values[0] * cosines[i] - values[half] * sines[i];
       out[half] = values[half] * cosines[i] + values[0] * sines[i];

@@ -1,30 +1,9 @@
 #pragma once
 
-#include <vector>
-
-#include "vision/image_file.h"
+#include "vision/patches.h"
 #include "vision/tower_products.h"
 
 namespace sluice::vision {
-
-// An image's patches, in the tower's order: cells row by row, and row by row within a cell.
-struct PatchGrid {
-  struct Place {
-    int row;
-    int column;
-  };
-
-  PatchGrid(const TowerShape& shape, Size size)
-      : rows(size.height / shape.patch_side), columns(size.width / shape.patch_side), cell_side(shape.cell_side) {}
-
-  int patches() const { return rows * columns; }
-  int cells() const { return patches() / (cell_side * cell_side); }
-  Place place_of(int patch) const;
-
-  int rows;
-  int columns;
-  int cell_side;
-};
 
 // The queries, keys and values of all patches in one block of the tower, rounded.
 class TowerAttention {
@@ -48,7 +27,7 @@ class TowerAttention {
   RoundedPanels queries_;
   RoundedRows keys_;
   RoundedRows values_;
-  std::vector<float> cosines_, sines_;  // [row or column][frequency]
+  PatchAngles angles_;
 };
 
 }  // namespace sluice::vision

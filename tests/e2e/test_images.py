@@ -53,10 +53,19 @@ def test_the_cap_holds_where_the_processor_would_pass_it(binary, seeing, tmp_pat
     assert 0.8 * tokens <= len(encode(binary, seeing, tmp_path / "image", tokens).embeddings) <= tokens
 
 
-@pytest.mark.parametrize("isa", ["", "avx2", "scalar"])
+@pytest.mark.parametrize(
+    ("device", "isa"), [("cpu", ""), ("cpu", "avx2"), ("cpu", "scalar"), ("cuda", "")], indirect=["device"]
+)
 @pytest.mark.parametrize("image", ["wide.png", "tall.png"])
-def test_embeddings_agree_with_transformers(binary, seeing, tmp_path, image, isa):
-    assert worst_error(binary, seeing, tmp_path / image, isa=isa) < EMBEDDING_TOLERANCE
+def test_embeddings_agree_with_transformers(binary, seeing, tmp_path, image, device, isa):
+    assert worst_error(binary, seeing, tmp_path / image, device=device, isa=isa) < EMBEDDING_TOLERANCE
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_an_image_of_several_chunks_gives_the_cpus_embeddings(binary, seeing, tmp_path, device):
+    (tmp_path / "image").write_bytes(png(pattern("chunks", 736, 736)))
+    found, wanted = (encode(binary, seeing, tmp_path / "image", device=name).embeddings for name in (device, "cpu"))
+    assert image_files.relative_errors(found, wanted).max() < EMBEDDING_TOLERANCE
 
 
 @pytest.mark.parametrize("kind", tiny_towers.WRITERS)
@@ -68,11 +77,11 @@ def test_embeddings_are_the_same_from_every_format_and_thread_count(sluice, seei
         assert np.array_equal(encode(sluice.binary, model, tmp_path / "tall.png", threads=3).embeddings, wanted)
 
 
-def test_quantized_towers_are_read(binary, tmp_path):
+def test_quantized_towers_are_read(binary, tmp_path, device):
     """Eight bits cost each of the 11 matrices about 0.5%."""
-    assert worst_error(binary, tiny_towers.write_gguf(tmp_path / "gguf", "Q8_0"), tmp_path / "wide.png") < 0.04
-    mlx = tiny_towers.write_mlx(tmp_path / "mlx", Affine(8, 32))
-    assert worst_error(binary, mlx, tmp_path / "wide.png") < 0.04
+    gguf = tiny_towers.write_gguf(tmp_path / "gguf", "Q8_0")
+    for model in (gguf, tiny_towers.write_mlx(tmp_path / "mlx", Affine(8, 32))):
+        assert worst_error(binary, model, tmp_path / "wide.png", device=device) < 0.04
 
 
 @pytest.mark.parametrize(
@@ -142,6 +151,26 @@ def test_encoding_stays_within_the_smallest_budget(engine, tmp_path):
     budget = engine.smallest_budget("--memory", *arguments, *image)
     assert budget > engine.smallest_budget("--memory", *arguments) + 40 * 2**20
     assert engine.run_measured(*arguments, *image, "--memory", size_text(budget))[1] <= budget
+
+
+@pytest.mark.parametrize("device", ["cuda"], indirect=True)
+def test_the_gpus_expert_cache_gives_way_to_the_tower(engine, tmp_path):
+    model = tiny_towers.write_bulky(tmp_path / "bulky")
+    arguments = (
+        "generate",
+        model,
+        "--prompt",
+        "1 2 3 <|image_pad|>",
+        "--image",
+        "wide.png",
+        "--image-tokens",
+        9,
+        "--chunk",
+        4,
+        *ANSWER,
+    )
+    budget = size_text(engine.smallest_budget("--gpu-memory", *arguments))
+    assert engine.json(*arguments, "--gpu-memory", budget)["ids"] == engine.json(*arguments)["ids"]
 
 
 @pytest.fixture(params=["local", "url"])

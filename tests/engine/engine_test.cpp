@@ -20,8 +20,13 @@ class EngineTest : public testing::TestWithParam<std::tuple<DeviceChoice, Path, 
     if (device == DeviceChoice::kCuda && !has_cuda_driver())
       GTEST_SKIP() << "there is no GPU, or this build has no CUDA";
     path_ = path;
-    EngineOptions options{
-        .device = device, .threads = 2, .max_context = 1024, .chunk_rows = 400, .sequences = 3, .preload = true};
+    EngineOptions options{.device = device,
+                          .cpu_experts = CpuExpertsChoice::kOff,
+                          .threads = 2,
+                          .max_context = 1024,
+                          .chunk_rows = 400,
+                          .sequences = 3,
+                          .preload = true};
     if (streams) options.expert_cache_bytes = 5 * source_->largest_expert_bytes();
     engine_ = std::make_unique<Engine>(*source_, Placement::choose(*source_, options), options);
   }

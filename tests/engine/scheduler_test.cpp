@@ -146,7 +146,8 @@ class SchedulerTest : public testing::TestWithParam<DeviceChoice> {
   std::unique_ptr<ModelSource> source_ = open_model(SLUICE_DEMO_CHECKPOINT);
   StateLayout layout_{source_->config(), KvType::kF16, &source_->open_drafter()->config()};
   ScratchFolder folder_;
-  EngineOptions options_{.threads = 1,
+  EngineOptions options_{.cpu_experts = CpuExpertsChoice::kOff,
+                         .threads = 1,
                          .max_context = 4096,
                          .chunk_rows = 100,
                          .draft = DraftChoice::kMtp,

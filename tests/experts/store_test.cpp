@@ -4,6 +4,7 @@
 #include <set>
 
 #include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
 #include "experts/device_store.h"
 #include "experts/heat.h"
 #include "formats/open_model.h"
@@ -89,13 +90,15 @@ class StoreTest : public testing::TestWithParam<std::string> {
   }
 
   // Checks that each expert comes exactly once, with its own bytes.
-  void fetch(int layer, std::span<const ExpertUse> uses) {
+  void fetch(int layer, std::span<const ExpertUse> uses, double cpu_share = 0) {
     std::set<int> due;
     for (const ExpertUse& use : uses) due.insert(use.id);
-    ExpertRequest request(*store_, layer, uses);
+    ExpertRequest request(*store_, layer, uses, cpu_share);
     for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
       for (const ExpertView& view : group) {
         ASSERT_EQ(due.erase(view.id), 1);
+        ASSERT_EQ(view.is_left_to_cpu, group.front().is_left_to_cpu);
+        ASSERT_TRUE(cpu_share > 0 || !view.is_left_to_cpu);
         ASSERT_EQ(view.blob[0], FakeSource::filling(layer, view.id));
       }
     }
@@ -123,10 +126,10 @@ TEST_P(StoreTest, DeliversTheRightBytesThroughGuessesResizesAndDroppedRequests) 
     if (random_() % 20 == 0) store_->resize(1 + static_cast<int>(random_() % (random_() % 2 ? 4 : 100)));
     if (random_() % 2 == 0) store_->prefetch(static_cast<int>(random_() % kLayers), random_uses(), 30);
     if (random_() % 5 == 0) {
-      ExpertRequest dropped(*store_, layer, random_uses());
+      ExpertRequest dropped(*store_, layer, random_uses(), 0.4);
       if (random_() % 2 == 0) dropped.wait_next();
     }
-    fetch(layer, random_uses());
+    fetch(layer, random_uses(), step % 3 * 0.4);
   }
 }
 
@@ -162,6 +165,74 @@ TEST_P(StoreTest, IsResidentFromPreloadingUntilItShrinks) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, StoreTest, testing::Values("host", "pool", "device"),
+                         [](const auto& info) { return info.param; });
+
+class GpuStoreTest : public StoreTest {};
+
+// Nothing waits for the kernels that read the slots, as in a pass.
+TEST_P(GpuStoreTest, CopiesNeitherOvertakeKernelsNorTrailThem) {
+  if (GetParam() == "cuda" && !has_cuda_driver()) GTEST_SKIP() << "there is no GPU, or this build has no CUDA";
+  if (GetParam() == "cuda") backend_ = make_cuda_backend();
+  for (const int ram_slots : {5, kLayers * kExperts}) {
+    auto host = std::make_unique<HostStore>(source_, ram_slots, std::make_unique<UnrulyLoader>(source_));
+    host->resize(ram_slots);
+    DeviceStore store(source_, *backend_, kExperts, std::move(host));
+    store.resize(kExperts);
+    if (ram_slots == kLayers * kExperts) store.preload_host();
+    const std::unique_ptr<Region> log = backend_->reserve(kMiB);
+    log->resize(kMiB);
+    const auto first_float = [](const std::byte* at) {
+      return Rows{reinterpret_cast<float*>(const_cast<std::byte*>(at)), 1, 1, 1};
+    };
+    std::vector<std::byte> expected;
+    for (int step = 0; step < 300; ++step) {
+      const int layer = static_cast<int>(random_() % kLayers);
+      if (random_() % 20 == 0) store.resize(1 + static_cast<int>(random_() % kExperts));
+      if (random_() % 2 == 0) store.prefetch(step % 3 ? layer : 0, random_uses(), 30);
+      if (random_() % 9 == 0) ExpertRequest(store, layer, random_uses()).wait_next();
+      const std::vector<ExpertUse> uses = random_uses();
+      const size_t end = expected.size() + sizeof(float) * uses.size();
+      ExpertRequest request(store, layer, uses);
+      for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
+        for (const ExpertView& view : group) {
+          backend_->copy(first_float(view.blob), first_float(log->data() + expected.size()));
+          expected.insert(expected.end(), sizeof(float), FakeSource::filling(layer, view.id));
+        }
+      }
+      ASSERT_EQ(expected.size(), end);
+    }
+    std::vector<std::byte> actual(expected.size());
+    backend_->read(actual, log->data());
+    EXPECT_TRUE(actual == expected) << ram_slots << " slots in RAM";
+  }
+}
+
+TEST(DeviceStore, LeavesItsShareOfTheColdestMissesToTheCpuOnceItIsFull) {
+  const FakeSource source;
+  const std::unique_ptr<Backend> backend = make_cpu_backend(1, "");
+  auto host = std::make_unique<HostStore>(source, kLayers * kExperts, std::make_unique<UnrulyLoader>(source));
+  host->resize(kLayers * kExperts);
+  DeviceStore store(source, *backend, 2, std::move(host));
+  store.resize(2);
+  store.preload_host();
+  const auto left_to_cpu = [&](const std::vector<ExpertUse>& uses) {
+    std::set<int> ids;
+    ExpertRequest request(store, 0, uses, 0.5);
+    for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
+      for (const ExpertView& view : group) {
+        if (view.is_left_to_cpu) ids.insert(view.id);
+      }
+    }
+    return ids;
+  };
+  EXPECT_EQ(left_to_cpu({{0, 1}, {1, 1}}), std::set<int>{});
+  EXPECT_EQ(left_to_cpu({{0, 0}, {2, 3}, {3, 9}, {4, 8}, {5, 2}}), (std::set{2, 5}));
+  EXPECT_EQ(left_to_cpu({{6, 1}}), std::set<int>{});
+  EXPECT_EQ(left_to_cpu({{7, 1}}), std::set{7});
+  EXPECT_EQ(store.counts().left_to_cpu, 3);
+}
+
+INSTANTIATE_TEST_SUITE_P(Each, GpuStoreTest, testing::Values("cpu", "cuda"),
                          [](const auto& info) { return info.param; });
 
 TEST(ExpertHeat, APromptLeavesWhatDecodingItWould) {

@@ -148,11 +148,6 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t stream) {
   return stream->capture ? cudaErrorInvalidValue : cudaSuccess;
 }
 
-cudaError_t cudaEventSynchronize(cudaEvent_t event) {
-  event->await();
-  return cudaSuccess;
-}
-
 cudaError_t cudaStreamBeginCapture(cudaStream_t stream, int /*mode*/) {
   if (stream->capture) return cudaErrorInvalidValue;
   stream->capture = std::make_unique<EmulatedGraph>();

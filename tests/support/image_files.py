@@ -105,9 +105,11 @@ class Encoding:
     embeddings: np.ndarray
 
 
-def encode(binary: Path, model: Path, image: Path, tokens: int = 4096, threads: int = 1, isa: str = "") -> Encoding:
+def encode(
+    binary: Path, model: Path, image: Path, tokens: int = 4096, threads: int = 1, isa: str = "", device: str = "cpu"
+) -> Encoding:
     """Runs tests/vision/driver.cpp."""
-    command = [str(part) for part in (binary.with_name("image_driver"), model, image, tokens, threads)]
+    command = [str(part) for part in (binary.with_name("image_driver"), model, image, tokens, threads, device)]
     done = subprocess.run(command, capture_output=True, env=os.environ | ({"SLUICE_ISA": isa} if isa else {}))
     assert done.returncode == 0, done.stderr.decode()
     size, _, data = done.stdout.partition(b"\n")

@@ -1,5 +1,5 @@
-// image_driver MODEL IMAGE MOST_TOKENS THREADS writes to standard output a line with the new width and height, then
-// the resized pixels, and then the embeddings as floats.
+// image_driver MODEL IMAGE MOST_TOKENS THREADS DEVICE writes to standard output a line with the new width and height,
+// then the resized pixels, and then the embeddings as floats.
 
 #include <fmt/core.h>
 
@@ -7,6 +7,8 @@
 #include <iostream>
 #include <sstream>
 
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
 #include "formats/open_model.h"
 #include "vision/image_reader.h"
 #include "vision/resize.h"
@@ -24,13 +26,20 @@ std::string resized_pixels(const CheckedImage& image) {
   return pixels;
 }
 
-std::string embeddings(const Picture& picture) {
+std::string embeddings(const Picture& picture, Backend& backend) {
   const auto lend = [](size_t bytes) -> std::unique_ptr<Region> {
     auto region = std::make_unique<HostRegion>(bytes);
     region->resize(bytes);
     return region;
   };
-  const PictureEmbeddings cells = picture.embed({nullptr, SIZE_MAX, lend, [] { return false; }});
+  const auto lend_gpu = [&](size_t bytes) {
+    std::unique_ptr<Region> region = backend.reserve(bytes);
+    region->resize(bytes);
+    return region;
+  };
+  Backend* gpu = backend.device().has_own_memory ? &backend : nullptr;
+  const PictureEmbeddings cells =
+      picture.embed({backend.threads(), SIZE_MAX, lend, [] { return false; }, gpu, lend_gpu});
   std::string bytes(cells->size(), '\0');
   cells->read(0, std::as_writable_bytes(std::span(bytes)));
   return bytes;
@@ -40,10 +49,12 @@ void run(const std::vector<std::string>& arguments) {
   const std::unique_ptr<ModelSource> source = open_model(ModelLocation::on_disk(arguments.at(0)));
   std::ostringstream file;
   file << std::ifstream(arguments.at(1), std::ios::binary).rdbuf();
-  ImageReader reader(*source, {std::stoi(arguments.at(2)), std::stoi(arguments.at(3))});
+  ImageReader reader(*source, std::stoi(arguments.at(2)));
+  const std::unique_ptr<Backend> backend =
+      arguments.at(4) == "cuda" ? make_cuda_backend() : make_cpu_backend(std::stoi(arguments.at(3)), "");
   const CheckedImage image = reader.check(std::make_shared<const std::string>(file.str()));
   std::cout << fmt::format("{} {}\n", image.size.width, image.size.height) << resized_pixels(image)
-            << embeddings(reader.picture(image, 0));
+            << embeddings(reader.picture(image, 0), *backend);
 }
 
 }  // namespace

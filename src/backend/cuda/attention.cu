@@ -68,7 +68,8 @@ __global__ void prepare_kernel(const AttentionJob job, const Rows rotation) {
 }
 
 void prepare(const Queue& queue, const AttentionJob& job, Rows rotation, int heads) {
-  launch(queue, prepare_kernel, dim3(job.projected.count, heads), round_up(job.attention.shape.head_size, kWarp), 0, job, rotation);
+  launch(queue, prepare_kernel, dim3(job.projected.count, heads), round_up(job.attention.shape.head_size, kWarp), 0,
+         job, rotation);
 }
 
 }  // namespace

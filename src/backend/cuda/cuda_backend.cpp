@@ -30,6 +30,18 @@ constexpr size_t kLateDeviceBytes = 48 * kMiB;
 template <class Handle>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, cudaError_t (*)(Handle)>;
 
+Owned<cudaStream_t> make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "starting");
+  return {stream, cudaStreamDestroy};
+}
+
+Owned<cudaEvent_t> make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "starting");
+  return {event, cudaEventDestroy};
+}
+
 cudaDeviceProp find_gpu() {
   if (!has_cuda_driver()) fail("CUDA needs an NVIDIA driver; install one, or pass --device cpu");
   int count = 0;
@@ -101,20 +113,21 @@ struct Scratch {
   }
 };
 
-class CudaBackend final : public Backend {
+class CudaBackend final : public Backend, private TowerOperations {
  public:
   explicit CudaBackend(const cudaDeviceProp& properties) {
     check(cudaSetDevice(kDevice), "starting");
-    check(cudaStreamCreateWithFlags(&queue_.stream, cudaStreamNonBlocking), "starting");
-    stream_.reset(queue_.stream);
-    cudaEvent_t event = nullptr;
-    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "starting");
-    streamed_.reset(event);
+    stream_ = make_stream();
+    queue_.stream = stream_.get();
+    copy_stream_ = make_stream();
+    queued_ = make_event();
+    streamed_ = make_event();
     queue_.overlaps_launches = compiled_capability() >= 90;
     device_ = describe(properties);
   }
 
   const DeviceInfo& device() const override { return device_; }
+  TowerOperations* tower_operations() override { return this; }
 
   std::unique_ptr<Region> reserve(size_t max_bytes) override {
     return make_device_region(max_bytes, kDevice, queue_.stream);
@@ -154,14 +167,23 @@ class CudaBackend final : public Backend {
     return nullptr;
   }
 
-  void stream(void* target, std::span<const std::byte> source) override {
-    write(target, source);
-    check(cudaEventRecord(streamed_.get(), queue_.stream), "copying");
+  void stream(std::span<const Upload> uploads) override {
+    check(cudaEventRecord(queued_.get(), queue_.stream), "copying");
+    check(cudaStreamWaitEvent(copy_stream_.get(), queued_.get()), "copying");
     is_streaming_ = true;
+    for (const auto& [target, source] : uploads)
+      check(cudaMemcpyAsync(target, source.data(), source.size(), cudaMemcpyHostToDevice, copy_stream_.get()),
+            "copying");
+  }
+
+  void await_streaming() override {
+    if (!is_streaming_) return;
+    check(cudaEventRecord(streamed_.get(), copy_stream_.get()), "copying");
+    check(cudaStreamWaitEvent(queue_.stream, streamed_.get()), "copying");
   }
 
   void finish_streaming() override {
-    if (std::exchange(is_streaming_, false)) check(cudaEventSynchronize(streamed_.get()), "copying");
+    if (std::exchange(is_streaming_, false)) check(cudaStreamSynchronize(copy_stream_.get()), "copying");
   }
 
   size_t scratch_bytes(const ModelConfig& config, PassSize size) const override {
@@ -192,12 +214,12 @@ class CudaBackend final : public Backend {
 
   void copy(Rows in, Rows out) override {
     cuda::copy(queue_, in, out);
-    if (out.rounded) keep_rounded(out);
+    keep_rounded(out);
   }
 
   void convolve(const RowConvolution& convolution, Rows in, Rows out, Write write) override {
     cuda::convolve(queue_, convolution, in, out, write);
-    if (out.rounded) keep_rounded(out);
+    keep_rounded(out);
   }
 
   void linear(const Projection& projection, Rows in, Rows out, Write write) override {
@@ -243,6 +265,22 @@ class CudaBackend final : public Backend {
   }
 
  private:
+  void layer_norm(const LayerNorm& norm, Rows in, Rows out) override {
+    cuda::layer_norm(queue_, norm, in, out);
+    keep_rounded(out);
+  }
+
+  void add_bias(const float* bias, Activation activation, Rows rows) override {
+    cuda::add_bias(queue_, bias, activation, rows);
+    keep_rounded(rows);
+  }
+
+  void attend_to_stored(const Attention& attention, Slice slice, int positions, Rows queries, Rows rotation,
+                        Rows out) override {
+    cuda::attend_to_stored(queue_, attention, segments(slice), positions, queries, rotation, out);
+    keep_rounded(out);
+  }
+
   Segments segments(Slice slice) const { return {scratch_.segments + slice.first_segment, slice.segments}; }
 
   void transfer(void* target, const void* source, size_t bytes, cudaMemcpyKind kind) const {
@@ -250,7 +288,7 @@ class CudaBackend final : public Backend {
   }
 
   void keep_rounded(Rows rows) const {
-    if (path_ == Path::kPrompt) round_rows(queue_, {rows});
+    if (path_ == Path::kPrompt && rows.rounded) round_rows(queue_, {rows});
   }
 
   void run_mlp(const Mlp& mlp, ExpertSelection selection, Rows in, Rows out, Write write) {
@@ -289,6 +327,8 @@ class CudaBackend final : public Backend {
 
   Queue queue_;
   Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
+  Owned<cudaStream_t> copy_stream_{nullptr, cudaStreamDestroy};
+  Owned<cudaEvent_t> queued_{nullptr, cudaEventDestroy};
   Owned<cudaEvent_t> streamed_{nullptr, cudaEventDestroy};
   bool is_streaming_ = false;
   Owned<void*> view_{nullptr, cudaFreeHost};

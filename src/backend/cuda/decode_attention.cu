@@ -169,13 +169,15 @@ __global__ void merge_kernel(const Job job, const Rows out) {
 }  // namespace
 
 float* take_attention_scratch(Arena& arena, const AttentionShape& shape, int rows) {
-  return arena.take<float>(size_t{kSpans} * std::min(rows, kGroupRows) * shape.heads * (shape.head_size + kPartialExtra));
+  return arena.take<float>(size_t{kSpans} * std::min(rows, kGroupRows) * shape.heads *
+                           (shape.head_size + kPartialExtra));
 }
 
 void attend_in_spans(const Queue& queue, const AttentionJob& whole, float* scratch, Rows out) {
   const AttentionShape& shape = whole.attention.shape;
   const int query_blocks = shape.kv_heads * divide_up(shape.heads / shape.kv_heads, kBlockQueries);
-  const auto attend = whole.attention.kv_type == KvType::kF16 ? attend_kernel<__half, __half2> : attend_kernel<int8_t, char2>;
+  const auto attend =
+      whole.attention.kv_type == KvType::kF16 ? attend_kernel<__half, __half2> : attend_kernel<int8_t, char2>;
   for (Job job{whole, scratch, 0}; job.first_row < out.count; job.first_row += kGroupRows) {
     const int rows = std::min(kGroupRows, out.count - job.first_row);
     launch(queue, attend, dim3(rows, query_blocks, kSpans), kBlockThreads, 0, job);

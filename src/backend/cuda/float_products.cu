@@ -13,7 +13,8 @@ struct EightColumns {
     const Matrix& matrix = work.matrix();
     const FloatType type = matrix.format.type;
     const auto word = [&](int i) {
-      const std::byte* line = work.panel + static_cast<size_t>(type == FloatType::kF32 ? column + i : (column + i) / 2) * kLineBytes;
+      const std::byte* line =
+          work.panel + static_cast<size_t>(type == FloatType::kF32 ? column + i : (column + i) / 2) * kLineBytes;
       return column + i < matrix.columns ? __ldg(reinterpret_cast<const uint2*>(line) + lane_index() / 4) : uint2{};
     };
 #pragma unroll
@@ -84,7 +85,8 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
 #pragma unroll
       for (int i = 0; i < 2 * kFragments; ++i) {
         if (i / 2 * 8 >= work.tile.rows) break;
-        weights.accumulate(load_octet(&inputs[i / 2 * 8 + lane_index() % 4 * 2 + i % 2][offset]), sums[i / 2][i % 2], sums[i / 2][2 + i % 2]);
+        weights.accumulate(load_octet(&inputs[i / 2 * 8 + lane_index() % 4 * 2 + i % 2][offset]), sums[i / 2][i % 2],
+                           sums[i / 2][2 + i % 2]);
       }
     }
   }

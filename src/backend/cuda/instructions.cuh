@@ -41,9 +41,11 @@ __device__ inline void multiply_32_columns(const uint32_t (&codes)[4], uint32_t 
 #endif
 }
 
-__device__ inline void multiply_16_halves(const uint32_t (&halves)[4], uint32_t first, uint32_t second, float (&sums)[4]) {
+__device__ inline void multiply_16_halves(const uint32_t (&halves)[4], uint32_t first, uint32_t second,
+                                          float (&sums)[4]) {
 #if __CUDA_ARCH__ >= 800
-  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
       : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
       : "r"(halves[0]), "r"(halves[1]), "r"(halves[2]), "r"(halves[3]), "r"(first), "r"(second));
 #else
@@ -67,7 +69,10 @@ __device__ inline void load_transposed(const uint4* row, uint32_t (&words)[4]) {
 // The copy may be under way until this thread calls await_copies().
 __device__ inline void copy_to_shared(uint4* target, const uint4* source) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(target))), "l"(__cvta_generic_to_global(source)) : "memory");
+  asm volatile(
+      "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(target))),
+      "l"(__cvta_generic_to_global(source))
+      : "memory");
 #else
   *target = *source;
 #endif

@@ -28,6 +28,8 @@ struct Input {
 // Decode kernels round their inputs as they go; prompt kernels read the copy that this makes.
 void round_rows(const Queue& queue, const Input& input);
 void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out);
+void layer_norm(const Queue& queue, const LayerNorm& norm, Rows in, Rows out);
+void add_bias(const Queue& queue, const float* bias, Activation activation, Rows rows);
 void copy(const Queue& queue, Rows in, Rows out);
 void convolve(const Queue& queue, const RowConvolution& convolution, Rows in, Rows out, Write write);
 void combine(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum);
@@ -90,6 +92,7 @@ float* take_attention_scratch(Arena& arena, const AttentionShape& shape, int row
 void attention(const Queue& queue, Path path, const Attention& attention, Segments segments, Rows projected,
                Rows rotation, float* scratch, Rows out);
 void store_keys(const Queue& queue, Attention attention, Segments segments, Rows projected, Rows rotation);
-void attend_to_stored(const Queue& queue, const Attention& attention, Segments segments, int positions, Rows queries, Rows rotation, Rows out);
+void attend_to_stored(const Queue& queue, const Attention& attention, Segments segments, int positions, Rows queries,
+                      Rows rotation, Rows out);
 
 }  // namespace sluice::cuda

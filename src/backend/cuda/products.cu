@@ -140,8 +140,8 @@ void multiply(const Queue& queue, Path path, const Projection& projection, const
     product.grouped = selection.experts && path == Path::kPrompt;
     product.panel_warps = choose_panel_warps(path, first);
     product.tile_rows = path == Path::kPrompt ? kPromptTileRows
-                        : selection.experts                             ? 1
-                                                                        : std::min(kNarrowTileRows, out.count);
+                        : selection.experts   ? 1
+                                              : std::min(kNarrowTileRows, out.count);
     int blocks = 0;
     for (int i = 0; next < projection.count && choose_kernel(path, projection.matrices[next].format) == kernel;
          ++i, ++next) {

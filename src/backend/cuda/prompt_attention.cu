@@ -39,7 +39,8 @@ struct Operand {
 
   // From a page's elements, which are `stride` to a row. What lies past `rows` or `columns` is zero.
   template <class Scale>
-  __device__ void fetch(KvType type, const std::byte* page, int first, int stride, int rows, int columns, Scale scale_of) {
+  __device__ void fetch(KvType type, const std::byte* page, int first, int stride, int rows, int columns,
+                        Scale scale_of) {
 #pragma unroll 4
     for (int i = threadIdx.x; i < kRows * kQuads; i += kTileThreads) {
       const int row = i / kQuads;
@@ -109,7 +110,9 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
   const int first_query = (gridDim.x - 1 - blockIdx.x) * kTileQueries;  // The longest contexts go first.
   const int last_query = min(first_query + kTileQueries, segment.rows * sharing) - 1;
   if (first_query > last_query) return;
-  const auto own_query = [&](int half) { return first_query + warp_index() * kWarpQueries + lane_index() / 4 + 8 * half; };
+  const auto own_query = [&](int half) {
+    return first_query + warp_index() * kWarpQueries + lane_index() / 4 + 8 * half;
+  };
   const auto row_of_query = [&](int query) { return segment.first_row + min(query, last_query) / sharing; };
   const auto head_of_query = [&](int query) { return blockIdx.y * sharing + query % sharing; };
   const int start = job.sight(segment, row_of_query(first_query)).first / kStepPositions * kStepPositions;
@@ -166,7 +169,8 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
       for (auto& sum : sums) sum[2 * half] *= shrink, sum[2 * half + 1] *= shrink;
 #pragma unroll
       for (int i = 0; i < kStepPositions / 8; ++i)
-        weights[i / 2][i % 2 * 2 + half] = pack_halves(__float2half(scores[i][2 * half]), __float2half(scores[i][2 * half + 1]));
+        weights[i / 2][i % 2 * 2 + half] =
+            pack_halves(__float2half(scores[i][2 * half]), __float2half(scores[i][2 * half + 1]));
     }
     values.multiply(weights, sums);
   }
@@ -180,7 +184,8 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
 #pragma unroll
     for (int i = 0; i < kSize / 4; ++i) {
       const int column = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-      if (column < size) row_of(out, row)[head * size + column] = sums[i / 2][2 * half + i % 2] * inverse * job.gate(row, head, column);
+      if (column < size)
+        row_of(out, row)[head * size + column] = sums[i / 2][2 * half + i % 2] * inverse * job.gate(row, head, column);
     }
   }
 }
@@ -190,7 +195,9 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
 void attend_in_tiles(const Queue& queue, const AttentionJob& job, Rows out) {
   const AttentionShape& shape = job.attention.shape;
   // The vision tower's heads have 72 columns.
-  const auto kernel = shape.head_size <= 80 ? tile_kernel<80> : shape.head_size <= 128 ? tile_kernel<128> : tile_kernel<kMaxHeadSize>;
+  const auto kernel = shape.head_size <= 80    ? tile_kernel<80>
+                      : shape.head_size <= 128 ? tile_kernel<128>
+                                               : tile_kernel<kMaxHeadSize>;
   const int tiles = divide_up(out.count * (shape.heads / shape.kv_heads), kTileQueries);
   launch(queue, kernel, dim3(tiles, shape.kv_heads, job.segments.count), kTileThreads, 0, job, out);
 }

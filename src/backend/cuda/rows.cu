@@ -24,6 +24,36 @@ __global__ void __launch_bounds__(kNormThreads) rms_norm_kernel(const Norm norm,
     row_of(out, blockIdx.x)[i] = values[i] * factor * norm.gain[i];
 }
 
+// A warp for each row.
+__global__ void layer_norm_kernel(const LayerNorm norm, const Rows in, const Rows out) {
+  await_inputs();
+  const int row = blockIdx.x * kBlockWarps + warp_index();
+  if (row >= in.count) return;
+  const float* values = row_of(in, row);
+  float sum = 0;
+  for (int i = lane_index(); i < in.width; i += kWarp) sum += values[i];
+  const float mean = lanes_sum(sum) / static_cast<float>(in.width);
+  float squares = 0;
+  for (int i = lane_index(); i < in.width; i += kWarp) squares = fmaf(values[i] - mean, values[i] - mean, squares);
+  const float factor = rsqrtf(lanes_sum(squares) / static_cast<float>(in.width) + norm.epsilon);
+  for (int i = lane_index(); i < in.width; i += kWarp)
+    row_of(out, row)[i] = fmaf((values[i] - mean) * factor, norm.gain[i], norm.bias[i]);
+}
+
+__device__ inline float activate(Activation activation, float x) {
+  constexpr float kRootOfTwoOverPi = 0.7978845608F, kRootOfHalf = 0.7071067812F;
+  if (activation == Activation::kTanhGelu) return x * (1 + tanhf(kRootOfTwoOverPi * (x + 0.044715F * x * x * x))) / 2;
+  return activation == Activation::kExactGelu ? x * erfcf(-x * kRootOfHalf) / 2 : x;
+}
+
+__global__ void bias_kernel(const float* bias, Activation activation, const Rows rows) {
+  await_inputs();
+  const int column = blockIdx.y * kBlockThreads + threadIdx.x;
+  if (column >= rows.width) return;
+  float& value = row_of(rows, blockIdx.x)[column];
+  value = activate(activation, value + bias[column]);
+}
+
 __global__ void copy_kernel(const Rows in, const Rows out) {
   await_inputs();
   const int column = blockIdx.y * kBlockThreads + threadIdx.x;
@@ -76,6 +106,15 @@ void round_rows(const Queue& queue, const Input& input) {
 
 void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out) {
   launch(queue, rms_norm_kernel, in.count, kNormThreads, 0, norm, in, out);
+}
+
+void layer_norm(const Queue& queue, const LayerNorm& norm, Rows in, Rows out) {
+  launch(queue, layer_norm_kernel, divide_up(in.count, kBlockWarps), kBlockThreads, 0, norm, in, out);
+}
+
+void add_bias(const Queue& queue, const float* bias, Activation activation, Rows rows) {
+  launch(queue, bias_kernel, dim3(rows.count, divide_up(rows.width, kBlockThreads)), kBlockThreads, 0, bias, activation,
+         rows);
 }
 
 void copy(const Queue& queue, Rows in, Rows out) {

@@ -19,7 +19,8 @@ Element* dynamic_shared_memory() {
 
 // Both shapes of product. The first lane to go on does it for the whole warp.
 template <class Left, class Right, class Wide, class Sum>
-__attribute__((no_sanitize("alignment", "bounds"))) void multiply_fragments(const uint32_t (&left)[4], uint32_t first, uint32_t second, Sum (&sums)[4]) {
+__attribute__((no_sanitize("alignment", "bounds"))) void multiply_fragments(const uint32_t (&left)[4], uint32_t first,
+                                                                            uint32_t second, Sum (&sums)[4]) {
   constexpr int kDepth = 32 / sizeof(Left);
   // Of rows of the left side, or columns of the right, four lanes hold two words each.
   static uint32_t rows[16][8], columns[8][8];
@@ -34,7 +35,8 @@ __attribute__((no_sanitize("alignment", "bounds"))) void multiply_fragments(cons
     std::copy_n(reinterpret_cast<const Left*>(rows), std::size(a), a);
     std::copy_n(reinterpret_cast<const Right*>(columns), std::size(b), b);
     for (int i = 0; i < 16 * 8; ++i)
-      products[i / 8][i % 8] = std::inner_product(a + i / 8 * kDepth, a + (i / 8 + 1) * kDepth, b + i % 8 * kDepth, Sum{});
+      products[i / 8][i % 8] =
+          std::inner_product(a + i / 8 * kDepth, a + (i / 8 + 1) * kDepth, b + i % 8 * kDepth, Sum{});
   }
   for (int i = 0; i < 4; ++i) sums[i] += products[group + i / 2 * 8][2 * part + i % 2];
 }
