@@ -3,6 +3,7 @@
 # make install  into $(PREFIX); `make deb` and `make wheel` write packages into $(BUILD)
 # make test     unit tests and black-box tests
 # make test-install  the library, the packages, the manuals and nginx
+# make test-emulated  the CUDA back end, on an emulated GPU
 # make fuzz     each parser under libFuzzer
 # make soak     16 unruly clients for 20 minutes
 # make witness  regenerate the fixtures, and run the tests that need PyTorch or a real model
@@ -25,23 +26,20 @@ CARD := $(shell nvidia-smi -L 2>/dev/null | grep -m 1 '^GPU')
 CUDA ?= $(if $(and $(NVCC),$(CARD)),1,0)
 CUDA_ARCHITECTURES ?= $(if $(CARD),native,75;80;89;90)
 
-ifeq ($(CUDA),1)
-CUDA_OPTIONS = -DSLUICE_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' \
+WITH_NVCC = -DSLUICE_CUDA=ON -DCMAKE_CUDA_ARCHITECTURES='$(CUDA_ARCHITECTURES)' \
 	-DCMAKE_CUDA_COMPILER='$(or $(NVCC),$(error CUDA=1 needs nvcc: put it on PATH, or set NVCC))'
-else
-CUDA_OPTIONS = -DSLUICE_CUDA=OFF
-endif
 EMULATOR = $(if $(filter emulated,$(CUDA)),gpu-emulator)
-CUDA_OPTIONS += -DSLUICE_GPU_EMULATOR=$(if $(EMULATOR),ON,OFF)
+CUDA_OPTIONS = $(if $(filter 1,$(CUDA)),$(WITH_NVCC),-DSLUICE_CUDA=OFF) -DSLUICE_GPU_EMULATOR=$(if $(EMULATOR),ON,OFF)
 
 CONFIGURE = cmake -S . -B '$(BUILD)' -G Ninja --log-level=WARNING -DSLUICE_SANITIZE='$(SANITIZE)' $(CUDA_OPTIONS)
 INSTALL = $(if $(filter 1,$(SETUP)),tools/setup_packages.sh,@:)
 BINARY = $(abspath $(BUILD))/sluice
 CXX_FILES = $(shell find $(wildcard src include examples tests bench tools) -type f -regex '.*\.\(c\|cpp\|h\|inl\|cu\|cuh\)')
 SYSTEM_HEADER = include <(sys/|linux/|netinet/|arpa/|(unistd|fcntl|poll|dlfcn|spawn|sched|termios|netdb|liburing)\.h|csignal)
+EMULATED_TESTS = $(patsubst %,tests/e2e/test_%.py,cpu_experts images logits)
 TYPED_PYTHON = $(shell find .ci bench python tools -name '*.py')
 
-.PHONY: all run install deb wheel test test-install fuzz soak witness lint format clean venv
+.PHONY: all run install deb wheel test test-install test-emulated fuzz soak witness lint format clean venv
 .NOTPARALLEL:
 
 all:
@@ -75,6 +73,15 @@ test: venv
 test-install: all venv
 	$(INSTALL) deb install-test
 	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest tests/install
+
+test-emulated: override CUDA = emulated
+test-emulated: venv
+	$(INSTALL) build test gpu-emulator
+	$(CONFIGURE) -DSLUICE_TESTS=ON
+	cmake --build '$(BUILD)'
+	'$(BUILD)/tests/backend/backend_tests' --gtest_brief=1 --gtest_filter='*cuda*'
+	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest $(EMULATED_TESTS) $(PYTEST_FLAGS) \
+		-k 'cuda and (cpu_experts or embeddings_agree or prompt-then-decode and (odd or mixed))'
 
 fuzz: venv
 	$(INSTALL) build test fuzz
