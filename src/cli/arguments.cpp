@@ -1,6 +1,10 @@
 #include "cli/arguments.h"
 
+#include <fmt/ranges.h>
+
 #include <CLI/CLI.hpp>
+#include <array>
+#include <cctype>
 #include <charconv>
 #include <filesystem>
 #include <span>
@@ -42,6 +46,9 @@ void add_size(CLI::App& app, const std::string& name, Target& target, const std:
   const auto parse = [name, may_be_zero, &target](const std::string& text) {
     try {
       target = may_be_zero && text == "0" ? 0 : parse_size(text);
+      if (text != "0" && target < kKiB && std::isdigit(static_cast<unsigned char>(text.back()))) {
+        fail("'{0}' has no unit; write it like {0}G or {0}M", text);
+      }
     } catch (const Error& error) {
       throw CLI::ValidationError(name, error.what());
     }
@@ -222,6 +229,11 @@ class CommandLine {
   const CLI::App& app() const { return app_; }
 
   int parse(int argc, const char* const* argv) {
+    if (argc > 1 && std::string_view(argv[1]) == "help") {
+      const bool names_command = argc > 2 && std::string_view(argv[2]) != "help";
+      const std::array usual{argv[0], names_command ? argv[2] : "--help", "--help"};
+      return parse(usual.size(), usual.data());
+    }
     if (argc > 1 && std::string_view(argv[1]) == "launch") {
       const char* const* const end = argv + argc;
       const char* const* const mark = std::find(argv, end, std::string_view("--"));
@@ -234,18 +246,26 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       arguments_.command = nullptr;
       if (error.get_exit_code() == 0) return app_.exit(error);
-      if (argc == 1) {
-        fmt::print(stderr, "{}", app_.help());
-      } else if (app_.get_subcommands().empty()) {
-        fmt::print(stderr, "sluice: '{}' is not a command; see `sluice --help`\n", argv[1]);
-      } else {
-        fmt::print(stderr, "sluice: {}; see `sluice {} --help`\n", error.what(), app_.get_subcommands()[0]->get_name());
-      }
+      fmt::print(stderr, "{}", argc == 1 ? app_.help() : fmt::format("sluice: {}\n", explain(error, argv[1])));
       return kExitUsage;
     }
   }
 
  private:
+  std::string explain(const CLI::ParseError& error, std::string_view first_word) const {
+    if (app_.get_subcommands().empty()) {
+      std::vector<std::string> names;
+      for (const CLI::App* command : app_.get_subcommands({})) names.push_back(command->get_name());
+      return fmt::format("'{}' is not a command; there are {}; see `sluice --help`", first_word,
+                         fmt::join(names, ", "));
+    }
+    const CLI::App& command = *app_.get_subcommands()[0];
+    const std::vector<std::string> extras = command.remaining();
+    const bool has_bare_prompt = command.get_name() == "generate" && !extras.empty() && !extras[0].starts_with('-');
+    return fmt::format("{}; {}see `sluice {} --help`", error.what(),
+                       has_bare_prompt ? "a prompt goes after --prompt; " : "", command.get_name());
+  }
+
   CLI::App& add_command(const char* name, const char* help, int (*run)(const Arguments&), const char* model = "MODEL") {
     CLI::App& command = *app_.add_subcommand(name, help);
     command.add_option(model, arguments_.model, "A packed model, a checkpoint folder, owner/repo[@revision] or demo")

@@ -83,6 +83,9 @@ int run_generate(const Arguments& arguments) {
   if (result.finish_reason == FinishReason::kLength && arguments.tokens != std::ssize(result.ids)) {
     fmt::print(stderr, "The answer was cut off: the context of {} tokens is full.\n", engine->placement().plan.context);
   }
+  if (result.finish_reason == FinishReason::kStop && result.ids.empty() && !arguments.chat) {
+    fmt::print(stderr, "The model had nothing to add to this text. To ask it a question, pass --chat.\n");
+  }
   return result.finish_reason == FinishReason::kCancelled ? kExitFailure : 0;
 }
 

@@ -6,6 +6,7 @@ import pytest
 
 from tests.support.command import size_text
 from tests.support.paths import DEMO_CHECKPOINT, ROOT
+from tests.support.scripted_models import write_reciter
 
 CONVERSATIONS = json.loads((ROOT / "tests/data/demo/conversations.json").read_text("utf-8"))
 GREEDY = ("--temperature", 0)
@@ -74,6 +75,12 @@ def test_only_the_answer_goes_to_standard_output(engine):
     assert output.stdout.removesuffix("\n") == CONVERSATIONS[0]["text"]
     for words in ("qwen3_5_moe", "layers", "expert cache", "tokens/s", "first token", "hit", "peak"):
         assert words in output.stderr.lower()
+
+
+def test_an_empty_continuation_points_to_chat(sluice, tmp_path):
+    model = write_reciter(tmp_path / "reciter", b"abc")
+    assert "--chat" in sluice.run("generate", model, "--prompt", "abc").stderr
+    assert "--chat" not in sluice.run("generate", model, "--prompt", "ab").stderr
 
 
 def test_token_limit_and_json_fields(engine):

@@ -109,6 +109,7 @@ def test_sizes_are_in_powers_of_1024(cpu, checkpoint, spelling, mebibytes):
     [
         *(("--memory", size) for size in ("lots", "4X", "-1G", "G", "1.2.3G", "nanG", "1e30G", "")),
         ("--expert-cache", "1Q"),
+        ("--expert-cache", "1.5"),
         ("--device", "abacus"),
         ("--threads", "-1"),
         ("--chunk", "-1"),
@@ -132,7 +133,11 @@ def test_bad_option_is_wrong_usage(sluice, option, value):
     ("arguments", "named"),
     [
         (("frobnicate",), "frobnicate"),
+        (("run", "demo"), "chat, generate, serve"),
         (("generate",), "MODEL"),
+        (("generate", "demo", "Hello"), "after --prompt"),
+        (("chat", "demo", "--memory", "4"), "4G"),
+        (("serve", "demo", "--cache-disk", "20"), "20G"),
         (("pack", "demo"), "OUT"),
         (("score", "demo"), "--ids"),
         (("score", "demo", "--ids", "a", "--prompt-file", "b"), "--prompt-file"),
@@ -152,6 +157,8 @@ def test_no_command_is_wrong_usage(sluice):
 def test_help(sluice, command):
     assert command in sluice.run("--help").stdout
     assert "--json" in sluice.run(command, "--help").stdout
+    assert sluice.run("help", command).stdout == sluice.run(command, "--help").stdout
+    assert sluice.run("help").stdout == sluice.run("--help").stdout
 
 
 def test_unknown_instruction_set_is_named(cpu):
