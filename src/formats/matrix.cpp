@@ -13,6 +13,7 @@ namespace sluice {
 namespace {
 
 constexpr int kWordBytes = 4;
+constexpr int kLeastGroup = 16;
 constexpr int kUnitQuads = kUnitColumns / 4;
 
 bool is_subscaled(Format format) {
@@ -155,6 +156,15 @@ Line decode_group(const Matrix& matrix, const std::byte* block, int group, int l
   return {scale, centred ? -scale * static_cast<float>(1 << (format.bits - 1)) : bias};
 }
 
+// Its fixed length lets the compiler use vectors.
+void decode_run(const uint8_t* __restrict codes, const int8_t* table, Line line, float* __restrict out) {
+  if (table) {
+    for (int i = 0; i < kLeastGroup; ++i) out[i] = line.slope * static_cast<float>(table[codes[i]]) + line.offset;
+  } else {
+    for (int i = 0; i < kLeastGroup; ++i) out[i] = line.slope * static_cast<float>(codes[i]) + line.offset;
+  }
+}
+
 }  // namespace
 
 size_t float_bytes(FloatType type) { return type == FloatType::kF32 ? 4 : 2; }
@@ -276,8 +286,8 @@ void decode_row(const Matrix& matrix, const std::byte* panel, int lane, float* o
     });
     for (int first = 0; first < columns; first += format.group) {
       const Line line = decode_group(matrix, panel, first / format.group, lane);
-      for (int i = first; i < first + format.group; ++i)
-        *out++ = line.slope * static_cast<float>(table ? table[codes[i]] : codes[i]) + line.offset;
+      for (int i = first; i < first + format.group; i += kLeastGroup, out += kLeastGroup)
+        decode_run(&codes[i], table, line, out);
     }
   }
 }

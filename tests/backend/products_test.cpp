@@ -30,27 +30,39 @@ double product_error(const std::vector<float>& actual, const RandomMatrix& weigh
 }
 
 TEST_P(BackendTest, NormsRows) {
+  constexpr int kWidth = 4500;
   begin(3);
-  const Table table = noise_table(3, 1100);
-  const std::vector<float> gains = noise(1100);
-  const Rows out = poisoned_rows(3, 1100);
+  const Table table = noise_table(3, kWidth);
+  const std::vector<float> gains = noise(kWidth);
+  const Rows out = poisoned_rows(3, kWidth);
   backend_->rms_norm({upload(gains), 0.01F}, upload_rows(table), out);
   const Table actual = download(out);
   for (int row = 0; row < 3; ++row) {
     double squares = 0;
     for (const double value : table[row]) squares += value * value;
-    std::vector<double> expected(1100);
-    for (int i = 0; i < 1100; ++i) expected[i] = table[row][i] * gains[i] / std::sqrt(squares / 1100 + 0.01);
+    std::vector<double> expected(kWidth);
+    for (int i = 0; i < kWidth; ++i) expected[i] = table[row][i] * gains[i] / std::sqrt(squares / kWidth + 0.01);
     EXPECT_LT(relative_error(actual[row], expected), 1e-6);
   }
+}
+
+// Every format at awkward widths, and the usual ones at round widths too.
+std::vector<std::pair<Format, int>> formats_and_columns() {
+  std::vector<std::pair<Format, int>> cases;
+  for (const Format format : Format::all())
+    cases.emplace_back(format,
+                       format.bits == 0 ? 301 : (format.type == FloatType::kBF16 ? 2048 : 0) + format.block_columns());
+  for (const char* name : {"affine4-g64-bf16", "affine8-g64-bf16", "affine4-g32-f16", "symmetric8-g32-f16"}) {
+    for (const int columns : {256, 768, 4352}) cases.emplace_back(Format::from_name(name).value(), columns);
+  }
+  return cases;
 }
 
 TEST_P(BackendTest, MultipliesEveryFormatAndEachRowAlone) {
   constexpr int kTokens = 79;
   begin(kTokens);
-  for (const Format format : Format::all()) {
-    SCOPED_TRACE(format.name());
-    const int columns = format.bits == 0 ? 301 : (format.type == FloatType::kBF16 ? 2048 : 0) + format.block_columns();
+  for (const auto& [format, columns] : formats_and_columns()) {
+    SCOPED_TRACE(format.name() + " by " + std::to_string(columns));
     RandomMatrix weights(format, 37, columns, 2);
     weights.matrix.data = upload(weights.panels);
     Projection projection;

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "backend/cuda/device_region.h"
+#include "races.h"
 
 namespace gpu_emulator {
 namespace {
@@ -28,10 +29,12 @@ class EmulatedRegion final : public sluice::Region {
             mmap(nullptr, reserved_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0))),
         stream_(stream) {
     madvise(data_, reserved_, MADV_HUGEPAGE);
+    races::watch(data_, reserved_);
   }
 
   ~EmulatedRegion() override {
     shrink(0);
+    races::stop_watching(data_);
     munmap(data_, reserved_);
   }
 

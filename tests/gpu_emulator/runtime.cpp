@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "device_memory.h"
+#include "races.h"
 #include "threads.h"
 
 using Work = std::function<void()>;
@@ -50,6 +51,11 @@ constexpr int kLateCopiesForEachEarly = 2;
 std::set<cudaStream_t> streams;
 int locked_copies = 0;
 
+void overwrite(void* target, const void* source, size_t bytes) {
+  std::memcpy(target, source, bytes);
+  gpu_emulator::races::forget_writers(target, bytes);
+}
+
 }  // namespace
 
 void EmulatedEvent::await() const {
@@ -77,7 +83,7 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) 
 }
 
 cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
-  const Work copy = [=] { std::memcpy(target, source, bytes); };
+  const Work copy = [=] { overwrite(target, source, bytes); };
   if (gpu_emulator::is_locked(kind == cudaMemcpyHostToDevice ? source : target)) {
     stream->add(copy);
     return ++locked_copies % (kLateCopiesForEachEarly + 1) == 0 ? cudaStreamSynchronize(stream) : cudaSuccess;
@@ -88,7 +94,7 @@ cudaError_t cudaMemcpyAsync(void* target, const void* source, size_t bytes, cuda
     return cudaStreamSynchronize(stream);
   }
   const auto* first = static_cast<const std::byte*>(source);
-  return stream->add([=, staged = std::vector(first, first + bytes)] { std::memcpy(target, staged.data(), bytes); });
+  return stream->add([=, staged = std::vector(first, first + bytes)] { overwrite(target, staged.data(), bytes); });
 }
 
 cudaError_t cudaMemsetAsync(void* target, int value, size_t bytes, cudaStream_t stream) {

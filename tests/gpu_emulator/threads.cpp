@@ -8,6 +8,8 @@
 #include <span>
 #include <vector>
 
+#include "races.h"
+
 namespace gpu_emulator {
 namespace {
 
@@ -84,12 +86,15 @@ void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thr
   gridDim = config.gridDim;
   blockDim = config.blockDim;
   is_backwards = !is_backwards;
+  races::start_kernel();
   const unsigned blocks = gridDim.x * gridDim.y * gridDim.z;
   for (unsigned i = 0; i < blocks; ++i) {
     const unsigned block = in_turn(i, blocks);
     blockIdx = {block % gridDim.x, block / gridDim.x % gridDim.y, block / gridDim.x / gridDim.y};
     std::fill_n(dynamic_shared_memory.begin(), config.dynamicSmemBytes, std::byte{0xFF});
+    races::start_block();
     run_block();
+    races::end_block();
   }
 }
 

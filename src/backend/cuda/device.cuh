@@ -23,6 +23,11 @@ void launch(const Queue& queue, void (*kernel)(Parameters...), dim3 grid, int th
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "starting a kernel");
 }
 
+__device__ inline void await_inputs() {
+  let_next_kernel_start();
+  await_earlier_kernels();
+}
+
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }
 __device__ inline int warp_index() { return threadIdx.x / kWarp; }
 

@@ -10,10 +10,15 @@ namespace sluice::cuda {
 
 // Every thread of every kernel calls this before it touches anything but dense weights, and before it returns:
 // a kernel waits only for the one before, which must in turn have waited.
-__device__ inline void await_inputs() {
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+__device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
-  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 

@@ -2,14 +2,15 @@
 
 // Stands in for the header of this name in src. The fragments' layouts are those of NVIDIA's PTX manual.
 
-#include <numeric>
 #include <vector>
 
 #include "cuda_fp16.h"
+#include "races.h"
 
 namespace sluice::cuda {
 
-inline void await_inputs() {}
+inline void await_earlier_kernels() { gpu_emulator::races::note_wait(); }
+inline void let_next_kernel_start() { gpu_emulator::races::note_next_may_start(); }
 inline void prefetch_to_l2(const void* /*address*/) {}
 
 template <class Element>
@@ -19,8 +20,9 @@ Element* dynamic_shared_memory() {
 
 // Both shapes of product. The first lane to go on does it for the whole warp.
 template <class Left, class Right, class Wide, class Sum>
-__attribute__((no_sanitize("alignment", "bounds"))) void multiply_fragments(const uint32_t (&left)[4], uint32_t first,
-                                                                            uint32_t second, Sum (&sums)[4]) {
+__attribute__((no_sanitize("alignment", "bounds", "thread"))) void multiply_fragments(const uint32_t (&left)[4],
+                                                                                      uint32_t first, uint32_t second,
+                                                                                      Sum (&sums)[4]) {
   constexpr int kDepth = 32 / sizeof(Left);
   // Of rows of the left side, or columns of the right, four lanes hold two words each.
   static uint32_t rows[16][8], columns[8][8];
@@ -29,14 +31,18 @@ __attribute__((no_sanitize("alignment", "bounds"))) void multiply_fragments(cons
   const unsigned group = threadIdx.x % gpu_emulator::kLanes / 4, part = threadIdx.x % 4;
   for (int word = 0; word < 4; ++word) rows[group + word % 2 * 8][part + word / 2 * 4] = left[word];
   columns[group][part] = first, columns[group][part + 4] = second;
-  __syncwarp();
-  if (std::exchange(computed_at, gpu_emulator::warp_meetings) != gpu_emulator::warp_meetings) {
+  gpu_emulator::meet_warp();
+  if (computed_at != gpu_emulator::warp_meetings) {
+    computed_at = gpu_emulator::warp_meetings;
     Wide a[16 * kDepth], b[8 * kDepth];
-    std::copy_n(reinterpret_cast<const Left*>(rows), std::size(a), a);
-    std::copy_n(reinterpret_cast<const Right*>(columns), std::size(b), b);
-    for (int i = 0; i < 16 * 8; ++i)
-      products[i / 8][i % 8] =
-          std::inner_product(a + i / 8 * kDepth, a + (i / 8 + 1) * kDepth, b + i % 8 * kDepth, Sum{});
+    // The standard's algorithms would bring their checks along.
+    for (int i = 0; i < 16 * kDepth; ++i) a[i] = reinterpret_cast<const Left*>(rows)[i];
+    for (int i = 0; i < 8 * kDepth; ++i) b[i] = reinterpret_cast<const Right*>(columns)[i];
+    for (int i = 0; i < 16 * 8; ++i) {
+      Sum sum{};
+      for (int at = 0; at < kDepth; ++at) sum += a[i / 8 * kDepth + at] * b[i % 8 * kDepth + at];
+      products[i / 8][i % 8] = sum;
+    }
   }
   for (int i = 0; i < 4; ++i) sums[i] += products[group + i / 2 * 8][2 * part + i % 2];
 }
