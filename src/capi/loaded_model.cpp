@@ -4,7 +4,7 @@
 
 #include <algorithm>
 
-#include "base/ascii.h"
+#include "engine/choice_names.h"
 #include "hub/model_name.h"
 #include "hub/settings.h"
 #include "server/field.h"
@@ -36,26 +36,11 @@ std::optional<size_t> read_size(const Field& field) {
   }
 }
 
-DeviceChoice read_device(const Field& field) {
-  const std::string name = lowercase(field.string().value_or("auto"));
-  if (name != "auto" && name != "cpu" && name != "cuda") field.refuse("must be auto, cpu or cuda");
-  return name == "cpu" ? DeviceChoice::kCpu : name == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kAuto;
-}
-
-CpuExpertsChoice read_cpu_experts(const Field& field) {
-  const std::string name = lowercase(field.string().value_or("auto"));
-  if (name != "auto" && name != "on" && name != "off") field.refuse("must be auto, on or off");
-  return name == "on" ? CpuExpertsChoice::kOn : name == "off" ? CpuExpertsChoice::kOff : CpuExpertsChoice::kAuto;
-}
-
-void read_draft(const Field& field, EngineOptions& engine) {
-  const std::string name = lowercase(field.string().value_or("auto"));
-  engine.draft = name == "auto"    ? DraftChoice::kAuto
-                 : name == "off"   ? DraftChoice::kOff
-                 : name == "mtp"   ? DraftChoice::kMtp
-                 : name == "ngram" ? DraftChoice::kNgram
-                                   : DraftChoice::kGiven;
-  if (engine.draft == DraftChoice::kGiven) field.refuse("must be auto, off, mtp or ngram");
+template <class Choice, size_t kCount>
+Choice read_choice(const Field& field, const ChoiceNames<Choice, kCount>& choices) {
+  const std::vector<std::string> names = choices.names();
+  if (const std::optional<Choice> choice = choices.find(field.string().value_or(names.front()))) return *choice;
+  field.refuse(fmt::format("must be {} or {}", fmt::join(names.begin(), names.end() - 1, ", "), names.back()));
 }
 
 ServiceSettings read_settings(const Field& options) {
@@ -66,15 +51,15 @@ ServiceSettings read_settings(const Field& options) {
   ServiceSettings settings;
   settings.engine.is_embedded = true;
   settings.engine.memory_bytes = read_size(options["memory"]);
-  settings.engine.device = read_device(options["device"]);
-  settings.engine.cpu_experts = read_cpu_experts(options["cpu_experts"]);
+  settings.engine.device = read_choice(options["device"], kDeviceNames);
+  settings.engine.cpu_experts = read_choice(options["cpu_experts"], kCpuExpertsNames);
   settings.engine.threads = options["threads"].integer(1, 1024);
   settings.engine.max_context = options["max_context"].integer(1, kMaxContext);
   settings.engine.sequences = options["parallel"].integer(1, 256).value_or(4);
   settings.engine.expert_cache_bytes = read_size(options["expert_cache"]);
   settings.engine.gpu_memory_bytes = read_size(options["gpu_memory"]);
   settings.engine.prefix_cache_bytes = read_size(options["cache_memory"]);
-  read_draft(options["draft"], settings.engine);
+  settings.engine.draft = read_choice(options["draft"], kDraftNames);
   settings.engine.yarn_factor = options["yarn"].number(1, kMaxYarnFactor);
   settings.engine.kv_bits = options["kv_bits"].integer(1).value_or(16);
   if (settings.engine.kv_bits != 8 && settings.engine.kv_bits != 16) options["kv_bits"].refuse("must be 8 or 16");

@@ -16,6 +16,7 @@
 #include "cli/agents.h"
 #include "cli/command_table.h"
 #include "cli/manuals.h"
+#include "engine/choice_names.h"
 #include "hub/hub_name.h"
 #include "vision/image_tokens.h"
 
@@ -64,15 +65,17 @@ CLI::Option* add_text(CLI::App& app, const std::string& name, std::optional<std:
       ->type_name(type);
 }
 
+template <class Choice, size_t kCount>
+void add_choice(CLI::App& app, const std::string& name, Choice& target, const ChoiceNames<Choice, kCount>& choices,
+                const std::string& help) {
+  const auto set = [&target, choices](const std::string& text) { target = choices.find(text).value(); };
+  app.add_option_function<std::string>(name, set, help)->transform(CLI::IsMember(choices.names(), CLI::ignore_case));
+}
+
 void add_draft_options(CLI::App& app, Arguments& arguments) {
   const auto set = [&arguments](const std::string& text) {
-    static const std::map<std::string, DraftChoice> kNames{{"auto", DraftChoice::kAuto},
-                                                           {"off", DraftChoice::kOff},
-                                                           {"mtp", DraftChoice::kMtp},
-                                                           {"ngram", DraftChoice::kNgram}};
-    const auto named = kNames.find(lowercase(text));
-    arguments.engine.draft = named == kNames.end() ? DraftChoice::kGiven : named->second;
-    if (named == kNames.end()) arguments.drafter = text;
+    arguments.engine.draft = kDraftNames.find(text).value_or(DraftChoice::kGiven);
+    if (arguments.engine.draft == DraftChoice::kGiven) arguments.drafter = text;
   };
   app.add_option_function<std::string>("--draft", set, "What guesses tokens ahead; the output stays the same")
       ->type_name("auto|off|mtp|ngram|PATH");
@@ -85,19 +88,9 @@ void add_engine_options(CLI::App& app, Arguments& arguments) {
   add_size(app, "--memory", options.memory_bytes, "Ceiling on the process's peak resident memory, such as 4G");
   add_size(app, "--expert-cache", options.expert_cache_bytes, "A smaller expert cache than the budget would allow");
   add_size(app, "--gpu-memory", options.gpu_memory_bytes, "Ceiling on GPU memory");
-  const auto set_device = [&options](const std::string& name) {
-    options.device = name == "cpu" ? DeviceChoice::kCpu : name == "cuda" ? DeviceChoice::kCuda : DeviceChoice::kAuto;
-  };
-  app.add_option_function<std::string>("--device", set_device, "Where to compute")
-      ->transform(CLI::IsMember({"auto", "cpu", "cuda"}, CLI::ignore_case));
-  const auto set_cpu_experts = [&options](const std::string& name) {
-    options.cpu_experts = name == "on"    ? CpuExpertsChoice::kOn
-                          : name == "off" ? CpuExpertsChoice::kOff
-                                          : CpuExpertsChoice::kAuto;
-  };
-  app.add_option_function<std::string>("--cpu-experts", set_cpu_experts,
-                                       "Compute experts that the GPU lacks on the CPU; it changes the last bits")
-      ->transform(CLI::IsMember({"auto", "on", "off"}, CLI::ignore_case));
+  add_choice(app, "--device", options.device, kDeviceNames, "Where to compute");
+  add_choice(app, "--cpu-experts", options.cpu_experts, kCpuExpertsNames,
+             "Compute experts that the GPU lacks on the CPU; it changes the last bits");
   add_number(app, "--threads", options.threads, 1, 1024, "CPU threads; the default is one for each core");
   add_number(app, "--max-context", options.max_context, 1, kMaxTokens, "Longest conversation, in tokens");
   add_number(app, "--yarn", options.yarn_factor, 1.0F, kMaxYarnFactor,

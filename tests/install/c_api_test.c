@@ -53,6 +53,7 @@ static void check_wrong_arguments(sluice_model* model) {
   FAILS(sluice_load("demo", 0, "{", &other), SLUICE_INVALID, "not valid JSON");
   FAILS(sluice_load("demo", 0, "[]", &other), SLUICE_INVALID, "JSON object");
   FAILS(sluice_load("demo", 0, "{\"thread\": 1}", &other), SLUICE_INVALID, "'thread' is not an option");
+  FAILS(sluice_load("demo", 0, "{\"draft\": \"on\"}", &other), SLUICE_INVALID, "must be auto, off, mtp or ngram");
   FAILS(sluice_load("demo", 1000, NULL, &other), SLUICE_FAILED, "the smallest that works");
   FAILS(sluice_chat(NULL, &hello, 1, NULL, &reply), SLUICE_INVALID, "model is NULL");
   FAILS(sluice_chat(model, NULL, 1, NULL, &reply), SLUICE_INVALID, "messages is NULL");
