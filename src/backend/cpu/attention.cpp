@@ -12,6 +12,8 @@ constexpr int kMaxSpans = 16;
 constexpr int kMinSpanPages = 2;
 // Rows that attend together, and so share the pages that they bring into the cache.
 constexpr int kGroupRows = 16;
+// Keys lie by column, so these share their cache lines, and one thread stores them all.
+constexpr int kLinePositions = kLineBytes / sizeof(uint16_t);
 
 int span_positions(int context) {
   return kPagePositions * std::max(kMinSpanPages, divide_up(divide_up(context, kPagePositions), kMaxSpans));
@@ -63,14 +65,17 @@ class SegmentAttention {
         sharing_(shape_.heads / shape_.kv_heads) {}
 
   void store_keys() const {
-    machine_.for_each_row(segment_.rows, [&](int row) { store_key(row); });
+    const int skipped = segment_.position % kLinePositions;
+    machine_.pool.run(divide_up(skipped + segment_.rows, kLinePositions) * shape_.kv_heads, [&](int task) {
+      const int first = task / shape_.kv_heads * kLinePositions - skipped;
+      for (int row = std::max(0, first); row < std::min(segment_.rows, first + kLinePositions); ++row)
+        store_key(row, task % shape_.kv_heads);
+    });
   }
 
   void run() const {
-    machine_.for_each_row(segment_.rows, [&](int row) {
-      prepare_queries(row);
-      store_key(row);
-    });
+    machine_.for_each_row(segment_.rows, [&](int row) { prepare_queries(row); });
+    store_keys();
     for (int first = 0; first < segment_.rows; first += kGroupRows) {
       const int rows = std::min(kGroupRows, segment_.rows - first);
       const int spans = std::min(
@@ -137,15 +142,12 @@ class SegmentAttention {
     }
   }
 
-  void store_key(int row) const {
-    const int size = shape_.head_size;
+  void store_key(int row, int head) const {
     const int position = segment_.position + row;
-    for (int head = 0; head < shape_.kv_heads; ++head) {
-      float* key = projected_.row(row) + attention_.k_start + head * size;
-      const float* value = projected_.row(row) + attention_.v_start + head * size;
-      norm_and_rotate(attention_.k_norm, row, key);
-      store_in_page(attention_, key, value, position % kPagePositions, page(position, head));
-    }
+    float* key = projected_.row(row) + attention_.k_start + head * shape_.head_size;
+    const float* value = projected_.row(row) + attention_.v_start + head * shape_.head_size;
+    norm_and_rotate(attention_.k_norm, row, key);
+    store_in_page(attention_, key, value, position % kPagePositions, page(position, head));
   }
 
   void attend(int row, int kv_head, int span) const {
