@@ -25,7 +25,7 @@ constexpr size_t kBytesPerVocabularyEntry = 24;
 // The caches' tables.
 constexpr size_t kBytesPerExpert = 192;
 // The program's own size varies a little from run to run, and a suggested budget has to work the next time.
-constexpr size_t kSuggestionSlack = 4 * kMiB;
+constexpr size_t kSuggestionSlack = 4 * kMiB, kSuggestionSlackWithDriver = 16 * kMiB;
 constexpr size_t kAmplePrefixCacheBytes = 2 * kGiB;
 
 // Leaves room for the desktop and for other programs to grow.
@@ -169,9 +169,10 @@ class Planner {
     const size_t overhead = host_.resident_bytes + kProgramBytes + options_.reserved_bytes + device_.host_bytes +
                             converting_threads * ModelSource::kBufferBytes + drafter_overhead() +
                             config_.vocabulary * kBytesPerVocabularyEntry + plan_.total_experts * kBytesPerExpert;
-    plan_.host = settle_budget(
-        "--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
-        std::max(overhead + needed, options_.is_embedded ? 0 : host_.peak_resident_bytes), overhead, kSuggestionSlack);
+    plan_.host =
+        settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
+                      std::max(overhead + needed, options_.is_embedded ? 0 : host_.peak_resident_bytes), overhead,
+                      device_.has_own_memory ? kSuggestionSlackWithDriver : kSuggestionSlack);
     const size_t spare = plan_.host.bytes - overhead - needed;
     plan_.prefix_cache_bytes = prefix_cache_floor() + prefix_cache_extra(spare);
     return spare - prefix_cache_extra(spare);

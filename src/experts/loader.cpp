@@ -8,15 +8,22 @@
 
 #include "base/read_ring.h"
 #include "base/region.h"
+#include "base/system.h"
 #include "base/thread_pool.h"
 
 namespace sluice {
 namespace {
 
+// One core checks experts no faster than a quick disk delivers them.
+constexpr int kMostOwnHelpers = 8;
+
 class RingLoader final : public ExpertLoader {
  public:
   RingLoader(const ModelSource& source, std::unique_ptr<ReadRing> ring, ThreadPool* helpers)
-      : source_(source), ring_(std::move(ring)), helpers_(helpers ? *helpers : alone_) {}
+      : source_(source),
+        ring_(std::move(ring)),
+        own_helpers_(helpers ? 1 : std::min(usable_cores(), kMostOwnHelpers)),
+        helpers_(helpers ? *helpers : own_helpers_) {}
 
   void start(const Read& read) override { held_back_.push_back(read); }
 
@@ -77,7 +84,7 @@ class RingLoader final : public ExpertLoader {
 
   const ModelSource& source_;
   std::unique_ptr<ReadRing> ring_;
-  ThreadPool alone_{1};
+  ThreadPool own_helpers_;
   ThreadPool& helpers_;
   std::vector<Read> held_back_;
   std::unordered_map<int, Read> reads_;

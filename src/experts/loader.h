@@ -38,7 +38,8 @@ class ExpertLoader {
 };
 
 // io_uring where the source's experts can be read as they lie, the system allows it and `allow_ring` is set.
-// Otherwise a pool of threads that ask the source. `helpers` share the work before and after io_uring's reads.
+// Otherwise a pool of threads that ask the source. `helpers`, or else threads of its own, share the work before and
+// after io_uring's reads.
 std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring,
                                                  ThreadPool* helpers = nullptr);
 
