@@ -82,7 +82,7 @@ test-emulated: venv
 	'$(BUILD)/tests/backend/backend_tests' --gtest_brief=1 --gtest_filter='*cuda*'
 	'$(BUILD)/tests/experts/experts_tests' --gtest_brief=1 --gtest_filter='*cuda*'
 	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest $(EMULATED_TESTS) $(PYTEST_FLAGS) \
-		-k 'cuda and (cpu_experts or embeddings_agree or prompt-then-decode and (odd or mixed))'
+		-k 'cuda and (cpu_experts or embeddings_agree or gives_way or prompt-then-decode and (odd or mixed))'
 
 fuzz: venv
 	$(INSTALL) build test fuzz

@@ -48,7 +48,7 @@ class TowerOperations {
                                 Rows out) = 0;
 };
 
-// Coarse operations, queued in order. Only read(), finish() and finish_streaming() wait for them.
+// Coarse operations, queued in order. Only read(), view() and finish() wait for them.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -71,14 +71,18 @@ class Backend {
 
   // Makes host memory fit for stream(), for as long as the result lives.
   virtual std::shared_ptr<void> lock_host_memory(std::span<std::byte> /*memory*/) { return nullptr; }
-  // The copies start after the operations queued so far, and run beside later ones. Their sources must stay as they
-  // are until finish_streaming().
+  // Later copies wait for the operations queued so far.
+  virtual void hold_streaming() {}
+  // The copies run beside the operations since then. Their sources must stay as they are until finish_streaming().
   virtual void stream(std::span<const Upload> uploads) {
     for (const Upload& upload : uploads) write(upload.target, upload.source);
   }
   // Later operations wait for those copies.
   virtual void await_streaming() {}
   virtual void finish_streaming() {}
+  // The other way, beside everything else. Both ends must stay as they are until finish_streaming_back().
+  virtual void stream_back(std::span<std::byte> target, const void* source) { read(target, source); }
+  virtual void finish_streaming_back() {}
 
   virtual size_t scratch_bytes(const ModelConfig& config, PassSize size) const = 0;
   // Starts a pass. `scratch` is the back end's until the next one.
@@ -96,6 +100,12 @@ class Backend {
   virtual void mlp(const Mlp& mlp, Rows in, Rows out, Write write) = 0;
   // Convolution, delta rule and gated norm.
   virtual void delta_net(const DeltaNet& net, Slice slice, Rows projected, Rows out) = 0;
+  // Only what that does to the states of nets of one shape, whose rows lie `rows_apart`. It may write to `unused`.
+  virtual void advance_delta_nets(std::span<const DeltaNet> nets, Slice slice, Rows projected, int rows_apart,
+                                  Rows unused) {
+    for (int i = 0; i < std::ssize(nets); ++i)
+      delta_net(nets[i], slice, projected.slice(i * rows_apart, slice.rows), unused);
+  }
   // Q and K norms, RoPE, KV cache, attention and gate. A row of `rotation` is its cosines, then its sines.
   virtual void attention(const Attention& attention, Slice slice, Rows projected, Rows rotation, Rows out) = 0;
   // Only what that does to the KV cache.
@@ -108,6 +118,23 @@ class Backend {
                        Rows parts) = 0;
   // Adds the parts in rank order, whatever order they were computed in, and then the gated shared expert.
   virtual void combine(const Routing& routing, Rows parts, Rows shared, Rows sum) = 0;
+
+  // Pairs of the above, with the same bits. The first does nothing and returns false unless it would be quicker.
+  virtual bool try_experts_and_shared(const ExpertLayout& /*layout*/, const ExpertSet& /*set*/,
+                                      const Routing& /*routing*/, Rows /*in*/, Rows /*parts*/,
+                                      const Mlp& /*shared_mlp*/, Rows /*shared*/) {
+    return false;
+  }
+  virtual void combine_and_norm(const Routing& routing, Rows parts, Rows shared, Rows sum, const Norm& norm,
+                                Rows normed) {
+    combine(routing, parts, shared, sum);
+    rms_norm(norm, sum, normed);
+  }
+  // It may leave `out` as it is.
+  virtual const float* linear_and_view(const Projection& projection, Rows in, Rows out) {
+    linear(projection, in, out, Write::kSet);
+    return static_cast<const float*>(view(out.values, sizeof(float) * out.count * out.stride));
+  }
 };
 
 }  // namespace sluice

@@ -80,8 +80,7 @@ Placement place_on(std::unique_ptr<Backend> backend, const ModelSource& source, 
   placement.plan =
       plan_memory(source, *placement.backend, options, HostMemory::measure(), placement.drafting.learned.get());
   placement.drafting.fixed_depth = options.draft_tokens;
-  // What guesses cost on a GPU has not been measured, so there they wait to be asked for.
-  if (is_auto && !placement.plan.gpu) {
+  if (is_auto) {
     placement.drafting.looks_up = true;
     try_own_drafter(placement, source, options);
   }

@@ -16,10 +16,12 @@ DeviceStore::DeviceStore(const ModelSource& source, Backend& backend, int max_sl
     : source_(source),
       backend_(backend),
       table_(source, backend.reserve(max_slots * source.largest_expert_bytes())),
-      host_(std::move(host)) {}
+      host_(std::move(host)),
+      write_back_(source, backend, table_, host_->table()) {}
 
 void DeviceStore::resize(int slots) {
   settle();
+  hold_copies();
   table_.resize(slots);
 }
 
@@ -61,18 +63,26 @@ void DeviceStore::prefetch(int layer, std::span<const ExpertUse> guesses, int li
   if (!host_->has_read_everything()) return host_->prefetch(layer, misses_, limit);
   const SlotTable& host = host_->table();
   views_.clear();
+  // Half the cache stays free of guesses, for the experts that turn out to be needed.
+  const int most = std::min(limit, table_.size() / 2);
+  // Copies that spare the last request's slots run beside its kernels, so the link never rests during a prompt.
+  const std::vector<int> spared = most + std::ssize(being_read_) <= table_.size() ? being_read_ : std::vector<int>{};
+  for (const int slot : spared) table_.pin(slot, table_.heat(slot));
   for (const ExpertUse& guess : misses_) {
-    // Half the cache stays free of guesses, for the experts that turn out to be needed.
-    if (std::ssize(guessed_) >= std::min(limit, table_.size() / 2)) break;
+    if (std::ssize(guessed_) >= most) break;
     if (table_.find(layer, guess.id)) continue;
     guessed_.push_back({guess.id, table_.claim(layer, guess).value()});
     views_.push_back({guess.id, host.address(host.find(layer, guess.id).value())});
   }
+  for (const int slot : spared) table_.unpin(slot);
   copy_to_slots(layer, views_, guessed_);
 }
 
 void DeviceStore::open(int layer, std::span<const ExpertUse> uses, double cpu_share) {
+  write_back_.finish();
+  hold_copies();
   layer_ = layer;
+  uses_.assign(uses.begin(), uses.end());
   cpu_share_ = table_.has_empty_slot() ? 0 : cpu_share;
   misses_.clear();
   for (const ExpertUse& use : uses) {
@@ -89,10 +99,12 @@ void DeviceStore::open(int layer, std::span<const ExpertUse> uses, double cpu_sh
   counts_.hits += hits_.size();
   counts_.misses += uses.size() - hits_.size();
   host_request_.emplace(*host_, layer, misses_);
-  // Before the kernels of the hits are queued, since the copies would wait for them.
-  if (!host_->has_group_ready()) return;
-  await_arrivals();
-  copy_arrivals();
+  // While the hits are pinned, so that no copy has to wait for their kernels.
+  if (host_->has_group_ready()) {
+    await_arrivals();
+    copy_arrivals();
+  }
+  write_back_.start([&](const std::byte* slot) { lock_host_slot(slot); });
 }
 
 std::span<const ExpertView> DeviceStore::next() {
@@ -111,18 +123,22 @@ std::span<const ExpertView> DeviceStore::next() {
     backend_.await_streaming();
     delivered_.swap(incoming_);
   }
-  for (const Held& held : delivered_) views_.push_back({held.id, table_.address(held.slot)});
+  for (const Held& held : delivered_) {
+    views_.push_back({held.id, table_.address(held.slot)});
+    being_read_.push_back(held.slot);
+  }
   return views_;
 }
 
 void DeviceStore::close() noexcept {
-  settle();
+  finish_uploads();
   release(hits_);
   release(incoming_);
   release(delivered_);
   arrived_.clear();
   left_to_cpu_.clear();
   host_request_.reset();
+  write_back_.note_uses(layer_, uses_);
 }
 
 // The coldest are the least worth a slot, so those go to the CPU.
@@ -159,6 +175,7 @@ void DeviceStore::copy_arrivals() {
 }
 
 void DeviceStore::copy_to_slots(int layer, std::span<const ExpertView> views, std::span<const Held> targets) try {
+  if (std::ranges::find_first_of(targets, being_read_, {}, &Held::slot) != targets.end()) hold_copies();
   std::vector<Upload> uploads;
   for (const ExpertView& view : views) {
     lock_host_slot(view.blob);
@@ -168,6 +185,11 @@ void DeviceStore::copy_to_slots(int layer, std::span<const ExpertView> views, st
 } catch (...) {
   for (const Held& target : targets) table_.forget(target.slot);
   throw;
+}
+
+void DeviceStore::hold_copies() {
+  backend_.hold_streaming();
+  being_read_.clear();
 }
 
 void DeviceStore::lock_host_slot(const std::byte* blob) {
@@ -184,14 +206,19 @@ void DeviceStore::release(std::vector<Held>& experts) {
   experts.clear();
 }
 
-// Afterwards no copy is under way.
-void DeviceStore::settle() noexcept {
+void DeviceStore::finish_uploads() noexcept {
   try {
     backend_.finish_streaming();
   } catch (const std::exception&) {
     // A failed device reports the same error at its next operation.
   }
   release(guessed_);
+}
+
+// Afterwards no copy is under way.
+void DeviceStore::settle() noexcept {
+  finish_uploads();
+  write_back_.finish();
 }
 
 }  // namespace sluice

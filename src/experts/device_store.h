@@ -7,12 +7,12 @@
 
 #include "backend/backend.h"
 #include "experts/host_store.h"
+#include "experts/write_back.h"
 
 namespace sluice {
 
-// Experts in a back end's own memory, fed from a cache in RAM. A copy starts after the kernels queued before it, so
-// a slot may be refilled as soon as the kernels that read it are queued.
-// RAM sees only the misses, so what stays hot on the device cools there and makes room for other experts.
+// Experts in a back end's own memory, fed from a cache in RAM. A copy starts after the kernels that read its
+// slot, so a slot may be refilled as soon as those are queued.
 class DeviceStore final : public ExpertStore {
  public:
   // Starts with no slots on the device. `host` must have all of its own.
@@ -29,7 +29,8 @@ class DeviceStore final : public ExpertStore {
   void resize_host(int slots);
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
   void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) override;
-  bool gains_from_prefetch() const override { return !table_.holds_everything() && host_->gains_from_prefetch(); }
+  // A GPU's mixer is so short that a right guess saves less than guessing, and the wrong reads, cost.
+  bool gains_from_guesses() const override { return false; }
   StoreCounts counts() const override {
     return {counts_.hits, counts_.misses, host_->counts().disk_bytes, counts_.left_to_cpu};
   }
@@ -48,8 +49,10 @@ class DeviceStore final : public ExpertStore {
   void copy_arrivals();
   const ExpertUse& use_of(const ExpertView& miss) const;
   void copy_to_slots(int layer, std::span<const ExpertView> views, std::span<const Held> targets);
+  void hold_copies();
   void lock_host_slot(const std::byte* blob);
   void release(std::vector<Held>& experts);
+  void finish_uploads() noexcept;
   void settle() noexcept;
 
   const ModelSource& source_;
@@ -57,11 +60,14 @@ class DeviceStore final : public ExpertStore {
   SlotTable table_;
   std::unique_ptr<HostStore> host_;
   std::map<int, std::shared_ptr<void>> locked_slabs_;  // After host_, as they must be unlocked first.
+  WriteBack write_back_;
   StoreCounts counts_;
 
-  std::vector<Held> guessed_;  // Pinned until the next request has claimed its own.
+  std::vector<Held> guessed_;    // Pinned until the next request has claimed its own.
+  std::vector<int> being_read_;  // Slots whose kernels a copy would not wait for.
 
   int layer_ = 0;
+  std::vector<ExpertUse> uses_;
   std::vector<ExpertUse> misses_;
   std::optional<ExpertRequest> host_request_;
   double cpu_share_ = 0;

@@ -20,6 +20,7 @@ class HostStore final : public ExpertStore {
             Timeline* timeline = nullptr);
 
   const SlotTable& table() const { return table_; }
+  SlotTable& table() { return table_; }
   // Then no expert moves, and each may be read without a request.
   bool has_read_everything() const { return table_.holds_everything() && reading_.empty(); }
   // Whether the open request's next group would come without waiting.
@@ -31,7 +32,7 @@ class HostStore final : public ExpertStore {
   void preload() override;
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
   void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) override;
-  bool gains_from_prefetch() const override { return !table_.holds_everything(); }
+  bool gains_from_guesses() const override { return !table_.holds_everything(); }
   StoreCounts counts() const override { return counts_; }
 
  private:

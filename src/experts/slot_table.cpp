@@ -1,5 +1,6 @@
 #include "experts/slot_table.h"
 
+#include <algorithm>
 #include <cassert>
 
 namespace sluice {
@@ -49,6 +50,12 @@ void SlotTable::unpin(int slot) {
   if (--slots_[slot].pins == 0) evictable_.emplace(slots_[slot].heat, slot);
 }
 
+void SlotTable::set_heat(int slot, double heat) {
+  if (slots_[slot].heat == heat) return;
+  pin(slot, heat);
+  unpin(slot);
+}
+
 void SlotTable::forget(int slot) {
   const int expert = std::exchange(slots_[slot].expert, kNone);
   if (expert == kNone) return;
@@ -56,6 +63,18 @@ void SlotTable::forget(int slot) {
   slots_[slot].heat = kEmptyHeat;
   --held_;
   in_order_ = false;
+}
+
+std::vector<SlotTable::Occupant> SlotTable::coldest(int claims) const {
+  std::vector<Occupant> result;
+  for (auto next = evictable_.begin(); claims > 0 && next != evictable_.end(); ++next, --claims) {
+    const auto [heat, slot] = *next;
+    const int expert = slots_[slot].expert;
+    if (expert == kNone) continue;
+    const auto layer = static_cast<int>(std::ranges::upper_bound(first_expert_, expert) - first_expert_.begin()) - 1;
+    result.push_back({slot, layer, {expert - first_expert_[layer], heat}});
+  }
+  return result;
 }
 
 void SlotTable::note_if_in_order() {

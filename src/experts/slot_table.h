@@ -15,12 +15,19 @@ namespace sluice {
 // Slots of one size in a region, and which expert each holds. A pinned slot is never evicted.
 class SlotTable {
  public:
+  struct Occupant {
+    int slot;
+    int layer;
+    ExpertUse use;
+  };
+
   // `region` must have room for the most slots that resize() will ask for.
   SlotTable(const ModelSource& source, std::unique_ptr<Region> region);
 
   int size() const { return static_cast<int>(slots_.size()); }
   size_t slot_bytes() const { return slot_bytes_; }
   std::byte* address(int slot) const { return region_->data() + slot * slot_bytes_; }
+  double heat(int slot) const { return slots_[slot].heat; }
   int total_experts() const { return static_cast<int>(slot_of_expert_.size()); }
   bool has_empty_slot() const { return held_ < size(); }
   bool holds_everything() const { return held_ == total_experts(); }
@@ -33,8 +40,13 @@ class SlotTable {
   std::optional<int> claim(int layer, ExpertUse use);
   void pin(int slot, double heat);
   void unpin(int slot);
+  void set_heat(int slot, double heat);
   // For a pinned slot whose content did not arrive.
   void forget(int slot);
+
+  // The experts that the next `claims` would evict.
+  std::vector<Occupant> coldest(int claims) const;
+  bool has_colder_than(double heat) const { return !evictable_.empty() && evictable_.begin()->first < heat; }
 
   // Whether each expert lies in the slot of its own index, as after claiming all in order. Stays true
   // until something is evicted.

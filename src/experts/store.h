@@ -36,8 +36,8 @@ class ExpertStore {
 
   // A guess at the next request, likeliest first, of which at most `limit` reads are started.
   virtual void prefetch(int layer, std::span<const ExpertUse> guesses, int limit) = 0;
-  // False once guessing cannot save a read from disk.
-  virtual bool gains_from_prefetch() const = 0;
+  // Whether a decode step should work out guesses.
+  virtual bool gains_from_guesses() const = 0;
   virtual StoreCounts counts() const = 0;
 
  private:

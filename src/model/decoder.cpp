@@ -76,12 +76,7 @@ bool Decoder::run_layers(const Pass& pass, Follower* follower) {
   const std::vector<Layer>& layers = weights().layers;
   if (pass.is_replayable() && layers_.are_resident()) {
     if (pass.is_cancelled()) return false;
-    backend_.replay(pass.replay_key(-1), [&] {
-      for (const Layer& layer : layers) {
-        layers_.run_resident(pass, layer);
-        if (follower) follower->tap(layer.index, pass);
-      }
-    });
+    backend_.replay(pass.replay_key(-1), [&] { layers_.run_resident(pass, follower); });
     return true;
   }
   for (const Layer& layer : layers) {
@@ -128,12 +123,10 @@ void Decoder::emit_logits(const Pass& pass) {
   }
   for (int first = 0; first < std::ssize(wanted); first += buffers.logits.count) {
     const Rows logits = buffers.logits.slice(0, std::min<int>(buffers.logits.count, wanted.size() - first));
-    backend_.linear(weights().lm_head, buffers.normed.slice(first, logits.count), logits, Write::kSet);
-    for (int i = 0; i < logits.count; ++i) {
-      const auto* values = static_cast<const float*>(backend_.view(logits.row(i), logits.width * sizeof(float)));
-      if (pass.batch.on_logits)
-        pass.batch.on_logits(*wanted[first + i].entry, wanted[first + i].position, {values, values + logits.width});
-    }
+    const float* values =
+        backend_.linear_and_view(weights().lm_head, buffers.normed.slice(first, logits.count), logits);
+    for (int i = 0; pass.batch.on_logits && i < logits.count; ++i, values += logits.stride)
+      pass.batch.on_logits(*wanted[first + i].entry, wanted[first + i].position, {values, values + logits.width});
   }
 }
 

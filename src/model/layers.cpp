@@ -31,10 +31,15 @@ void Layers::share_misses(CpuExperts& cpu, double share) {
   cpu_share_ = share;
 }
 
-void Layers::run_resident(const Pass& pass, const Layer& layer) {
-  mix(pass, layer, pass.slicing.parts[0].slice);
-  start_feed_forward(pass, layer);
-  if (layer.routed) mix_experts(pass, layer);
+void Layers::run_resident(const Pass& pass, Follower* follower) {
+  const Slice slice = pass.slicing.parts[0].slice;
+  for (bool is_normed = false; const Layer& layer : weights_.layers) {
+    mix(pass, layer, slice, is_normed);
+    start_feed_forward(pass, layer);
+    is_normed = layer.routed && &layer != &weights_.layers.back();
+    if (layer.routed) mix_experts(pass, layer, is_normed ? &layer + 1 : nullptr);
+    if (follower) follower->tap(layer.index, pass);
+  }
 }
 
 bool Layers::run(const Pass& pass, const Layer& layer) {
@@ -71,16 +76,18 @@ void Layers::keep_guesses(const Pass& pass, std::span<const Segment> guesses) {
   std::vector<Segment> each_alone(guesses.begin(), guesses.end());
   for (Segment& segment : each_alone) segment.first_row = 0;
   backend_.begin(pass.batch.path, each_alone, config_, buffers.size, buffers.scratch);
+  std::vector<DeltaNet> nets;
   for (const Layer& layer : weights_.layers) {
-    for (int i = 0; layer.delta_net && i < std::ssize(guesses); ++i) {
-      const Slice slice{i, 1, guesses[i].first_row, guesses[i].rows};
-      backend_.delta_net(*layer.delta_net, slice, projected_rows(pass, layer, slice),
-                         buffers.delta_net_out.slice(0, slice.rows).with(Precision::kCoarse));
-    }
+    if (layer.delta_net) nets.push_back(*layer.delta_net);
+  }
+  for (int i = 0; i < std::ssize(guesses); ++i) {
+    const Slice slice{i, 1, guesses[i].first_row, guesses[i].rows};
+    backend_.advance_delta_nets(nets, slice, buffers.delta_net_log.slice(slice.first_row, slice.rows),
+                                buffers.size.rows, buffers.delta_net_out.slice(0, slice.rows).with(Precision::kCoarse));
   }
 }
 
-void Layers::mix(const Pass& pass, const Layer& layer, Slice slice) {
+void Layers::mix(const Pass& pass, const Layer& layer, Slice slice, bool is_normed) {
   const Timeline::Span span(&timeline_, Activity::kDense, layer.delta_net ? "delta net" : "attention", layer.index);
   const Workspace& buffers = pass.buffers;
   const Rows residual = buffers.residual.slice(slice.first_row, slice.rows);
@@ -88,7 +95,7 @@ void Layers::mix(const Pass& pass, const Layer& layer, Slice slice) {
   const Rows projected = projected_rows(pass, layer, slice);
   const Rows mixed =
       (layer.delta_net ? buffers.delta_net_out : buffers.attention_out).slice(0, slice.rows).with(layer.precision);
-  backend_.rms_norm(layer.input_norm, residual, normed);
+  if (!is_normed) backend_.rms_norm(layer.input_norm, residual, normed);
   backend_.linear(layer.in_proj, normed, projected, Write::kSet);
   if (layer.delta_net) {
     backend_.delta_net(*layer.delta_net, slice, projected, mixed);
@@ -117,7 +124,7 @@ void Layers::start_feed_forward(const Pass& pass, const Layer& layer) {
   backend_.route(buffers.routing);
 }
 
-bool Layers::mix_experts(const Pass& pass, const Layer& layer) {
+bool Layers::mix_experts(const Pass& pass, const Layer& layer, const Layer* next) {
   const Workspace& buffers = pass.buffers;
   const Rows in = buffers.normed.with(layer.precision);
   const auto run_shared_expert = [&] {
@@ -129,8 +136,11 @@ bool Layers::mix_experts(const Pass& pass, const Layer& layer) {
     backend_.experts(source_.expert_layout(layer.index), set, buffers.routing, in, buffers.parts);
   };
   if (const ExpertSet resident = store_->resident(layer.index); resident.all) {
-    run_shared_expert();
-    run_experts(resident);
+    if (!backend_.try_experts_and_shared(source_.expert_layout(layer.index), resident, buffers.routing, in,
+                                         buffers.parts, layer.mlp, buffers.shared)) {
+      run_shared_expert();
+      run_experts(resident);
+    }
   } else {
     const Timeline::Span span(&timeline_, Activity::kReadHandling, "streaming", layer.index);
     const size_t count = buffers.parts.count;
@@ -152,7 +162,12 @@ bool Layers::mix_experts(const Pass& pass, const Layer& layer) {
       }
     }
   }
-  backend_.combine(buffers.routing, buffers.parts, buffers.shared, buffers.residual);
+  if (next) {
+    backend_.combine_and_norm(buffers.routing, buffers.parts, buffers.shared, buffers.residual, next->input_norm,
+                              buffers.normed.with(next->precision));
+  } else {
+    backend_.combine(buffers.routing, buffers.parts, buffers.shared, buffers.residual);
+  }
   return true;
 }
 
@@ -165,7 +180,7 @@ void Layers::prefetch_experts(const Pass& pass, const Layer& layer) {
   if (buffers.parts.count >= kChoicesToNeedAll * experts) {
     for (int id = 0; id < experts; ++id) guesses.push_back(heat_.current(layer.index, id));
     store_->prefetch(layer.index, guesses, experts);
-  } else if (store_->gains_from_prefetch() && (pass.batch.path == Path::kDecode || buffers.residual.count == 1)) {
+  } else if (store_->gains_from_guesses() && (pass.batch.path == Path::kDecode || buffers.residual.count == 1)) {
     // The mixer changes the residual stream little, so the router, asked early, names most of the experts.
     // Its last ranks are too often wrong to be worth a read.
     backend_.rms_norm(layer.post_attention_norm, buffers.residual, buffers.normed);

@@ -24,16 +24,17 @@ class Layers {
 
   // All rows of the pass through one layer. False if it was cancelled.
   bool run(const Pass& pass, const Layer& layer);
-  // The same where nothing can miss, so that the host need not see the routes and only queues operations.
-  void run_resident(const Pass& pass, const Layer& layer);
+  // One slice through all layers where nothing can miss, so that the host only queues operations.
+  void run_resident(const Pass& pass, Follower* follower);
   // Advances the delta nets over guesses that turned out right, from the inputs that the pass has logged.
   void keep_guesses(const Pass& pass, std::span<const Segment> guesses);
 
  private:
-  void mix(const Pass& pass, const Layer& layer, Slice slice);
+  void mix(const Pass& pass, const Layer& layer, Slice slice, bool is_normed = false);
   void save_states(const Pass& pass, const Layer& layer, const Slicing::Part& part);
   void start_feed_forward(const Pass& pass, const Layer& layer);
-  bool mix_experts(const Pass& pass, const Layer& layer);
+  // Also norms the result for `next`, if there is one.
+  bool mix_experts(const Pass& pass, const Layer& layer, const Layer* next = nullptr);
   void prefetch_experts(const Pass& pass, const Layer& layer);
   Rows projected_rows(const Pass& pass, const Layer& layer, Slice slice) const;
 

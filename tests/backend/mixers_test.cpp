@@ -109,6 +109,26 @@ TEST_P(BackendTest, RunsTheDeltaRuleAcrossSegments) {
         continue;
       }
       begin(count, std::vector<Segment>{{state, nullptr, first, 0, count}});
+      // Nets that are only advanced, each over the same rows in a place of its own, end in the same state.
+      if (first == 1) {
+        std::vector<std::byte> before(layout.recurrent_bytes), after(before.size()), expected(before.size());
+        backend_->read(before, state);
+        std::vector nets(35, net);
+        Table log;
+        for (DeltaNet& other : nets) {
+          const size_t offset = upload(before) - state;
+          other.state_offset += offset, other.history_offset += offset;
+          log.insert(log.end(), {rows[1], rows[2], rows[&other - nets.data()]});
+        }
+        backend_->advance_delta_nets(nets, {0, 1, 0, 2}, upload_rows(log).slice(0, 2), 3, poisoned_rows(2, values));
+        backend_->delta_net(net, {0, 1, 0, 2}, projected.slice(1, 2), out.slice(1, 2));
+        backend_->read(expected, state);
+        for (const DeltaNet& other : nets) {
+          backend_->read(after, state + other.state_offset);
+          ASSERT_TRUE(after == expected);
+        }
+        continue;
+      }
       backend_->delta_net(net, {0, 1, 0, count}, projected.slice(first, count), out.slice(first, count));
     }
     const Table actual = download(out);

@@ -46,7 +46,7 @@ TEST_P(BackendTest, NormsRows) {
   }
 }
 
-// Every format at awkward widths, and the usual ones at round widths too.
+// Every format at awkward widths, and the usual ones at the round widths for which a GPU has kernels of their own.
 std::vector<std::pair<Format, int>> formats_and_columns() {
   std::vector<std::pair<Format, int>> cases;
   for (const Format format : Format::all())
@@ -157,6 +157,85 @@ TEST_P(BackendTest, RoutesAndMixesExpertsInAnyGrouping) {
     for (const int id : order) add_expert(id, std::exp(double{logits[row][id]}) / total);
     add_expert(0, 1 / (1 + std::exp(-double{logits[row][kExperts]})));
     EXPECT_LT(relative_error(actual[row], expected), 2 * kRoundedError);
+  }
+}
+
+TEST_P(BackendTest, ExpertsGiveALoneTokenTheBitsThatItGetsAmongOthers) {
+  constexpr int kHidden = 256;
+  const Format format{FloatType::kBF16, 4, 64};
+  for (const int width : {2048, 4096}) {
+    config_.hidden_size = kHidden;
+    config_.moe = {1, 1, width};
+    std::vector<std::byte> blob;
+    for (const RandomMatrix& part : {RandomMatrix(format, width, kHidden, 1), RandomMatrix(format, width, kHidden, 2),
+                                     RandomMatrix(format, kHidden, width, 3)})
+      blob.insert(blob.end(), part.panels.begin(), part.panels.end());
+    const std::byte* all = upload(blob);
+    const Table inputs = noise_table(2, kHidden);
+    const auto first_of = [&](int tokens) {
+      begin(tokens);
+      const Routing routing{config_.moe, upload_rows(noise_table(tokens, 2)), 1, arena_.take<int32_t>(tokens),
+                            arena_.take<float>(tokens)};
+      const Rows parts = poisoned_rows(tokens, kHidden);
+      const Rows in = upload_input({inputs.begin(), inputs.begin() + tokens});
+      backend_->route(routing);
+      backend_->experts(ExpertLayout::make(config_, format, format, format), {.all = all}, routing, in, parts);
+      return download(parts)[0];
+    };
+    EXPECT_TRUE(first_of(1) == first_of(2)) << width << " columns";
+  }
+}
+
+TEST_P(BackendTest, FusedOperationsKeepTheBitsOfTheirParts) {
+  constexpr int kExperts = 140, kRanks = 9, kHidden = 256, kWidth = 64;
+  config_.hidden_size = kHidden;
+  config_.moe = {kExperts, kRanks, kWidth, kWidth};
+  const Format format{FloatType::kBF16, 4, 64};
+  const ExpertLayout layout = ExpertLayout::make(config_, format, format, format);
+  std::vector<std::byte> blobs;
+  for (unsigned id = 0; id <= kExperts; ++id) {
+    for (const RandomMatrix& part :
+         {RandomMatrix(format, kWidth, kHidden, id), RandomMatrix(format, kWidth, kHidden, 200 + id),
+          RandomMatrix(format, kHidden, kWidth, 400 + id)})
+      blobs.insert(blobs.end(), part.panels.begin(), part.panels.end());
+    blobs.resize((id + 1) * layout.bytes);
+  }
+  const std::byte* all = upload(blobs);
+  const Mlp shared_mlp = layout.at(all + kExperts * layout.bytes);
+  std::vector<ExpertView> views;
+  for (int id = kExperts - 1; id >= 0; --id) views.push_back({id, all + id * layout.bytes});
+  const Norm norm{upload(noise(kHidden)), 1e-6F};
+  Projection next;
+  next.add(shared_mlp.gate);
+
+  for (const int tokens : {1, 3}) {
+    begin(tokens);
+    const int choices = tokens * kRanks;
+    const Routing routing{config_.moe, upload_rows(noise_table(tokens, kExperts + 1)), kExperts,
+                          arena_.take<int32_t>(choices), arena_.take<float>(choices)};
+    const Table residual = noise_table(tokens, kHidden);
+    const Rows in = upload_input(residual);
+    const auto run = [&](bool is_fused) {
+      const Rows outputs = poisoned_rows(choices + tokens, kHidden);
+      const Rows parts = outputs.slice(0, choices), shared = outputs.slice(choices, tokens);
+      const Rows sum = upload_rows(residual), normed = poisoned_rows(tokens, kHidden),
+                 out = poisoned_rows(tokens, kWidth);
+      backend_->route(routing);
+      if (!is_fused || !backend_->try_experts_and_shared(layout, {.all = all, .stride = layout.bytes}, routing, in,
+                                                         parts, shared_mlp, shared)) {
+        backend_->mlp(shared_mlp, in, shared, Write::kSet);
+        backend_->experts(layout, {views}, routing, in, parts);
+      }
+      if (is_fused) {
+        backend_->combine_and_norm(routing, parts, shared, sum, norm, normed);
+      } else {
+        backend_->combine(routing, parts, shared, sum);
+        backend_->rms_norm(norm, sum, normed);
+      }
+      backend_->linear(next, normed, out, Write::kSet);
+      return std::vector{download(sum), download(normed), download(out)};
+    };
+    EXPECT_EQ(run(true), run(false));
   }
 }
 

@@ -18,7 +18,8 @@ from tests.support.tiny_models import fingerprint
 EXPECTED = image_files.expected()
 BAD_FILES = image_files.bad_files()
 BOTH = ("--image", "wide.png", "--image", "tall.png")
-ANSWER = ("--no-think", "--tokens", 3, "--temperature", 0)
+GREEDY = ("--tokens", 3, "--temperature", 0)
+ANSWER = ("--no-think", *GREEDY)
 # Rounding to 16 bits costs each product about 0.0002 of its rms.
 EMBEDDING_TOLERANCE = 0.002
 
@@ -156,19 +157,8 @@ def test_encoding_stays_within_the_smallest_budget(engine, tmp_path):
 @pytest.mark.parametrize("device", ["cuda"], indirect=True)
 def test_the_gpus_expert_cache_gives_way_to_the_tower(engine, tmp_path):
     model = tiny_towers.write_bulky(tmp_path / "bulky")
-    arguments = (
-        "generate",
-        model,
-        "--prompt",
-        "1 2 3 <|image_pad|>",
-        "--image",
-        "wide.png",
-        "--image-tokens",
-        9,
-        "--chunk",
-        4,
-        *ANSWER,
-    )
+    image = ("--image", "wide.png", "--image-tokens", 9)
+    arguments = ("generate", model, "--prompt", "1 2 3 <|image_pad|>", *image, "--chunk", 4, *GREEDY)
     budget = size_text(engine.smallest_budget("--gpu-memory", *arguments))
     assert engine.json(*arguments, "--gpu-memory", budget)["ids"] == engine.json(*arguments)["ids"]
 

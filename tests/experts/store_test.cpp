@@ -167,13 +167,18 @@ TEST_P(StoreTest, IsResidentFromPreloadingUntilItShrinks) {
 INSTANTIATE_TEST_SUITE_P(Each, StoreTest, testing::Values("host", "pool", "device"),
                          [](const auto& info) { return info.param; });
 
-class GpuStoreTest : public StoreTest {};
+class GpuStoreTest : public StoreTest {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "cpu") return;
+    if (!has_cuda_driver()) GTEST_SKIP() << "there is no GPU, or this build has no CUDA";
+    backend_ = make_cuda_backend();
+  }
+};
 
 // Nothing waits for the kernels that read the slots, as in a pass.
 TEST_P(GpuStoreTest, CopiesNeitherOvertakeKernelsNorTrailThem) {
-  if (GetParam() == "cuda" && !has_cuda_driver()) GTEST_SKIP() << "there is no GPU, or this build has no CUDA";
-  if (GetParam() == "cuda") backend_ = make_cuda_backend();
-  for (const int ram_slots : {5, kLayers * kExperts}) {
+  for (const int ram_slots : {5, 50, kLayers * kExperts}) {
     auto host = std::make_unique<HostStore>(source_, ram_slots, std::make_unique<UnrulyLoader>(source_));
     host->resize(ram_slots);
     DeviceStore store(source_, *backend_, kExperts, std::move(host));
@@ -205,6 +210,29 @@ TEST_P(GpuStoreTest, CopiesNeitherOvertakeKernelsNorTrailThem) {
     backend_->read(actual, log->data());
     EXPECT_TRUE(actual == expected) << ram_slots << " slots in RAM";
   }
+}
+
+TEST_P(GpuStoreTest, TheTwoCachesAddUp) {
+  constexpr int kSlots = 80;  // Two thirds of the experts, on either side.
+  auto host = std::make_unique<HostStore>(source_, kSlots, std::make_unique<UnrulyLoader>(source_));
+  host->resize(kSlots);
+  DeviceStore store(source_, *backend_, kSlots, std::move(host));
+  store.resize(kSlots);
+  for (int step = 0; step < 2000; ++step) {
+    const int layer = step % kLayers;
+    const int first = static_cast<int>(random_() % (kExperts - 1));
+    const auto now = static_cast<double>(step);
+    ExpertRequest request(store, layer, std::vector<ExpertUse>{{first, now}, {first + 1, now}});
+    for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
+      for (const ExpertView& view : group) {
+        std::byte found{};
+        backend_->read({&found, 1}, view.blob + source_.largest_expert_bytes() - 1);
+        ASSERT_EQ(found, FakeSource::filling(layer, view.id));
+      }
+    }
+  }
+  EXPECT_GT(store.counts().misses, 1000);
+  EXPECT_EQ(store.counts().disk_bytes, kLayers * kExperts * source_.largest_expert_bytes()) << "each is read once";
 }
 
 TEST(DeviceStore, LeavesItsShareOfTheColdestMissesToTheCpuOnceItIsFull) {

@@ -66,9 +66,19 @@ Value __ldg(const Value* address) {
   return *address;
 }
 
+template <class Value>
+Value __ldcg(const Value* address) {
+  return *address;
+}
+
 inline int atomicAdd(int* address, int value) { return std::exchange(*address, *address + value); }
 inline void __syncthreads() { gpu_emulator::meet_block(); }
 inline void __syncwarp() { gpu_emulator::meet_warp(); }
+
+template <class Value>
+Value __shfl_sync(unsigned /*lanes*/, Value value, int source, int width) {
+  return gpu_emulator::gather(value)[threadIdx.x % gpu_emulator::kLanes / width * width + source % width];
+}
 
 template <class Value>
 Value __shfl_xor_sync(unsigned /*lanes*/, Value value, int distance) {

@@ -1,5 +1,5 @@
-set(kernels attention.cu decode_attention.cu delta_net.cu float_products.cu products.cu prompt_attention.cu routing.cu
-            rows.cu)
+set(kernels attention.cu decode_attention.cu decode_products.cu delta_net.cu float_products.cu products.cu
+            prompt_products.cu routing.cu rows.cu tiled_attention.cu)
 if(SLUICE_CUDA)
   add_library(sluice_cuda STATIC ${kernels} cuda_backend.cpp device_region.cpp)
   # The runtime is linked in and loads the driver on demand, so the program also starts without one.

@@ -62,9 +62,10 @@ __global__ void prepare_kernel(const AttentionJob job, const Rows rotation) {
   std::byte* page = job.page(segment, position, kv_head);
   if (attention.kv_type == KvType::kInt8) return store_bytes(job, page, place, value, stored_value);
   if (i >= size) return;
-  auto* halves = reinterpret_cast<__half*>(page);
-  halves[i * kPagePositions + place] = to_finite_half(value);
-  halves[(kPagePositions + place) * attention.padded_size + i] = to_finite_half(stored_value);
+  auto* halves = reinterpret_cast<uint16_t*>(page);
+  const uint32_t both = pack_finite_halves(value, stored_value);
+  halves[i * kPagePositions + place] = both & 0xFFFF;
+  halves[(kPagePositions + place) * attention.padded_size + i] = both >> 16;
 }
 
 void prepare(const Queue& queue, const AttentionJob& job, Rows rotation, int heads) {

@@ -12,8 +12,6 @@ __device__ inline int position_of(const Segment& segment, int row) {
   return segment.position + row - segment.first_row;
 }
 
-__device__ inline __half to_finite_half(float x) { return __float2half(fabsf(x) > 65504 ? copysignf(65504, x) : x); }
-
 // The positions that a row attends to.
 struct Sight {
   int first;
@@ -51,7 +49,27 @@ struct AttentionJob {
   }
 };
 
+// A decode step has few rows, so each one's context is dealt out to this many blocks, a step at a time. Which step
+// goes to which depends on its position alone.
+constexpr int kSpans = 128;
+// With a whole page, heads of 256 would pass the registers and the 48 KiB of shared memory that every card has.
+constexpr int kStepPositions = 32;
+
+// What each span contributes to some rows: weighted values, then the largest score and the sum of the weights.
+struct Partials {
+  float* values = nullptr;
+  int first_row = 0;
+  int rows = 0;
+
+  __host__ __device__ static int width(const AttentionShape& shape) { return (shape.head_size + 7) / 8 * 8 + 8; }
+
+  __device__ float* of(const AttentionShape& shape, int row, int head, int span) const {
+    return values + (((row - first_row) * shape.heads + head) * kSpans + span) * static_cast<size_t>(width(shape));
+  }
+};
+
 void attend_in_tiles(const Queue& queue, const AttentionJob& job, Rows out);
+void attend_in_tiles(const Queue& queue, const AttentionJob& job, const Partials& partials);
 void attend_in_spans(const Queue& queue, const AttentionJob& job, float* scratch, Rows out);
 
 }  // namespace sluice::cuda

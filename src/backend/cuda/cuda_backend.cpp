@@ -7,6 +7,7 @@
 #include "backend/cuda/device_region.h"
 #include "backend/cuda/operations.h"
 #include "base/error.h"
+#include "base/file.h"
 
 namespace sluice {
 namespace cuda {
@@ -22,6 +23,8 @@ namespace {
 
 constexpr int kDevice = 0;  // CUDA_VISIBLE_DEVICES chooses which card that is.
 constexpr int kSliceRows = 2048;
+// With more, reading the shared expert once for each row costs more than its own kernels.
+constexpr int kMostRowsBesideShared = 4;
 constexpr size_t kMaxGraphs = 512;
 // What the driver takes later, as kernels are loaded and graphs recorded.
 constexpr size_t kLateHostBytes = 96 * kMiB;
@@ -63,14 +66,14 @@ DeviceInfo describe(const cudaDeviceProp& properties) {
   size_t free = 0;
   size_t total = 0;
   check(cudaMemGetInfo(&free, &total), "starting");
-  // The runtime cannot tell this process's context from other programs', but a context's size is bounded:
-  // mostly it is a stack for every thread that the card can run.
+  // The runtime cannot tell this process's context from other programs', and a budget must not depend on those.
+  // But a context's size is bounded: mostly it is a stack for every thread that the card can run.
   const size_t context_bound = 288 * kMiB + 2 * kMiB * properties.multiProcessorCount;
   return {.name = fmt::format("CUDA ({})", properties.name),
           .has_own_memory = true,
           .granule = kRegionGranule,
           .free_bytes = subtract_or_zero(free, kLateDeviceBytes),
-          .overhead_bytes = std::min(total - free, context_bound) + kLateDeviceBytes,
+          .overhead_bytes = context_bound + kLateDeviceBytes,
           .host_bytes = kLateHostBytes,
           .slice_rows = kSliceRows,
           .block_bytes = sizeof(WideBlock)};
@@ -97,7 +100,8 @@ struct Scratch {
     Arena dense;
     take_hidden(dense, size.rows, std::max(config.mlp_width, config.moe.shared_width));
     Arena routed;
-    take_hidden(routed, size.rows * config.moe.per_token, config.moe.width);
+    take_hidden(routed, size.rows * config.moe.per_token + std::min(size.rows, kMostRowsBesideShared),
+                config.moe.width);
     hidden = arena.take<std::byte>(std::max(dense.used(), routed.used()));
     bytes = std::max({delta_net.used(), attention.used(), arena.used()});
   }
@@ -113,6 +117,23 @@ struct Scratch {
   }
 };
 
+// Blobs are whole disk blocks, and lie in one region.
+ExpertTable list_experts(std::span<const ExpertView> experts) {
+  std::vector<ExpertView> sorted(experts.begin(), experts.end());
+  std::ranges::sort(sorted, {}, &ExpertView::id);
+  ExpertTable table{std::ranges::min(sorted, {}, &ExpertView::blob).blob, kDiskBlock};
+  for (const ExpertView& expert : sorted) {
+    table.ids[table.listed] = static_cast<uint16_t>(expert.id);
+    table.places[table.listed++] = static_cast<uint32_t>((expert.blob - table.base) / kDiskBlock);
+  }
+  return table;
+}
+
+bool have_one_form(const Mlp& first, const Mlp& second) {
+  return first.gate.rows == second.gate.rows && first.gate.format == second.gate.format &&
+         first.up.format == second.up.format && first.down.format == second.down.format;
+}
+
 class CudaBackend final : public Backend, private TowerOperations {
  public:
   explicit CudaBackend(const cudaDeviceProp& properties) {
@@ -120,6 +141,7 @@ class CudaBackend final : public Backend, private TowerOperations {
     stream_ = make_stream();
     queue_.stream = stream_.get();
     copy_stream_ = make_stream();
+    back_stream_ = make_stream();
     queued_ = make_event();
     streamed_ = make_event();
     queue_.overlaps_launches = compiled_capability() >= 90;
@@ -144,14 +166,17 @@ class CudaBackend final : public Backend, private TowerOperations {
   }
 
   const void* view(const void* source, size_t bytes) override {
-    if (bytes > view_bytes_) {
-      void* memory = nullptr;
-      check(cudaMallocHost(&memory, bytes), "locking host memory");
-      view_.reset(memory);
-      view_bytes_ = bytes;
-    }
-    read({static_cast<std::byte*>(view_.get()), bytes}, source);
+    read({static_cast<std::byte*>(view_of(bytes)), bytes}, source);
     return view_.get();
+  }
+
+  // The kernel writes across the link while it reads its weights.
+  const float* linear_and_view(const Projection& projection, Rows in, Rows out) override {
+    if (path_ == Path::kPrompt) return Backend::linear_and_view(projection, in, out);
+    out.values = static_cast<float*>(view_of(sizeof(float) * out.count * out.stride));
+    linear(projection, in, out, Write::kSet);
+    finish();
+    return out.values;
   }
 
   void clear(void* target, size_t bytes) override {
@@ -167,8 +192,9 @@ class CudaBackend final : public Backend, private TowerOperations {
     return nullptr;
   }
 
+  void hold_streaming() override { check(cudaEventRecord(queued_.get(), queue_.stream), "copying"); }
+
   void stream(std::span<const Upload> uploads) override {
-    check(cudaEventRecord(queued_.get(), queue_.stream), "copying");
     check(cudaStreamWaitEvent(copy_stream_.get(), queued_.get()), "copying");
     is_streaming_ = true;
     for (const auto& [target, source] : uploads)
@@ -185,6 +211,12 @@ class CudaBackend final : public Backend, private TowerOperations {
   void finish_streaming() override {
     if (std::exchange(is_streaming_, false)) check(cudaStreamSynchronize(copy_stream_.get()), "copying");
   }
+
+  void stream_back(std::span<std::byte> target, const void* source) override {
+    check(cudaMemcpyAsync(target.data(), source, target.size(), cudaMemcpyDeviceToHost, back_stream_.get()), "copying");
+  }
+
+  void finish_streaming_back() override { check(cudaStreamSynchronize(back_stream_.get()), "copying"); }
 
   size_t scratch_bytes(const ModelConfig& config, PassSize size) const override {
     return Scratch(config, size, nullptr).bytes;
@@ -207,10 +239,7 @@ class CudaBackend final : public Backend, private TowerOperations {
     check(cudaGraphLaunch(graph->second.get(), queue_.stream), "replaying a graph");
   }
 
-  void rms_norm(const Norm& norm, Rows in, Rows out) override {
-    cuda::rms_norm(queue_, norm, in, out);
-    keep_rounded(out);
-  }
+  void rms_norm(const Norm& norm, Rows in, Rows out) override { cuda::rms_norm(queue_, norm, in, out); }
 
   void copy(Rows in, Rows out) override {
     cuda::copy(queue_, in, out);
@@ -229,13 +258,17 @@ class CudaBackend final : public Backend, private TowerOperations {
   void mlp(const Mlp& mlp, Rows in, Rows out, Write write) override { run_mlp(mlp, {}, in, out, write); }
 
   void delta_net(const DeltaNet& net, Slice slice, Rows projected, Rows out) override {
-    cuda::delta_net(queue_, net, segments(slice), projected, scratch_.convolved, out);
-    keep_rounded(out);
+    cuda::delta_net(queue_, path_, net, segments(slice), projected, scratch_.convolved, out);
+  }
+
+  void advance_delta_nets(std::span<const DeltaNet> nets, Slice slice, Rows projected, int rows_apart,
+                          Rows /*unused*/) override {
+    cuda::advance_delta_nets(queue_, nets, segments(slice), projected, rows_apart);
   }
 
   void attention(const Attention& attention, Slice slice, Rows projected, Rows rotation, Rows out) override {
     cuda::attention(queue_, path_, attention, segments(slice), projected, rotation, scratch_.partials, out);
-    keep_rounded(out);
+    if (path_ == Path::kPrompt) keep_rounded(out);
   }
 
   void store_keys(const Attention& attention, Slice slice, Rows projected, Rows rotation) override {
@@ -248,16 +281,29 @@ class CudaBackend final : public Backend, private TowerOperations {
   }
 
   void experts(const ExpertLayout& layout, const ExpertSet& set, const Routing& routing, Rows in, Rows parts) override {
-    std::span<const ExpertView> left = set.some;
-    do {
-      ExpertSelection selection{{set.all, set.stride}, routing.experts, scratch_.grouping, routing.shape.per_token};
-      for (ExpertTable& table = selection.table; !left.empty() && table.listed < ExpertTable::kMaxListed;
-           left = left.subspan(1)) {
-        table.ids[table.listed] = left.front().id;
-        table.blobs[table.listed++] = left.front().blob;
-      }
-      run_mlp(layout.matrices, selection, in, parts, Write::kSet);
-    } while (!left.empty());
+    if (set.all) return run_mlp(layout.matrices, select(routing, {set.all, set.stride}), in, parts, Write::kSet);
+    for (size_t first = 0; first < set.some.size(); first += ExpertTable::kMaxListed) {
+      const auto some = set.some.subspan(first, std::min<size_t>(ExpertTable::kMaxListed, set.some.size() - first));
+      run_mlp(layout.matrices, select(routing, list_experts(some)), in, parts, Write::kSet);
+    }
+  }
+
+  // A shared expert of the others' form becomes one more choice of each row.
+  bool try_experts_and_shared(const ExpertLayout& layout, const ExpertSet& set, const Routing& routing, Rows in,
+                              Rows parts, const Mlp& shared_mlp, Rows shared) override {
+    if (path_ == Path::kPrompt || !set.all || in.count > kMostRowsBesideShared ||
+        shared.values != parts.row(parts.count) || !have_one_form(layout.matrices, shared_mlp))
+      return false;
+    parts.count += shared.count;
+    ExpertSelection selection = select(routing, {set.all, set.stride});
+    selection.has_shared = true;
+    run_mlp(shared_mlp, selection, in, parts, Write::kSet);
+    return true;
+  }
+
+  void combine_and_norm(const Routing& routing, Rows parts, Rows shared, Rows sum, const Norm& norm,
+                        Rows normed) override {
+    cuda::combine_and_norm(queue_, routing, parts, shared, sum, norm, normed);
   }
 
   void combine(const Routing& routing, Rows parts, Rows shared, Rows sum) override {
@@ -281,14 +327,32 @@ class CudaBackend final : public Backend, private TowerOperations {
     keep_rounded(out);
   }
 
+  void* view_of(size_t bytes) {
+    if (bytes > view_bytes_) {
+      void* memory = nullptr;
+      check(cudaMallocHost(&memory, bytes), "locking host memory");
+      view_.reset(memory);
+      view_bytes_ = bytes;
+    }
+    return view_.get();
+  }
+
   Segments segments(Slice slice) const { return {scratch_.segments + slice.first_segment, slice.segments}; }
+
+  ExpertSelection select(const Routing& routing, const ExpertTable& table) const {
+    return {.experts = routing.experts,
+            .tokens = routing.logits.count,
+            .ranks = routing.shape.per_token,
+            .grouping = scratch_.grouping,
+            .table = table};
+  }
 
   void transfer(void* target, const void* source, size_t bytes, cudaMemcpyKind kind) const {
     check(cudaMemcpyAsync(target, source, bytes, kind, queue_.stream), "copying");
   }
 
   void keep_rounded(Rows rows) const {
-    if (path_ == Path::kPrompt && rows.rounded) round_rows(queue_, {rows});
+    if (rows.rounded) round_rows(queue_, {rows});
   }
 
   void run_mlp(const Mlp& mlp, ExpertSelection selection, Rows in, Rows out, Write write) {
@@ -298,14 +362,17 @@ class CudaBackend final : public Backend, private TowerOperations {
     gate_and_up.add(mlp.gate);
     gate_and_up.add(mlp.up);
     selection.offsets[1] = mlp.gate.bytes;
+    selection.next_offset = mlp.gate.bytes + mlp.up.bytes;
+    // Several rows keep the memory busy as it is.
+    selection.next_bytes = in.count == 1 ? mlp.down.bytes : 0;
     multiply(queue_, path_, gate_and_up, selection, {in}, hidden.rows, Write::kSet);
     if (path_ == Path::kPrompt && mlp.down.format.bits != 0) {
       selection.experts ? round_chosen_rows(queue_, selection, hidden) : round_rows(queue_, hidden);
     }
     Projection down;
     down.add(mlp.down);
-    selection.offsets[0] = mlp.gate.bytes + mlp.up.bytes;
-    selection.choices_per_input = 1;
+    selection.offsets[0] = selection.next_offset;
+    selection.next_bytes = 0;
     multiply(queue_, path_, down, selection, hidden, out, write);
   }
 
@@ -328,6 +395,7 @@ class CudaBackend final : public Backend, private TowerOperations {
   Queue queue_;
   Owned<cudaStream_t> stream_{nullptr, cudaStreamDestroy};
   Owned<cudaStream_t> copy_stream_{nullptr, cudaStreamDestroy};
+  Owned<cudaStream_t> back_stream_{nullptr, cudaStreamDestroy};
   Owned<cudaEvent_t> queued_{nullptr, cudaEventDestroy};
   Owned<cudaEvent_t> streamed_{nullptr, cudaEventDestroy};
   bool is_streaming_ = false;

@@ -1,15 +1,19 @@
-#include "backend/cuda/device.cuh"
+#include <algorithm>
+
+#include "backend/cuda/rounding.cuh"
 
 namespace sluice::cuda {
 namespace {
 
 constexpr int kLaneValues = kMaxHeadSize / kWarp;
 constexpr int kColumnLanes = 8;  // Lanes that share one column of the state.
+constexpr int kWarpColumns = kWarp / kColumnLanes;
 constexpr int kRuleThreads = kColumnLanes * kStateColumns;
-constexpr int kStretchTokens = 16;
+constexpr int kRuleWarps = kRuleThreads / kWarp;
+constexpr int kMostRowsToConvolveInRule = 2;
 
 // A row of scratch: the queries and the keys, zero-padded to a size that has a kernel; the values, padded to
-// whole tiles; then each value head's decay and beta.
+// whole tiles; then a quad for each value head that starts with its decay and beta.
 struct Convolved {
   int key_size;
   int value_size;
@@ -24,178 +28,363 @@ struct Convolved {
         keys(shape.key_heads * key_size),
         values(2 * keys),
         gates(values + shape.value_heads * value_size),
-        width(gates + 2 * shape.value_heads) {}
+        width(gates + 4 * shape.value_heads) {}
 };
 
-// The convolution's input at `row` of a segment; rows before its first are in the history.
-__device__ inline float* conv_input(const DeltaNet& net, const Segment& segment, const Rows& projected, int row) {
-  if (row >= 0) return row_of(projected, segment.first_row + row);
-  return reinterpret_cast<float*>(segment.recurrent + net.history_offset) +
-         (net.shape.conv_taps - 1 + row) * net.shape.channels;
-}
+// What turns a segment's projected rows into the rule's inputs. Rows count from the segment's first.
+struct Convolution {
+  const DeltaNet& net;
+  const Rows& projected;
+  Segment segment;
 
-// A block for each row (x) and head of q, k or v (y), a thread for each channel.
-__global__ void convolve_kernel(const DeltaNet net, const Segments segments, const Rows projected, const Rows scratch) {
-  const DeltaNetShape& shape = net.shape;
-  const Convolved layout(shape);
-  const int i = threadIdx.x;
-  const int value_head = static_cast<int>(blockIdx.y) - 2 * shape.key_heads;
-  const bool is_value = value_head >= 0;
-  const int channel = i + (is_value ? 2 * shape.key_heads * shape.key_size + value_head * shape.value_size
-                                    : blockIdx.y * shape.key_size);
-  const int taps = i < (is_value ? shape.value_size : shape.key_size) ? shape.conv_taps : 0;
-  float weights[kMaxConvTaps];
-#pragma unroll
-  for (int tap = 0; tap < kMaxConvTaps; ++tap) weights[tap] = tap < taps ? net.conv[tap * shape.channels + channel] : 0;
-  const float dt_bias = is_value ? net.dt_bias[value_head] : 0;
-  const float decay_rate = is_value ? net.decay_rate[value_head] : 0;
-  await_inputs();
-
-  const Segment segment = segment_of(segments, blockIdx.x);
-  const int oldest = static_cast<int>(blockIdx.x) - segment.first_row - (shape.conv_taps - 1);
-  float sum = 0;
-#pragma unroll
-  for (int tap = 0; tap < kMaxConvTaps; ++tap) {
-    sum = fmaf(tap < taps ? conv_input(net, segment, projected, oldest + tap)[channel] : 0, weights[tap], sum);
+  // Rows before the first are in the history.
+  __device__ float* input(int row) const {
+    if (row >= 0) return row_of(projected, segment.first_row + row);
+    return reinterpret_cast<float*>(segment.recurrent + net.history_offset) +
+           (net.shape.conv_taps - 1 + row) * net.shape.channels;
   }
-  const float value = silu(sum);
-  float* out = row_of(scratch, blockIdx.x);
-  if (!is_value) {
-    const float length = blockIdx.y < shape.key_heads ? rsqrtf(static_cast<float>(shape.key_size)) : 1;
-    const float factor = length * rsqrtf(block_sum(value * value) + 1e-6F);
-    if (i < layout.key_size) out[blockIdx.y * layout.key_size + i] = value * factor;
-    return;
-  }
-  if (i < layout.value_size) out[layout.values + value_head * layout.value_size + i] = value;
-  if (i != 0) return;
-  const float* row = row_of(projected, blockIdx.x);
-  const float a = row[net.a_start + value_head] + dt_bias;
-  out[layout.gates + 2 * value_head] = expf(decay_rate * (a > 20 ? a : log1pf(expf(a))));
-  out[layout.gates + 2 * value_head + 1] = sigmoid(row[net.b_start + value_head]);
-}
 
-// A block for each tile of a head's state (x) and each segment (y). The tile stays in registers for all rows.
+  // By a warp. Pads `count` channels with zeros to `padded`, and gives them a `length` unless that is 0.
+  template <int kEach>
+  __device__ void convolve(int row, int first, int count, int padded, float length, float* out) const {
+    const int taps = net.shape.conv_taps;
+    float values[kEach] = {};
+#pragma unroll 4
+    for (int tap = 0; tap < taps; ++tap) {
+      const float* inputs = input(row + tap + 1 - taps) + first;
+      const float* weights = net.conv + tap * net.shape.channels + first;
+#pragma unroll
+      for (int i = 0; i < kEach; ++i) {
+        const int at = min(i * kWarp + lane_index(), count - 1);
+        values[i] = fmaf(inputs[at], weights[at], values[i]);
+      }
+    }
+    float squares = 0;
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      values[i] = i * kWarp + lane_index() < count ? silu(values[i]) : 0;
+      squares = fmaf(values[i], values[i], squares);
+    }
+    const float factor = length == 0 ? 1 : length * rsqrtf(lanes_sum(squares) + 1e-6F);
+#pragma unroll
+    for (int i = 0; i < kEach; ++i) {
+      if (i * kWarp + lane_index() < padded) out[i * kWarp + lane_index()] = values[i] * factor;
+    }
+  }
+
+  // The queries' heads come first.
+  template <int kKeySize>
+  __device__ void query_or_key(int row, int head, float* out) const {
+    const int size = net.shape.key_size;
+    const float length = head < net.shape.key_heads ? rsqrtf(static_cast<float>(size)) : 1;
+    convolve<kKeySize / kWarp>(row, head * size, size, kKeySize, length, out);
+  }
+
+  template <int kEach>
+  __device__ void values(int row, int head, int first, int padded, float* out) const {
+    const DeltaNetShape& shape = net.shape;
+    convolve<kEach>(row, 2 * shape.key_heads * shape.key_size + head * shape.value_size + first,
+                    min(padded, shape.value_size - first), padded, 0, out);
+  }
+
+  __device__ float4 gates(int row, int head) const {
+    const float a = input(row)[net.a_start + head] + net.dt_bias[head];
+    return {expf(net.decay_rate[head] * (a > 20 ? a : log1pf(expf(a)))), sigmoid(input(row)[net.b_start + head])};
+  }
+};
+
+// A warp for each row (x) and head of q, k or v (y). A block's rows share their inputs.
 template <int kKeySize>
+__global__ void convolve_kernel(const __grid_constant__ DeltaNet net, const Segments segments,
+                                const __grid_constant__ Rows projected, const Rows scratch) {
+  const Convolved layout(net.shape);
+  const int slice_row = blockIdx.x * kBlockWarps + warp_index();
+  const Convolution convolution{net, projected, segment_of(segments, slice_row)};
+  await_inputs();
+  if (slice_row >= projected.count) return;
+  const int row = slice_row - convolution.segment.first_row;
+  float* out = row_of(scratch, slice_row);
+  const int head = static_cast<int>(blockIdx.y) - 2 * net.shape.key_heads;
+  if (head < 0) return convolution.query_or_key<kKeySize>(row, blockIdx.y, out + blockIdx.y * kKeySize);
+  for (int first = 0; first < layout.value_size; first += 4 * kWarp) {
+    convolution.values<4>(row, head, first, min(4 * kWarp, layout.value_size - first),
+                          out + layout.values + head * layout.value_size + first);
+  }
+  if (lane_index() == 0) reinterpret_cast<float4*>(out + layout.gates)[head] = convolution.gates(row, head);
+}
+
+// The tile of a head's state that a block works on.
+struct StateTile {
+  int head;
+  int key_head;
+  int first_column;
+
+  __device__ explicit StateTile(const DeltaNet& net)
+      : head(blockIdx.x / net.state_tiles),
+        key_head(net.shape.tiled_heads ? head % net.shape.key_heads
+                                       : head / (net.shape.value_heads / net.shape.key_heads)),
+        first_column(blockIdx.x % net.state_tiles * kStateColumns) {}
+};
+
+// What a tile needs of a few successive tokens.
+template <int kKeySize>
+struct RuleInputs {
+  static constexpr int kTokens = 2048 / kKeySize;
+  static constexpr int kQuads = kKeySize / 4;
+
+  float4 queries[kTokens][kQuads];
+  float4 keys[kTokens][kQuads];
+  float4 values[kTokens][kStateColumns / 4];
+  float4 gates[kTokens];
+
+  __device__ void fetch(const Rows& scratch, const Convolved& layout, StateTile tile, int first, int count) {
+    const auto copy = [](float4& target, const float* source, int quad) {
+      copy_to_shared(reinterpret_cast<uint4*>(&target), reinterpret_cast<const uint4*>(source) + quad);
+    };
+#pragma unroll
+    for (int i = threadIdx.x; i < kTokens * kQuads; i += kRuleThreads) {
+      if (i / kQuads >= count) continue;
+      const float* row = row_of(scratch, first + i / kQuads) + tile.key_head * kKeySize;
+      copy(queries[i / kQuads][i % kQuads], row, i % kQuads);
+      copy(keys[i / kQuads][i % kQuads], row + layout.keys, i % kQuads);
+    }
+    const int token = threadIdx.x / 8, quad = threadIdx.x % 8;
+    if (token >= count) return;
+    const float* row = row_of(scratch, first + token);
+    if (quad < 4)
+      copy(values[token][quad], row + layout.values + tile.head * layout.value_size + tile.first_column, quad);
+    if (quad == 4) copy(gates[token], row + layout.gates, tile.head);
+  }
+
+  // Every tile of a head repeats the work on its queries and keys, which for a few rows is quicker than a kernel.
+  __device__ void compute(const Convolution& convolution, StateTile tile, int first, int count) {
+    static_assert(kRuleWarps == 4);
+    const int warp = warp_index();
+    if (warp == 3 && lane_index() < count) gates[lane_index()] = convolution.gates(first + lane_index(), tile.head);
+    for (int token = 0; token < count; ++token) {
+      if (warp < 2) {
+        convolution.query_or_key<kKeySize>(first + token, warp * convolution.net.shape.key_heads + tile.key_head,
+                                           &(warp == 0 ? queries : keys)[token][0].x);
+      } else if (warp == 2) {
+        convolution.values<1>(first + token, tile.head, tile.first_column, kStateColumns, &values[token][0].x);
+      }
+    }
+  }
+};
+
+// A thread's share of one column of the state. Neighbouring lanes take the same keys, which shared memory serves
+// fastest.
+template <int kKeySize>
+struct StateColumn {
+  static constexpr int kLaneQuads = kKeySize / 4 / kColumnLanes;
+
+  float state[4 * kLaneQuads];
+
+  __device__ static int column() { return warp_index() * kWarpColumns + lane_index() % kWarpColumns; }
+  __device__ static int part() { return lane_index() / kWarpColumns; }
+  __device__ static int key_index(int i) { return (i / 4 * kColumnLanes + part()) * 4 + i % 4; }
+
+  __device__ void load(const float* tile, int key_size) {
+#pragma unroll
+    for (int i = 0; i < 4 * kLaneQuads; ++i)
+      state[i] = key_index(i) < key_size ? tile[key_index(i) * kStateColumns + column()] : 0;
+  }
+
+  __device__ void store(float* tile, int key_size) const {
+#pragma unroll
+    for (int i = 0; i < 4 * kLaneQuads; ++i) {
+      if (key_index(i) < key_size) tile[key_index(i) * kStateColumns + column()] = state[i];
+    }
+  }
+
+  __device__ float dot(const float4* vector) const {
+    float4 sums{};
+#pragma unroll
+    for (int i = 0; i < kLaneQuads; ++i) {
+      const float4 x = vector[i * kColumnLanes + part()];
+      sums = {fmaf(state[4 * i], x.x, sums.x), fmaf(state[4 * i + 1], x.y, sums.y), fmaf(state[4 * i + 2], x.z, sums.z),
+              fmaf(state[4 * i + 3], x.w, sums.w)};
+    }
+    return lanes_sum<kColumnLanes, kWarpColumns>((sums.x + sums.y) + (sums.z + sums.w));
+  }
+
+  __device__ float take_in(const RuleInputs<kKeySize>& inputs, int token) {
+    const float decay = inputs.gates[token].x;
+    const float value = reinterpret_cast<const float*>(inputs.values[token])[column()];
+    const float delta = inputs.gates[token].y * fmaf(-decay, dot(inputs.keys[token]), value);
+#pragma unroll
+    for (int i = 0; i < kLaneQuads; ++i) {
+      const float4 k = inputs.keys[token][i * kColumnLanes + part()];
+      const float key[] = {k.x, k.y, k.z, k.w};
+#pragma unroll
+      for (int j = 0; j < 4; ++j) state[4 * i + j] = fmaf(key[j], delta, __fmul_rn(decay, state[4 * i + j]));
+    }
+    return dot(inputs.queries[token]);
+  }
+};
+
+// The nets that one launch works on, each with rows of its own.
+template <int kCount>
+struct Nets {
+  DeltaNet of[kCount];
+  int rows_apart;
+
+  __device__ const DeltaNet& own() const { return of[kCount == 1 ? 0 : blockIdx.z]; }
+
+  __device__ Convolution convolution(const Rows& projected, Segment segment) const {
+    segment.first_row += blockIdx.z * rows_apart;
+    return {own(), projected, segment};
+  }
+};
+
+// As many as fit a kernel's arguments.
+constexpr int kMostNets = 32;
+
+// A block for each tile of a head's state (x), segment (y) and net (z). The tile stays in registers for all rows.
+// `in` is the scratch rows, or else the projected ones.
+template <int kKeySize, bool kIsConvolved, int kNets = 1>
 __global__ void __launch_bounds__(kRuleThreads)
-    rule_kernel(const DeltaNet net, const Segments segments, const Rows scratch, const Rows out) {
-  constexpr int kQuads = kKeySize / 4;
-  constexpr int kLaneQuads = kQuads / kColumnLanes;
-  __shared__ float4 queries[kStretchTokens][kQuads];
-  __shared__ float4 keys[kStretchTokens][kQuads];
-  __shared__ __align__(8) float values[kStretchTokens][kStateColumns];
-  __shared__ float2 gates[kStretchTokens];
+    rule_kernel(const __grid_constant__ Nets<kNets> nets, const Segments segments, const __grid_constant__ Rows in,
+                const Rows out) {
+  const DeltaNet& net = nets.own();
+  using Inputs = RuleInputs<kKeySize>;
+  using State = StateColumn<kKeySize>;
+  __shared__ Inputs stages[1 + kIsConvolved];
   const DeltaNetShape& shape = net.shape;
   const Convolved layout(shape);
-  const int head = blockIdx.x / net.state_tiles;
-  const int key_head = shape.tiled_heads ? head % shape.key_heads : head / (shape.value_heads / shape.key_heads);
-  const int first_column = blockIdx.x % net.state_tiles * kStateColumns;
-  const int column = threadIdx.x / kColumnLanes;
-  const int part = threadIdx.x % kColumnLanes;
-  const auto key_index = [&](int i) { return (i / 4 * kColumnLanes + part) * 4 + i % 4; };
+  const StateTile tile(net);
+  const Segment segment = segments.items[blockIdx.y];
+  const Convolution convolution = nets.convolution(in, segment);
+  const int tile_floats = shape.key_size * kStateColumns;
+  float* stored =
+      reinterpret_cast<float*>(segment.recurrent + net.state_offset) + static_cast<size_t>(blockIdx.x) * tile_floats;
+  prefetch_bytes(stored, sizeof(float) * tile_floats);
+  if constexpr (!kIsConvolved) {
+    const int share = (shape.channels + gridDim.x - 1) / gridDim.x;
+    const auto prefetch_share = [&](const float* rows, int count) {
+      prefetch_bytes(rows + min(blockIdx.x * share, shape.channels - share) * count, sizeof(float) * share * count);
+    };
+    prefetch_share(net.conv, shape.conv_taps);
+    prefetch_share(convolution.input(1 - shape.conv_taps), shape.conv_taps - 1);
+    prefetch_bytes(net.dt_bias + tile.head, 1);
+    prefetch_bytes(net.decay_rate + tile.head, 1);
+  }
   await_inputs();
 
-  const Segment segment = segments.items[blockIdx.y];
-  float* stored = reinterpret_cast<float*>(segment.recurrent + net.state_offset) +
-                  static_cast<size_t>(blockIdx.x) * shape.key_size * kStateColumns + column;
-  float state[4 * kLaneQuads];
-#pragma unroll
-  for (int i = 0; i < 4 * kLaneQuads; ++i)
-    state[i] = key_index(i) < shape.key_size ? stored[key_index(i) * kStateColumns] : 0;
-
-  const int last_kept = segment.first_row + segment.rows - segment.guesses - 1;
-  for (int first = segment.first_row; first < segment.first_row + segment.rows; first += kStretchTokens) {
-    const int count = min(kStretchTokens, segment.first_row + segment.rows - first);
-    __syncthreads();
-#pragma unroll
-    for (int i = threadIdx.x; i < kStretchTokens * kQuads; i += kRuleThreads) {
-      if (i / kQuads >= count) continue;
-      const float* row = row_of(scratch, first + i / kQuads) + key_head * kKeySize;
-      queries[i / kQuads][i % kQuads] = reinterpret_cast<const float4*>(row)[i % kQuads];
-      keys[i / kQuads][i % kQuads] = reinterpret_cast<const float4*>(row + layout.keys)[i % kQuads];
+  const auto count_from = [&](int first) { return min(Inputs::kTokens, segment.rows - first); };
+  if constexpr (kIsConvolved) stages[0].fetch(in, layout, tile, segment.first_row, count_from(0));
+  State state;
+  state.load(stored, shape.key_size);
+  const bool writes = kNets == 1 && State::part() == 0 && tile.first_column + State::column() < shape.value_size;
+  float* mixed = row_of(out, segment.first_row) + tile.head * shape.value_size + tile.first_column + State::column();
+  const int kept = segment.rows - segment.guesses;
+  for (int first = 0; first < segment.rows; first += Inputs::kTokens) {
+    const int stage = kIsConvolved ? first / Inputs::kTokens % 2 : 0;
+    if constexpr (kIsConvolved) {
+      await_copies();
+      __syncthreads();
+      const int next = first + Inputs::kTokens;
+      stages[1 - stage].fetch(in, layout, tile, segment.first_row + next, count_from(next));
+    } else {
+      if (first > 0) __syncthreads();
+      stages[0].compute(convolution, tile, first, count_from(first));
+      __syncthreads();
     }
-    if (const int token = threadIdx.x / kColumnLanes; token < count) {
-      const float* row = row_of(scratch, first + token);
-      reinterpret_cast<float2*>(values[token])[part] =
-          reinterpret_cast<const float2*>(row + layout.values + head * layout.value_size + first_column)[part];
-      if (part == 0) gates[token] = reinterpret_cast<const float2*>(row + layout.gates)[head];
+    const auto take_in = [&](int token) {
+      const float result = state.take_in(stages[stage], token);
+      if (writes) *mixed = result;
+      mixed += out.stride;
+    };
+    // Without a branch between them, one token's output overlaps the next one's update.
+    if (kIsConvolved && first + Inputs::kTokens < kept) {
+#pragma unroll 8
+      for (int token = 0; token < Inputs::kTokens; ++token) take_in(token);
+      continue;
     }
-    __syncthreads();
-    for (int token = 0; token < count; ++token) {
-      const auto dot = [&](const float4* vector) {
-        float4 sums{};
-#pragma unroll
-        for (int i = 0; i < kLaneQuads; ++i) {
-          const float4 x = vector[i * kColumnLanes + part];
-          sums = {fmaf(state[4 * i], x.x, sums.x), fmaf(state[4 * i + 1], x.y, sums.y),
-                  fmaf(state[4 * i + 2], x.z, sums.z), fmaf(state[4 * i + 3], x.w, sums.w)};
-        }
-        return lanes_sum<kColumnLanes>((sums.x + sums.y) + (sums.z + sums.w));
-      };
-      const float decay = gates[token].x;
-      const float delta = gates[token].y * fmaf(-decay, dot(keys[token]), values[token][column]);
-#pragma unroll
-      for (int i = 0; i < kLaneQuads; ++i) {
-        const float4 k = keys[token][i * kColumnLanes + part];
-        const float key[] = {k.x, k.y, k.z, k.w};
-#pragma unroll
-        for (int j = 0; j < 4; ++j) state[4 * i + j] = fmaf(key[j], delta, __fmul_rn(decay, state[4 * i + j]));
-      }
-      const float mixed = dot(queries[token]);
-      if (part == 0 && first_column + column < shape.value_size)
-        row_of(out, first + token)[head * shape.value_size + first_column + column] = mixed;
-      if (first + token != last_kept) continue;
-#pragma unroll
-      for (int i = 0; i < 4 * kLaneQuads; ++i) {
-        if (key_index(i) < shape.key_size) stored[key_index(i) * kStateColumns] = state[i];
-      }
+#pragma unroll 1
+    for (int token = 0; token < count_from(first); ++token) {
+      take_in(token);
+      if (first + token + 1 == kept) state.store(stored, shape.key_size);
     }
   }
 }
 
-// A warp for each row (x) and value head. Further blocks of a segment's first row update its history, which
-// the convolution has finished with by now.
-__global__ void finish_kernel(const DeltaNet net, const Segments segments, const Rows projected, const Rows out,
-                              int norm_blocks) {
+// So that a block's columns start where a rounded block does.
+__host__ __device__ inline int heads_to_a_block(const DeltaNetShape& shape) {
+  return kBlockWarps * shape.value_size % kBlockColumns == 0 ? kBlockWarps : kBlockColumns;
+}
+
+__device__ inline void update_history(const Convolution& convolution, int channel) {
+  const DeltaNetShape& shape = convolution.net.shape;
+  if (channel >= shape.channels) return;
+  const int end = convolution.segment.rows - convolution.segment.guesses;
+  float kept[kMaxConvTaps];
+#pragma unroll
+  for (int age = 1; age < kMaxConvTaps; ++age)
+    kept[age] = age < shape.conv_taps ? convolution.input(end - age)[channel] : 0;
+#pragma unroll
+  for (int age = 1; age < kMaxConvTaps; ++age) {
+    if (age < shape.conv_taps) convolution.input(-age)[channel] = kept[age];
+  }
+}
+
+__global__ void history_kernel(const __grid_constant__ Nets<kMostNets> nets, const Segments segments,
+                               const __grid_constant__ Rows projected) {
+  await_inputs();
+  update_history(nets.convolution(projected, segments.items[blockIdx.y]), blockIdx.x * kBlockThreads + threadIdx.x);
+}
+
+// A warp for each row and value head. Further blocks update the histories, which the convolution has finished with.
+__global__ void finish_kernel(const __grid_constant__ DeltaNet net, const Segments segments,
+                              const __grid_constant__ Rows projected, const Rows out, int row_blocks) {
   const DeltaNetShape& shape = net.shape;
+  if (const int block = static_cast<int>(blockIdx.x) - out.count * row_blocks; block >= 0) {
+    const Convolution convolution{net, projected, segments.items[block % segments.count]};
+    const int channel = block / segments.count * kBlockThreads + threadIdx.x;
+    await_inputs();
+    return update_history(convolution, channel);
+  }
   float gains[kLaneValues];
 #pragma unroll
   for (int i = 0; i < kLaneValues; ++i)
     gains[i] = i * kWarp + lane_index() < shape.value_size ? net.norm.gain[i * kWarp + lane_index()] : 0;
+  const int row = blockIdx.x / row_blocks;
+  const int first_head = blockIdx.x % row_blocks * heads_to_a_block(shape);
+  const int end_head = min(shape.value_heads, first_head + heads_to_a_block(shape));
   await_inputs();
-  if (blockIdx.y >= norm_blocks) {
-    const Segment segment = segment_of(segments, blockIdx.x);
-    const int channel = (blockIdx.y - norm_blocks) * kBlockThreads + threadIdx.x;
-    if (blockIdx.x != segment.first_row || channel >= shape.channels) return;
-    float kept[kMaxConvTaps];
+  for (int head = first_head + warp_index(); head < end_head; head += kBlockWarps) {
+    float* mixed = row_of(out, row) + head * shape.value_size;
+    const float* z = row_of(projected, row) + net.z_start + head * shape.value_size;
+    float gated[kLaneValues];
+    float squares = 0;
 #pragma unroll
-    for (int age = 1; age < kMaxConvTaps; ++age)
-      kept[age] = age < shape.conv_taps
-                      ? conv_input(net, segment, projected, segment.rows - segment.guesses - age)[channel]
-                      : 0;
-#pragma unroll
-    for (int age = 1; age < kMaxConvTaps; ++age) {
-      if (age < shape.conv_taps) conv_input(net, segment, projected, -age)[channel] = kept[age];
+    for (int i = 0; i < kLaneValues; ++i) {
+      const int at = i * kWarp + lane_index();
+      const float value = at < shape.value_size ? mixed[at] : 0;
+      squares = fmaf(value, value, squares);
+      gated[i] = value * gains[i] * silu(at < shape.value_size ? z[at] : 0);
     }
-    return;
-  }
-  const int head = blockIdx.y * kBlockWarps + warp_index();
-  if (head >= shape.value_heads) return;
-  float* mixed = row_of(out, blockIdx.x) + head * shape.value_size;
-  const float* z = row_of(projected, blockIdx.x) + net.z_start + head * shape.value_size;
-  float gated[kLaneValues];
-  float squares = 0;
+    const float factor = rsqrtf(lanes_sum(squares) / static_cast<float>(shape.value_size) + net.norm.epsilon);
 #pragma unroll
-  for (int i = 0; i < kLaneValues; ++i) {
-    const int at = i * kWarp + lane_index();
-    const float value = at < shape.value_size ? mixed[at] : 0;
-    squares = fmaf(value, value, squares);
-    gated[i] = value * gains[i] * silu(at < shape.value_size ? z[at] : 0);
+    for (int i = 0; i < kLaneValues; ++i) {
+      if (i * kWarp + lane_index() < shape.value_size) mixed[i * kWarp + lane_index()] = gated[i] * factor;
+    }
   }
-  const float factor = rsqrtf(lanes_sum(squares) / static_cast<float>(shape.value_size) + net.norm.epsilon);
-#pragma unroll
-  for (int i = 0; i < kLaneValues; ++i) {
-    if (i * kWarp + lane_index() < shape.value_size) mixed[i * kWarp + lane_index()] = gated[i] * factor;
-  }
+  round_own_columns(out, row, first_head * shape.value_size, end_head * shape.value_size);
+}
+
+template <int kKeySize>
+void run_rule(const Queue& queue, Path path, const DeltaNet& net, Segments segments, Rows projected, Rows scratch,
+              Rows out) {
+  const DeltaNetShape& shape = net.shape;
+  const dim3 tiles(shape.value_heads * net.state_tiles, segments.count);
+  if (path == Path::kDecode && out.count <= segments.count * kMostRowsToConvolveInRule)
+    return launch(queue, rule_kernel<kKeySize, false>, tiles, kRuleThreads, 0, Nets<1>{{net}}, segments, projected,
+                  out);
+  launch(queue, convolve_kernel<kKeySize>,
+         dim3(divide_up(out.count, kBlockWarps), 2 * shape.key_heads + shape.value_heads), kBlockThreads, 0, net,
+         segments, projected, scratch);
+  launch(queue, rule_kernel<kKeySize, true>, tiles, kRuleThreads, 0, Nets<1>{{net}}, segments, scratch, out);
 }
 
 }  // namespace
@@ -204,16 +393,31 @@ Rows take_delta_net_scratch(Arena& arena, const DeltaNetShape& shape, int rows) 
   return arena.rows(rows, Convolved(shape).width);
 }
 
-void delta_net(const Queue& queue, const DeltaNet& net, Segments segments, Rows projected, Rows scratch, Rows out) {
+void delta_net(const Queue& queue, Path path, const DeltaNet& net, Segments segments, Rows projected, Rows scratch,
+               Rows out) {
   const DeltaNetShape& shape = net.shape;
-  const Convolved layout(shape);
-  launch(queue, convolve_kernel, dim3(out.count, 2 * shape.key_heads + shape.value_heads),
-         std::max(layout.key_size, round_up(layout.value_size, kWarp)), 0, net, segments, projected, scratch);
-  launch(queue, layout.key_size == 128 ? rule_kernel<128> : rule_kernel<256>,
-         dim3(shape.value_heads * net.state_tiles, segments.count), kRuleThreads, 0, net, segments, scratch, out);
-  const int norm_blocks = divide_up(shape.value_heads, kBlockWarps);
-  launch(queue, finish_kernel, dim3(out.count, norm_blocks + divide_up(shape.channels, kBlockThreads)), kBlockThreads,
-         0, net, segments, projected, out, norm_blocks);
+  (Convolved(shape).key_size == 128 ? run_rule<128> : run_rule<256>)(queue, path, net, segments, projected, scratch,
+                                                                     out);
+  const int row_blocks = divide_up(shape.value_heads, heads_to_a_block(shape));
+  launch(queue, finish_kernel, out.count * row_blocks + segments.count * divide_up(shape.channels, kBlockThreads),
+         kBlockThreads, 0, net, segments, projected, out, row_blocks);
+}
+
+void advance_delta_nets(const Queue& queue, std::span<const DeltaNet> all, Segments segments, Rows projected,
+                        int rows_apart) {
+  for (size_t first = 0; first < all.size(); first += kMostNets) {
+    const int count = static_cast<int>(std::min<size_t>(kMostNets, all.size() - first));
+    Nets<kMostNets> nets{.rows_apart = rows_apart};
+    std::copy_n(all.begin() + first, count, nets.of);
+    const DeltaNetShape& shape = all[0].shape;
+    const Rows rows = projected.slice(static_cast<int>(first) * rows_apart, count * rows_apart);
+    launch(queue,
+           Convolved(shape).key_size == 128 ? rule_kernel<128, false, kMostNets> : rule_kernel<256, false, kMostNets>,
+           dim3(shape.value_heads * all[0].state_tiles, segments.count, count), kRuleThreads, 0, nets, segments, rows,
+           Rows{});
+    launch(queue, history_kernel, dim3(divide_up(shape.channels, kBlockThreads), segments.count, count), kBlockThreads,
+           0, nets, segments, rows);
+  }
 }
 
 }  // namespace sluice::cuda

@@ -28,6 +28,14 @@ __device__ inline void await_inputs() {
   await_earlier_kernels();
 }
 
+// By all threads of the block.
+__device__ inline void prefetch_bytes(const void* first, int bytes) {
+  constexpr int kCacheLineBytes = 128;
+#pragma unroll 1
+  for (int at = threadIdx.x * kCacheLineBytes; at < bytes; at += blockDim.x * kCacheLineBytes)
+    prefetch_to_l2(static_cast<const std::byte*>(first) + at);
+}
+
 __device__ inline int lane_index() { return threadIdx.x % kWarp; }
 __device__ inline int warp_index() { return threadIdx.x / kWarp; }
 
@@ -39,11 +47,12 @@ __device__ inline WideBlock* blocks_of(const Rows& rows, int row) {
   return reinterpret_cast<WideBlock*>(rows.rounded + static_cast<size_t>(row) * rows.rounded_stride);
 }
 
-// Over each run of kLanes lanes.
-template <int kLanes = kWarp, class Number>
+// Over each set of kLanes lanes that lie kApart apart.
+template <int kLanes = kWarp, int kApart = 1, class Number>
 __device__ inline Number lanes_sum(Number value) {
 #pragma unroll
-  for (int distance = kLanes / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+  for (int distance = kLanes / 2; distance > 0; distance /= 2)
+    value += __shfl_xor_sync(kAllLanes, value, distance * kApart);
   return value;
 }
 

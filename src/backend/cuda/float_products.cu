@@ -9,12 +9,11 @@ namespace {
 struct EightColumns {
   float2 upper[4], lower[4];
 
-  __device__ EightColumns(const Work& work, int column) {
-    const Matrix& matrix = work.matrix();
+  __device__ EightColumns(const Matrix& matrix, const std::byte* panel, int column) {
     const FloatType type = matrix.format.type;
     const auto word = [&](int i) {
       const std::byte* line =
-          work.panel + static_cast<size_t>(type == FloatType::kF32 ? column + i : (column + i) / 2) * kLineBytes;
+          panel + static_cast<size_t>(type == FloatType::kF32 ? column + i : (column + i) / 2) * kLineBytes;
       return column + i < matrix.columns ? __ldg(reinterpret_cast<const uint2*>(line) + lane_index() / 4) : uint2{};
     };
 #pragma unroll
@@ -35,28 +34,32 @@ struct EightColumns {
   }
 };
 
-// Up to 8 tokens. A lane takes every fourth run of 8 of its warp's columns.
+// Up to 8 tokens and one panel. A lane takes every fourth run of 8 of its warp's columns.
 __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_constant__ Product product) {
-  const Work work(product);
-  await_inputs();
+  const Work work(product, Path::kDecode);
+  if (work.tile.rows > 0) prefetch_bytes(work.panel(0), static_cast<int>(product.matrix.panel_bytes));
+  await_earlier_kernels();
   if (work.tile.rows == 0) return;
+  float sums[4] = {};
+  if (warp_index() == 0) work.start_sums(0, 0, sums);
   float2 totals[kNarrowTileRows] = {};
-  for (int column = 8 * (warp_index() % product.panel_warps * 4 + lane_index() % 4); column < work.matrix().columns;
-       column += 32 * product.panel_warps) {
-    const EightColumns weights(work, column);
+  for (int column = 8 * (warp_index() * 4 + lane_index() % 4); column < product.matrix.columns;
+       column += kBlockThreads) {
+    const EightColumns weights(product.matrix, work.panel(0), column);
 #pragma unroll
     for (int token = 0; token < kNarrowTileRows; ++token) {
       if (token >= work.tile.rows) break;
       weights.accumulate(load_input(product.input, work.in_row(token), column), totals[token].x, totals[token].y);
     }
   }
-  float sums[4] = {};
 #pragma unroll
   for (int token = 0; token < kNarrowTileRows; ++token) {
     const float2 total{lanes_sum<4>(totals[token].x), lanes_sum<4>(totals[token].y)};
-    if (token / 2 == lane_index() % 4) sums[token % 2] = total.x, sums[2 + token % 2] = total.y;
+    if (token % 4 == lane_index() % 4) sums[token / 4] += total.x, sums[2 + token / 4] += total.y;
   }
-  if (add_across_warps(product.panel_warps, sums)) work.store_fragment(0, sums);
+  __shared__ PieceSums<kBlockWarps> pieces;
+  pieces.put(warp_index(), sums);
+  pieces.add_and_store(work);
 }
 
 // Up to 64 tokens, whose inputs the block's 8 panels share. A lane takes tokens 2t and 2t + 1 of each 8.
@@ -65,15 +68,18 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
   constexpr int kRowOctets = kBlockThreads / kPromptTileRows;
   // The spare floats put the four tokens that a warp reads at once into different banks.
   __shared__ __align__(16) float inputs[kPromptTileRows][8 * kRowOctets + 4];
-  const Work work(product);
-  await_inputs();
+  const Work work(product, Path::kPrompt);
+  await_earlier_kernels();
   if (work.tile.rows == 0) return;
   const int copied_row = threadIdx.x / kRowOctets;
   const int copied_column = threadIdx.x % kRowOctets * 8;
   const int source_row = work.in_row(min(copied_row, work.tile.rows - 1));
 
   float sums[kFragments][4] = {};
-  for (int column = 0; column < work.matrix().columns; column += 8 * kRowOctets) {
+#pragma unroll
+  for (int f = 0; f < kFragments; ++f) work.start_sums(warp_index(), 8 * f, sums[f]);
+  const std::byte* panel = work.panel(warp_index());
+  for (int column = 0; column < product.matrix.columns; column += 8 * kRowOctets) {
     const Octet copied = load_input(product.input, source_row, column + copied_column);
     __syncthreads();
 #pragma unroll
@@ -81,7 +87,7 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
     __syncthreads();
 #pragma unroll
     for (int offset = 0; offset < 8 * kRowOctets; offset += 8) {
-      const EightColumns weights(work, column + offset);
+      const EightColumns weights(product.matrix, panel, column + offset);
 #pragma unroll
       for (int i = 0; i < 2 * kFragments; ++i) {
         if (i / 2 * 8 >= work.tile.rows) break;
@@ -91,11 +97,11 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
     }
   }
 #pragma unroll
-  for (int f = 0; f < kFragments; ++f) work.store_fragment(8 * f, sums[f]);
+  for (int f = 0; f < kFragments; ++f) work.store_sums(warp_index(), 8 * f, sums[f]);
 }
 
 }  // namespace
 
-Kernel choose_float_kernel(Path path) { return path == Path::kDecode ? decode_kernel : prompt_kernel; }
+ProductKernel choose_float_kernel(Path path) { return {path == Path::kDecode ? decode_kernel : prompt_kernel}; }
 
 }  // namespace sluice::cuda

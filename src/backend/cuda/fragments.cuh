@@ -1,17 +1,23 @@
 #pragma once
 
-// A warp's product of one panel and 8 tokens on the integer tensor cores. Lane 4g + t holds the codes of rows
-// 2g and 2g + 1 and the activations of token g, both for columns 8t to 8t + 7 of each 32, and it sums those
-// rows for tokens 2t and 2t + 1. The panel layout gives each lane just these codes, with no shuffling.
+// A warp's product of one panel and a few tokens on the integer tensor cores. Lane 4g + t holds the codes of rows
+// 2g and 2g + 1 and the activations of the right side's column g, both for columns 8t to 8t + 7 of each 32. It gets
+// those rows' sums for the right side's columns 2t and 2t + 1. The panel layout gives each lane just these codes, with
+// no shuffling.
+
+#include <type_traits>
 
 #include "backend/cuda/rounding.cuh"
 
 namespace sluice::cuda {
 
 __device__ inline float2 decode_pair(FloatType type, uint2 bits) {
-  if (type == FloatType::kBF16) return {__uint_as_float(bits.x << 16), __uint_as_float(bits.x & 0xFFFF0000)};
-  if (type == FloatType::kF32) return {__uint_as_float(bits.x), __uint_as_float(bits.y)};
-  return {__half2float(__ushort_as_half(bits.x & 0xFFFF)), __half2float(__ushort_as_half(bits.x >> 16))};
+  if (type == FloatType::kF16)
+    return {__half2float(__ushort_as_half(bits.x & 0xFFFF)), __half2float(__ushort_as_half(bits.x >> 16))};
+  // The second word of a BF16 pair is zero.
+  const bool is_wide = type == FloatType::kF32;
+  return {__uint_as_float(__byte_perm(bits.x, bits.y, is_wide ? 0x3210 : 0x1044)),
+          __uint_as_float(__byte_perm(bits.x, bits.y, is_wide ? 0x7654 : 0x3244))};
 }
 
 // Four table values, plus 128 to make them unsigned, for the four codes in the bytes of `codes`.
@@ -41,6 +47,113 @@ struct Codec {
   static constexpr int kStep = kRun < kUnitColumns ? kUnitColumns : kRun;
   static constexpr int kUnits = kStep / kUnitColumns;
   static constexpr int kRuns = kStep / kRun;
+  static constexpr bool kIsFixed = false;
+
+  __device__ static const Matrix& layout(const Matrix& matrix) { return matrix; }
+};
+
+// One format with 16-bit scales, in whole chunks. With its layout known, a kernel has under half the instructions.
+template <FloatType kType, int kCodeBits, int kGroup, Scheme kScheme>
+struct FixedCodec : Codec<kCodeBits, kGroup> {
+  static constexpr bool kIsFixed = true;
+
+  static bool suits(const Matrix& matrix) {
+    return matrix.format == Format{kType, kCodeBits, kGroup, kScheme} && matrix.columns % kChunkColumns == 0;
+  }
+
+  __device__ static Matrix layout(Matrix matrix) {
+    matrix.format = {kType, kCodeBits, kGroup, kScheme};
+    matrix.scale_bytes = kPanelRows * sizeof(uint16_t);
+    matrix.block_shift = kGroup == 64 ? 6 : 5;
+    matrix.header_bytes = matrix.scale_bytes * (kScheme == Scheme::kAffine ? 2 : 1);
+    matrix.block_bytes = matrix.header_bytes + kPanelRows * kGroup * kCodeBits / 8;
+    return matrix;
+  }
+};
+
+constexpr uint32_t kOnes = 0x01010101;
+
+// A run of 16 is half the lanes' columns.
+template <class Codec>
+__device__ inline bool lane_is_in(int run) {
+  return Codec::kRuns == 1 || lane_index() % 4 / 2 == run;
+}
+
+// Blocks hold no sums of 16, so those come as `digit_sum`, from a product with a row of ones.
+template <class Codec>
+__device__ inline float2 scale_and_sum(const WideBlock& block, int half, int digit_sum) {
+  if constexpr (Codec::kRunColumns == 64) return *reinterpret_cast<const float2*>(&block.scale);
+  return {block.scale, Codec::kRunColumns == 32 ? block.half_sums[half] : block.scale * static_cast<float>(digit_sum)};
+}
+
+// A lane's share of one step of 8 tokens, whose high and low digits take a product each.
+template <class Codec>
+struct EightTokens {
+  static constexpr int kLaneTokens = 2;
+
+  uint4 octets[Codec::kRuns][Codec::kUnits];
+  float2 scales_and_sums[Codec::kRuns][kLaneTokens];
+
+  // `own` is token g's block, `first` and `second` those of tokens 2t and 2t + 1.
+  __device__ EightTokens(const WideBlock& own, const WideBlock& first, const WideBlock& second, int half) {
+#pragma unroll
+    for (int run = 0; run < Codec::kRuns; ++run) {
+#pragma unroll
+      for (int unit = 0; unit < Codec::kUnits; ++unit) {
+        octets[run][unit] = *reinterpret_cast<const uint4*>(own.octets[4 * (half + unit) + lane_index() % 4]);
+        if (!lane_is_in<Codec>(run)) octets[run][unit] = {};
+      }
+      int sums[4] = {};
+      if constexpr (Codec::kRuns == 2) multiply({{kOnes, kOnes, kOnes, kOnes}}, run, sums);
+      scales_and_sums[run][0] = scale_and_sum<Codec>(first, half, sums[0]);
+      scales_and_sums[run][1] = scale_and_sum<Codec>(second, half, sums[1]);
+    }
+  }
+
+  __device__ void multiply(const uint32_t (&codes)[Codec::kUnits][4], int run, int (&dots)[4]) const {
+    int high[4] = {}, low[4] = {};
+#pragma unroll
+    for (int unit = 0; unit < Codec::kUnits; ++unit) {
+      multiply_32_columns(codes[unit], octets[run][unit].x, octets[run][unit].y, high);
+      multiply_32_columns(codes[unit], octets[run][unit].z, octets[run][unit].w, low);
+    }
+#pragma unroll
+    for (int i = 0; i < 4; ++i) dots[i] = 256 * high[i] + low[i];
+  }
+};
+
+// The same of 4 tokens, whose digits lie side by side in one product. That halves the work of a decode step.
+template <class Codec>
+struct FourTokens {
+  static constexpr int kLaneTokens = 1;
+
+  uint2 digits[Codec::kRuns][Codec::kUnits];
+  float2 scales_and_sums[Codec::kRuns][kLaneTokens];
+
+  // `own` is token g / 2's block, and `summed` token t's.
+  __device__ FourTokens(const WideBlock& own, const WideBlock& summed, int half) {
+#pragma unroll
+    for (int run = 0; run < Codec::kRuns; ++run) {
+#pragma unroll
+      for (int unit = 0; unit < Codec::kUnits; ++unit) {
+        digits[run][unit] =
+            reinterpret_cast<const uint2*>(own.octets[4 * (half + unit)])[lane_index() % 4 * 2 + lane_index() / 4 % 2];
+        if (!lane_is_in<Codec>(run)) digits[run][unit] = {};
+      }
+      int sums[4] = {};
+      if constexpr (Codec::kRuns == 2) multiply({{kOnes, kOnes, kOnes, kOnes}}, run, sums);
+      scales_and_sums[run][0] = scale_and_sum<Codec>(summed, half, sums[0]);
+    }
+  }
+
+  __device__ void multiply(const uint32_t (&codes)[Codec::kUnits][4], int run, int (&dots)[4]) const {
+    int both[4] = {};
+#pragma unroll
+    for (int unit = 0; unit < Codec::kUnits; ++unit)
+      multiply_32_columns(codes[unit], digits[run][unit].x, digits[run][unit].y, both);
+    dots[0] = 256 * both[0] + both[1];
+    dots[2] = 256 * both[2] + both[3];
+  }
 };
 
 // A lane's share of one step's weights: weight = scale * code + bias, for its two rows.
@@ -50,53 +163,25 @@ struct Unpacked {
   float2 scales[Codec::kRuns];
   float2 biases[Codec::kRuns];
 
-  // `own` is token g's block, `first` and `second` those of tokens 2t and 2t + 1.
-  __device__ void accumulate(const WideBlock& own, const WideBlock& first, const WideBlock& second, int half,
-                             float (&sums)[4]) const {
+  // `sums` are the upper row's for two tokens and then the lower row's. The inputs' first token is `first` of the two.
+  template <class Inputs>
+  __device__ void accumulate(const Inputs& inputs, float (&sums)[4], int first = 0) const {
 #pragma unroll
     for (int run = 0; run < Codec::kRuns; ++run) {
-      uint4 octets[Codec::kUnits];
+      int dots[4];
+      inputs.multiply(codes, run, dots);
 #pragma unroll
-      for (int unit = 0; unit < Codec::kUnits; ++unit) {
-        octets[unit] = *reinterpret_cast<const uint4*>(own.octets[4 * (half + unit) + lane_index() % 4]);
-        // A run of 16 is half the lanes' columns.
-        if (Codec::kRuns == 2 && lane_index() % 4 / 2 != run) octets[unit] = {};
-      }
-      int dots[4] = {};
-      multiply_wide(codes, octets, dots);
-      // Blocks hold no sums of 16, but a row of ones yields them.
-      int run_sums[4] = {};
-      if constexpr (Codec::kRuns == 2)
-        multiply_wide({{0x01010101, 0x01010101, 0x01010101, 0x01010101}}, octets, run_sums);
-#pragma unroll
-      for (int token = 0; token < 2; ++token) {
-        const WideBlock& block = token == 0 ? first : second;
-        const float2 input = Codec::kRunColumns == 64 ? *reinterpret_cast<const float2*>(&block.scale)
-                             : Codec::kRunColumns == 32
-                                 ? float2{block.scale, block.half_sums[half]}
-                                 : float2{block.scale, block.scale * static_cast<float>(run_sums[token])};
-        sums[token] =
-            fmaf(static_cast<float>(dots[token]), scales[run].x * input.x, fmaf(biases[run].x, input.y, sums[token]));
-        sums[2 + token] = fmaf(static_cast<float>(dots[2 + token]), scales[run].y * input.x,
-                               fmaf(biases[run].y, input.y, sums[2 + token]));
+      for (int token = 0; token < Inputs::kLaneTokens; ++token) {
+        const float2 input = inputs.scales_and_sums[run][token];
+        float &upper = sums[first + token], &lower = sums[2 + first + token];
+        upper = fmaf(static_cast<float>(dots[token]), scales[run].x * input.x, fmaf(biases[run].x, input.y, upper));
+        lower = fmaf(static_cast<float>(dots[2 + token]), scales[run].y * input.x, fmaf(biases[run].y, input.y, lower));
       }
     }
   }
-
-  __device__ static void multiply_wide(const uint32_t (&weights)[Codec::kUnits][4],
-                                       const uint4 (&octets)[Codec::kUnits], int (&dots)[4]) {
-#pragma unroll
-    for (int unit = 0; unit < Codec::kUnits; ++unit)
-      multiply_32_columns(weights[unit], octets[unit].x, octets[unit].y, dots);
-#pragma unroll
-    for (int& dot : dots) dot *= 256;
-#pragma unroll
-    for (int unit = 0; unit < Codec::kUnits; ++unit)
-      multiply_32_columns(weights[unit], octets[unit].z, octets[unit].w, dots);
-  }
 };
 
-// The same as it lies in memory.
+// The same as it lies in memory. Loads pass by L1: an expert's may come before the wait that brings it up to date.
 template <class Codec>
 struct Step {
   static constexpr int kBits = Codec::kBits;
@@ -114,32 +199,37 @@ struct Step {
     return kSubscaled ? kBits == 2 : !Codec::kHasTable && matrix.format.scheme == Scheme::kAffine;
   }
 
-  __device__ void load(const Matrix& matrix, const std::byte* panel, int column) {
-    const int g = lane_index() / 4;
-    const int quad = lane_index() % 4 * 2;
-    const std::byte* header = panel + (column >> matrix.block_shift) * matrix.block_bytes;
-    const int within = column & ((1 << matrix.block_shift) - 1);
+  // The lane's line within a plane of so many bits.
+  __device__ static int line_of(int bits) { return lane_index() % 4 * 2 * bits / 8; }
+  __device__ static int lane_offset() { return line_of(kLow) * kLineBytes + lane_index() / 4 * sizeof(uint2); }
+
+  // `lines` includes lane_offset().
+  __device__ void load_codes(const std::byte* lines) {
     const auto word = [&](int unit, int line) {
-      return __ldg(reinterpret_cast<const uint2*>(header + matrix.header_bytes +
-                                                  ((within / kUnitColumns + unit) * kBits + line) * kLineBytes) +
-                   g);
+      return __ldcg(reinterpret_cast<const uint2*>(lines + (line + unit * kBits) * kLineBytes));
     };
 #pragma unroll
     for (int unit = 0; unit < Codec::kUnits; ++unit) {
-      low[unit] = word(unit, quad * kLow / 8);
-      if constexpr (kBits == 8 || kHigh > 0) more[unit] = word(unit, kBits == 8 ? quad + 1 : kLow + quad * kHigh / 8);
+      low[unit] = word(unit, 0);
+      if constexpr (kBits == 8) more[unit] = word(unit, 1);
+      if constexpr (kHigh > 0) more[unit] = word(unit, kLow + line_of(kHigh) - line_of(kLow));
     }
+  }
+
+  // `header` is that of the step's block, in which it starts at column `within`.
+  __device__ void load_scales(const Matrix& matrix, const std::byte* header, int within) {
+    const int g = lane_index() / 4;
+    const bool is_wide = matrix.format.type == FloatType::kF32;
     const auto pair = [&](const std::byte* floats) {
-      if (matrix.format.type == FloatType::kF32) return __ldg(reinterpret_cast<const uint2*>(floats) + g);
-      return uint2{__ldg(reinterpret_cast<const uint32_t*>(floats) + g), 0};
+      const auto* words = reinterpret_cast<const uint32_t*>(floats) + (g << is_wide);
+      return uint2{__ldcg(words), is_wide ? __ldcg(words + 1) : 0};
     };
     scales = pair(header);
-    after_scales =
-        has_biases(matrix) || (Codec::kRuns == 2 && !kSubscaled) ? pair(header + matrix.scale_bytes) : uint2{};
+    if (has_biases(matrix) || (Codec::kRuns == 2 && !kSubscaled)) after_scales = pair(header + matrix.scale_bytes);
     if constexpr (kSubscaled) {
       const auto* bytes =
           reinterpret_cast<const uint16_t*>(header + matrix.header_bytes - kSubscaledColumns + within) + g;
-      subscales = __ldg(bytes) | static_cast<uint32_t>(__ldg(bytes + kPanelRows / 2)) << 16;
+      subscales = __ldcg(bytes) | static_cast<uint32_t>(__ldcg(bytes + kPanelRows / 2)) << 16;
     }
   }
 
@@ -184,30 +274,75 @@ struct Step {
   }
 };
 
-// All of a chunk's loads are issued before any is used.
-template <class Codec>
-struct Chunk {
+// A lane's share of kColumns of a panel. All loads are issued before any is used. Steps past the matrix get scales
+// of zero, so nothing has to branch around them.
+template <class Codec, int kColumns>
+struct Stretch {
   static constexpr int kStep = Codec::kStep;
-  static constexpr int kSteps = kChunkColumns / kStep;
+  static constexpr int kSteps = kColumns / kStep;
+
+  // A row's four lanes need the same scales, so to save registers each holds those of every fourth step.
+  static constexpr bool kSharesScales = Codec::kIsFixed && kColumns == kChunkColumns;
 
   Step<Codec> steps[kSteps];
 
+  // `column` is within the matrix. As a multiple of kColumns, it has its steps as far on as the panel's start has.
   __device__ void load(const Matrix& matrix, const std::byte* panel, int column) {
+    const auto within = [&](int at) { return at & ((1 << matrix.block_shift) - 1); };
+    const auto to_header = [&](int at) {
+      return static_cast<unsigned>((at >> matrix.block_shift) * matrix.block_bytes);
+    };
+    const auto to_lines = [&](int at) { return to_header(at) + within(at) * (Codec::kBits * kPanelRows / 8); };
+    const std::byte* header = panel + to_header(column + (kSharesScales ? lane_index() % 4 * kStep : 0));
+    const std::byte* lines = kept(panel + (to_lines(column) + matrix.header_bytes + Step<Codec>::lane_offset()));
 #pragma unroll
     for (int i = 0; i < kSteps; ++i) {
-      if (column + i * kStep < matrix.columns) steps[i].load(matrix, panel, column + i * kStep);
+      steps[i] = {};
+      if (!Codec::kIsFixed && column + i * kStep >= matrix.columns) continue;
+      steps[i].load_codes(lines + to_lines(i * kStep));
+      if (!kSharesScales || i % 4 == 0)
+        steps[i].load_scales(matrix, header + to_header(i * kStep), within(column + i * kStep));
     }
   }
 
-  // Calls use(weights, block, half) for each step within the matrix.
-  template <class Use>
-  __device__ void for_each_step(const Matrix& matrix, int column, Use use) const {
-#pragma unroll
-    for (int i = 0; i < kSteps; ++i) {
-      if (column + i * kStep < matrix.columns)
-        use(steps[i].unpack(matrix), i * kStep / kBlockColumns, i * kStep / kUnitColumns % 2);
+  // By the whole warp.
+  __device__ Unpacked<Codec> unpack(const Matrix& matrix, int index) const {
+    Step<Codec> step = steps[index];
+    if constexpr (kSharesScales) {
+      const Step<Codec>& holder = steps[index / 4 * 4];
+      step.scales.x = __shfl_sync(kAllLanes, holder.scales.x, index % 4, 4);
+      if (step.has_biases(matrix)) step.after_scales.x = __shfl_sync(kAllLanes, holder.after_scales.x, index % 4, 4);
     }
+    return step.unpack(matrix);
   }
+
+  __device__ static int block_of(int step) { return step * kStep / kBlockColumns; }
+  __device__ static int half_of(int step) { return step * kStep / kUnitColumns % 2; }
 };
+
+// Returns pick(codec) for a quantised matrix.
+template <class Pick>
+auto with_codec(const Matrix& matrix, Pick pick) {
+  // What most of MLX's and GGUF's files are made of.
+  if (FixedCodec<FloatType::kBF16, 4, 64, Scheme::kAffine> mlx; mlx.suits(matrix)) return pick(mlx);
+  if (FixedCodec<FloatType::kBF16, 8, 64, Scheme::kAffine> mlx; mlx.suits(matrix)) return pick(mlx);
+  if (FixedCodec<FloatType::kF16, 4, 32, Scheme::kAffine> q4_k; q4_k.suits(matrix)) return pick(q4_k);
+  if (FixedCodec<FloatType::kF16, 8, 32, Scheme::kSymmetric> q8_0; q8_0.suits(matrix)) return pick(q8_0);
+  const Format format = matrix.format;
+  const auto by_group = [&]<int kBits>(std::integral_constant<int, kBits>) {
+    if constexpr (kBits == 2 || kBits == 3 || kBits == 6) {
+      if (format.group == 16) return pick(Codec<kBits, 16>());
+    }
+    return format.group == 32 ? pick(Codec<kBits, 32>()) : pick(Codec<kBits, 64>());
+  };
+  if (format.scheme == Scheme::kNonlinear || format.scheme == Scheme::kE2m1)
+    return format.group == 16 ? pick(Codec<4, 16, true>()) : pick(Codec<4, 32, true>());
+  if (format.bits == 2) return by_group(std::integral_constant<int, 2>());
+  if (format.bits == 3) return by_group(std::integral_constant<int, 3>());
+  if (format.bits == 4) return by_group(std::integral_constant<int, 4>());
+  if (format.bits == 5) return by_group(std::integral_constant<int, 5>());
+  if (format.bits == 6) return by_group(std::integral_constant<int, 6>());
+  return by_group(std::integral_constant<int, 8>());
+}
 
 }  // namespace sluice::cuda

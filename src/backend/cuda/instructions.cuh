@@ -4,12 +4,13 @@
 
 #include <cuda_fp16.h>
 
+#include <cstddef>
 #include <cstdint>
 
 namespace sluice::cuda {
 
-// Every thread of every kernel calls this before it touches anything but dense weights, and before it returns:
-// a kernel waits only for the one before, which must in turn have waited.
+// Every thread of every kernel calls this before it touches anything but weights and segments, and before it
+// returns: a kernel waits only for the one before, which must in turn have waited.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -20,6 +21,34 @@ __device__ inline void let_next_kernel_start() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
+}
+
+__device__ inline int warp_max(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_max_sync(~0U, value);
+#else
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) value = max(value, __shfl_xor_sync(~0U, value, distance));
+  return value;
+#endif
+}
+
+// What is too large becomes the largest half.
+__device__ inline uint32_t pack_finite_halves(float low, float high) {
+#if __CUDA_ARCH__ >= 800
+  uint32_t pair;
+  asm("cvt.rn.satfinite.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+  return pair;
+#else
+  const auto bits = [](float x) { return __half_as_ushort(__float2half(fabsf(x) > 65504 ? copysignf(65504, x) : x)); };
+  return bits(low) | static_cast<uint32_t>(bits(high)) << 16;
+#endif
+}
+
+// Otherwise the compiler works out each address near this one afresh, in 64 bits.
+__device__ inline const std::byte* kept(const std::byte* address) {
+  asm("" : "+l"(address));
+  return address;
 }
 
 __device__ inline void prefetch_to_l2(const void* address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
@@ -71,13 +100,17 @@ __device__ inline void load_transposed(const uint4* row, uint32_t (&words)[4]) {
                : "memory");
 }
 
-// The copy may be under way until this thread calls await_copies().
+// The copy may be under way until this thread calls await_copies(). What many blocks read is worth keeping in L1.
+template <bool kThroughL1 = false>
 __device__ inline void copy_to_shared(uint4* target, const uint4* source) {
 #if __CUDA_ARCH__ >= 800
-  asm volatile(
-      "cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(static_cast<uint32_t>(__cvta_generic_to_shared(target))),
-      "l"(__cvta_generic_to_global(source))
-      : "memory");
+  const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(target));
+  const size_t from = __cvta_generic_to_global(source);
+  if constexpr (kThroughL1) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  } else {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(to), "l"(from) : "memory");
+  }
 #else
   *target = *source;
 #endif

@@ -19,20 +19,22 @@ struct alignas(16) WideBlock {
 // The compute capability that the kernels in use were written for, as in 90. Fails if none suit the GPU.
 int compiled_capability();
 
-// Rows, or silu(gate) * up of rows that hold both.
+// Rows, or silu(gate) * up of rows that hold both. A decode step's product rounds the second kind by itself.
 struct Input {
   Rows rows;
   int up_start = 0;  // Not 0 for the second kind; then rows.width is that of one half.
 };
 
-// Decode kernels round their inputs as they go; prompt kernels read the copy that this makes.
 void round_rows(const Queue& queue, const Input& input);
+// The norms, the delta net and a decode step's attention round their output, if it has room for that.
 void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out);
 void layer_norm(const Queue& queue, const LayerNorm& norm, Rows in, Rows out);
 void add_bias(const Queue& queue, const float* bias, Activation activation, Rows rows);
 void copy(const Queue& queue, Rows in, Rows out);
 void convolve(const Queue& queue, const RowConvolution& convolution, Rows in, Rows out, Write write);
 void combine(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum);
+void combine_and_norm(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum, const Norm& norm,
+                      Rows normed);
 
 constexpr int kPromptTileRows = 64;
 
@@ -56,22 +58,26 @@ void group_choices(const Queue& queue, const Routing& routing, const Grouping& g
 
 // Small enough to travel as a kernel's argument.
 struct ExpertTable {
-  static constexpr int kMaxListed = 32;
+  static constexpr int kMaxListed = 128;
 
-  const std::byte* all = nullptr;
+  const std::byte* base = nullptr;
   size_t stride = 0;
-  int listed = 0;
-  int ids[kMaxListed] = {};
-  const std::byte* blobs[kMaxListed] = {};
+  int listed = 0;                    // With none, all experts lie at `stride` from each other.
+  uint16_t ids[kMaxListed] = {};     // Ascending.
+  uint32_t places[kMaxListed] = {};  // In strides from the base.
 };
 
 // Makes a product run for each choice of an expert in the table, with that expert's weights.
 struct ExpertSelection {
-  ExpertTable table;
   const int32_t* experts = nullptr;  // By choice. Null for a product with dense weights.
-  Grouping grouping;
-  int choices_per_input = 1;
+  int tokens = 0;
+  int ranks = 0;
+  // In a decode step, the output may go on with a row for each token, which gets the projection's own weights.
+  bool has_shared = false;
   size_t offsets[Projection::kMaxMatrices] = {};  // Of the matrices within a blob.
+  size_t next_offset = 0, next_bytes = 0;         // Of the matrix that the next product will read.
+  Grouping grouping;
+  ExpertTable table;
 };
 
 void multiply(const Queue& queue, Path path, const Projection& projection, const ExpertSelection& selection,
@@ -86,7 +92,10 @@ struct Segments {
 };
 
 Rows take_delta_net_scratch(Arena& arena, const DeltaNetShape& shape, int rows);
-void delta_net(const Queue& queue, const DeltaNet& net, Segments segments, Rows projected, Rows scratch, Rows out);
+void delta_net(const Queue& queue, Path path, const DeltaNet& net, Segments segments, Rows projected, Rows scratch,
+               Rows out);
+void advance_delta_nets(const Queue& queue, std::span<const DeltaNet> all, Segments segments, Rows projected,
+                        int rows_apart);
 
 float* take_attention_scratch(Arena& arena, const AttentionShape& shape, int rows);
 void attention(const Queue& queue, Path path, const Attention& attention, Segments segments, Rows projected,

@@ -1,6 +1,8 @@
 #pragma once
 
-// What the kernels of matrix products share.
+// What the kernels of matrix products share. A block takes some panels (x) and one tile of tokens (z), or in a
+// decode step one choice (y) of one token. How a sum is cut up depends on the matrix and the path alone, so a token's
+// result does not depend on the others.
 
 #include "backend/cuda/fragments.cuh"
 
@@ -8,106 +10,159 @@ namespace sluice::cuda {
 
 constexpr int kNarrowTileRows = 8;
 
-// Matrices that one kernel can handle.
+// Matrices that differ only in their rows, which one kernel can handle.
 struct Product {
-  Matrix matrices[Projection::kMaxMatrices];
-  int starts[Projection::kMaxMatrices];
-  int end_blocks[Projection::kMaxMatrices];
-  ExpertSelection selection;
+  struct Part {
+    const std::byte* data;
+    size_t offset;  // Within an expert's blob.
+    int panels;
+    int start;
+    int first_block;
+  };
+
+  Matrix matrix;
+  Part parts[Projection::kMaxMatrices];
   Input input;
   Rows out;
   Write write;
   int first_tile;
   int tile_rows;
-  bool grouped;
-  int panel_warps;  // Warps that share a panel and split its columns.
+  int block_panels;
+  int split_shift;  // log2 of the pieces into which a block cuts a panel's columns.
+  ExpertSelection selection;
 };
 
 struct Tile {
-  const std::byte* blob;
-  const int* choices;
+  const std::byte* blob;  // Null for the projection's own weights.
+  int rows;               // 0 if there is nothing to do.
   int first;
-  int rows;  // 0 if there is nothing to do.
+  int first_input;
+  const int* choices = nullptr;
 
   __device__ int out_row(int i) const { return choices ? choices[first + i] : first + i; }
 };
 
 __device__ inline const std::byte* find_blob(const ExpertTable& table, int expert) {
-  if (table.all) return table.all + expert * table.stride;
-  for (int i = 0; i < table.listed; ++i) {
-    if (table.ids[i] == expert) return table.blobs[i];
+  if (table.listed == 0) return table.base + expert * table.stride;
+  int low = 0;
+  for (int high = table.listed; high - low > 1;) {
+    const int middle = (low + high) / 2;
+    (table.ids[middle] <= expert ? low : high) = middle;
   }
-  return nullptr;
+  return table.ids[low] == expert ? table.base + table.places[low] * table.stride : nullptr;
 }
 
 __device__ inline Tile grouped_tile(const ExpertSelection& selection, int index) {
   const Grouping::Tile tile = selection.grouping.tiles[index];
   const std::byte* blob = find_blob(selection.table, tile.expert);
-  return {blob, selection.grouping.choices, tile.first, blob ? tile.rows : 0};
+  return {blob, blob ? tile.rows : 0, tile.first, 0, selection.grouping.choices};
 }
 
-// What one warp of a block works on.
+// What a block works on.
 struct Work {
   const Product& product;
-  int index = 0;  // Of the matrix.
-  int panel_index;
-  const std::byte* panel;
+  Path path;
+  Product::Part part;
+  int first_panel;
   Tile tile;
 
-  // Awaits the inputs if the weights are experts', which cannot be found before.
-  __device__ explicit Work(const Product& product) : product(product) {
-    while (blockIdx.x >= product.end_blocks[index]) ++index;
-    const int block = blockIdx.x - (index == 0 ? 0 : product.end_blocks[index - 1]);
-    panel_index = (block * kBlockWarps + warp_index()) / product.panel_warps;
-    const ExpertSelection& selection = product.selection;
-    const int tile_index = product.first_tile + blockIdx.y;
-    if (!selection.experts) {
-      const int first = tile_index * product.tile_rows;
-      tile = {nullptr, nullptr, first, min(product.tile_rows, product.out.count - first)};
-    } else if (await_inputs(); product.grouped) {
-      tile = grouped_tile(selection, tile_index);
-    } else {
-      const std::byte* blob = find_blob(selection.table, selection.experts[tile_index]);
-      tile = {blob, nullptr, tile_index, blob ? 1 : 0};
-    }
-    // Warps past the last panel repeat it, so that they can take part in everything but the stores.
-    panel = (selection.experts ? tile.blob + selection.offsets[index] : matrix().data) +
-            min(panel_index, matrix().panels - 1) * matrix().panel_bytes;
-  }
-
-  __device__ const Matrix& matrix() const { return product.matrices[index]; }
-  __device__ int in_row(int i) const { return tile.out_row(i) / product.selection.choices_per_input; }
-
-  __device__ void store(int token, int row_in_panel, float value) const {
-    if (token >= tile.rows || panel_index >= matrix().panels) return;
-    float& target =
-        row_of(product.out, tile.out_row(token))[product.starts[index] + panel_index * kPanelRows + row_in_panel];
-    target = product.write == Write::kAdd ? target + value : value;
-  }
-
-  // Sums in the layout of fragments.cuh.
-  __device__ void store_fragment(int first_token, const float (&sums)[4]) const {
+  // Experts cannot be found before the routes are known. An MLP's first product waits for those before it lets the
+  // second start, which can then fetch its weights early, like a dense one.
+  __device__ Work(const Product& product, Path path) : product(product), path(path), part(product.parts[0]) {
 #pragma unroll
-    for (int i = 0; i < 4; ++i)
-      store(first_token + lane_index() % 4 * 2 + i % 2, lane_index() / 4 * 2 + i / 2, sums[i]);
+    for (int i = 1; i < Projection::kMaxMatrices; ++i) {
+      if (static_cast<int>(blockIdx.x) >= product.parts[i].first_block) part = product.parts[i];
+    }
+    first_panel = (blockIdx.x - part.first_block) * product.block_panels;
+    const ExpertSelection& selection = product.selection;
+    const int index = product.first_tile + blockIdx.z;
+    const bool is_second = product.input.up_start != 0;
+    if (selection.experts && (path == Path::kPrompt || !is_second)) await_earlier_kernels();
+    let_next_kernel_start();
+    if (!selection.experts) {
+      const int first = index * product.tile_rows;
+      tile = {nullptr, min(product.tile_rows, product.out.count - first), first, first};
+    } else if (path == Path::kPrompt) {
+      tile = grouped_tile(selection, index);
+    } else if (static_cast<int>(blockIdx.y) < selection.ranks) {
+      const int choice = index * selection.ranks + blockIdx.y;
+      // Not through L1, which only a wait brings up to date.
+      const std::byte* blob = find_blob(selection.table, __ldcg(selection.experts + choice));
+      tile = {blob, blob ? 1 : 0, choice, is_second ? choice : index};
+    } else {
+      const int row = selection.tokens * selection.ranks + index;
+      tile = {nullptr, 1, row, is_second ? row : index};
+    }
+  }
+
+  // Panels past the last repeat it, so that their warps can take part in everything but the stores.
+  __device__ const std::byte* panel(int index) const {
+    return (tile.blob ? tile.blob + part.offset : part.data) +
+           min(first_panel + index, part.panels - 1) * product.matrix.panel_bytes;
+  }
+
+  __device__ int in_row(int i) const {
+    if (!tile.choices) return tile.first_input + i;
+    return product.input.up_start != 0 ? tile.out_row(i) : tile.out_row(i) / product.selection.ranks;
+  }
+
+  // Calls use(place, i) for each of the lane's two tokens: t and t + 4 in a decode step, and otherwise 2t and 2t + 1.
+  template <class Use>
+  __device__ void for_each_output(int panel_index, int first_token, Use use) const {
+    if (first_panel + panel_index >= part.panels) return;
+    const int column = part.start + (first_panel + panel_index) * kPanelRows + lane_index() / 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 2; ++i) {
+      const int token = first_token + (path == Path::kDecode ? lane_index() % 4 + 4 * i : lane_index() % 4 * 2 + i);
+      if (token < tile.rows) use(*reinterpret_cast<float2*>(row_of(product.out, tile.out_row(token)) + column), i);
+    }
+  }
+
+  // Sums start from what they are added to, so that it arrives with the inputs.
+  __device__ void start_sums(int panel_index, int first_token, float (&sums)[4]) const {
+    if (product.write != Write::kAdd) return;
+    for_each_output(panel_index, first_token, [&](float2 place, int i) { sums[i] = place.x, sums[2 + i] = place.y; });
+  }
+
+  __device__ void store_sums(int panel_index, int first_token, const float (&sums)[4]) const {
+    for_each_output(panel_index, first_token, [&](float2& place, int i) { place = {sums[i], sums[2 + i]}; });
   }
 };
 
-// Adds up the sums of the warps that share a panel. True in the warp that then holds the total.
-__device__ inline bool add_across_warps(int panel_warps, float (&sums)[4]) {
-  __shared__ float4 partials[kBlockThreads];
-  partials[threadIdx.x] = {sums[0], sums[1], sums[2], sums[3]};
-  __syncthreads();
-  if (warp_index() % panel_warps != 0) return false;
-  for (int warp = 1; warp < panel_warps; ++warp) {
-    const float4 other = partials[threadIdx.x + warp * kWarp];
-    sums[0] += other.x, sums[1] += other.y, sums[2] += other.z, sums[3] += other.w;
+// The sums of a block's pieces, of which successive ones belong to one panel.
+template <int kPieces>
+struct PieceSums {
+  float4 pieces[kPieces][kWarp];
+
+  __device__ void put(int piece, const float (&sums)[4]) {
+    pieces[piece][lane_index()] = {sums[0], sums[1], sums[2], sums[3]};
   }
-  return true;
-}
 
-using Kernel = void (*)(Product);
+  // By all threads of the block.
+  __device__ void add_and_store(const Work& work) const {
+    const int count = 1 << work.product.split_shift;
+    __syncthreads();
+    for (int panel = warp_index(); panel < work.product.block_panels; panel += kBlockWarps) {
+      float sums[4] = {};
+#pragma unroll 8
+      for (int i = 0; i < count; ++i) {
+        const float4 piece = pieces[panel * count + i][lane_index()];
+        sums[0] += piece.x, sums[1] += piece.y, sums[2] += piece.z, sums[3] += piece.w;
+      }
+      work.store_sums(panel, 0, sums);
+    }
+  }
+};
 
-Kernel choose_float_kernel(Path path);
+struct ProductKernel {
+  void (*function)(Product);
+  int warp_pieces = 1;
+  int warps = kBlockWarps;
+};
+
+// The choice changes no bit of the result.
+ProductKernel choose_decode_kernel(const Matrix& matrix, int tokens, bool is_expert);
+ProductKernel choose_prompt_kernel(const Matrix& matrix);
+ProductKernel choose_float_kernel(Path path);
 
 }  // namespace sluice::cuda

@@ -18,6 +18,18 @@ __device__ inline Octet load_octet(const float* source) {
   return {{low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w}};
 }
 
+__device__ inline void store_octet(const Octet& octet, float* target) {
+  const float* values = octet.values;
+  reinterpret_cast<float4*>(target)[0] = {values[0], values[1], values[2], values[3]};
+  reinterpret_cast<float4*>(target)[1] = {values[4], values[5], values[6], values[7]};
+}
+
+__device__ inline Octet zero_past(Octet octet, int columns) {
+#pragma unroll
+  for (int i = 1; i < 8; ++i) octet.values[i] = i < columns ? octet.values[i] : 0;
+  return octet;
+}
+
 // Columns past the row's width are zero.
 __device__ inline Octet load_input(const Input& input, int row, int column) {
   if (column >= input.rows.width) return {};
@@ -28,19 +40,16 @@ __device__ inline Octet load_input(const Input& input, int row, int column) {
 #pragma unroll
     for (int i = 0; i < 8; ++i) octet.values[i] = silu(octet.values[i]) * up.values[i];
   }
-#pragma unroll
-  for (int i = 1; i < 8; ++i) octet.values[i] = column + i < input.rows.width ? octet.values[i] : 0;
-  return octet;
+  return zero_past(octet, input.rows.width - column);
 }
 
-// The whole warp calls this. Only blocks that hold any of the row's columns are written.
-__device__ inline void round_chunk(const Input& input, int row, int first_column, WideBlock* blocks) {
+// The whole warp calls this. Only blocks that hold any of the first `columns` are written.
+__device__ inline void round_chunk(const Octet& octet, int columns, WideBlock* blocks) {
   constexpr float kLargestCode = 127 * 256;
   // Adding this leaves the nearest integer, plus 128, in a float's low bits. The second byte is then the high
   // byte that goes with a signed low one.
   constexpr float kRounder = 0x1.8p23F + 128;
   const int lane = lane_index();
-  const Octet octet = load_input(input, row, first_column + 8 * lane);
   float largest = 0;
 #pragma unroll
   for (const float value : octet.values) largest = fmaxf(largest, fabsf(value));
@@ -58,7 +67,7 @@ __device__ inline void round_chunk(const Input& input, int row, int first_column
   }
   const float half_sum = lanes_sum<4>(sum);
   const float other_half_sum = __shfl_xor_sync(kAllLanes, half_sum, 4);
-  if (first_column + lane / 8 * kBlockColumns >= input.rows.width) return;
+  if (lane / 8 * kBlockColumns >= columns) return;
 
   WideBlock& block = blocks[lane / 8];
   *reinterpret_cast<uint4*>(block.octets[lane % 8]) = {
@@ -68,6 +77,21 @@ __device__ inline void round_chunk(const Input& input, int row, int first_column
   const float scale = largest * (1 / kLargestCode);
   *reinterpret_cast<float4*>(&block.scale) = {scale, (half_sum + other_half_sum) * scale, half_sum * scale,
                                               other_half_sum * scale};
+}
+
+// Into the rows' own rounded copy.
+__device__ inline void round_chunk(const Input& input, int row, int column) {
+  round_chunk(load_input(input, row, column + 8 * lane_index()), input.rows.width - column,
+              blocks_of(input.rows, row) + column / kBlockColumns);
+}
+
+// By all threads of a block that has just written these columns. `first` is the start of a block.
+__device__ inline void round_own_columns(Rows rows, int row, int first, int end) {
+  if (!rows.rounded) return;
+  __syncthreads();
+  rows.width = min(rows.width, end);
+  for (int column = first + warp_index() * kChunkColumns; column < rows.width; column += 8 * blockDim.x)
+    round_chunk({rows}, row, column);
 }
 
 }  // namespace sluice::cuda

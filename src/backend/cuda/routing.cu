@@ -4,49 +4,47 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kGroupThreads = 1024;
-constexpr int kRouteThreads = 1024;
-constexpr int kExpertLanes = 4;  // That count for one expert.
-constexpr int kKeyMultiple = 4 * kExpertLanes;
+constexpr int kLaneKeys = 8;  // That a lane looks at in one go.
+constexpr int kTaken = INT_MIN;
 
-// Integers in the floats' order. NaNs get a place too, so the ranks are always distinct.
-__device__ inline int ordered(float value) {
-  const int bits = __float_as_int(value + 0.0F);
-  return bits < 0 ? bits ^ 0x7FFFFFFF : bits;
-}
+// Between floats' bits and integers in the floats' order, either way.
+__device__ inline int flip_negative(int bits) { return bits < 0 ? bits ^ INT_MAX : bits; }
 
-// Each expert counts those ahead of it, which gives all ranks without a chain of reductions.
-__global__ void __launch_bounds__(kRouteThreads) route_kernel(const Routing routing) {
-  auto* key_quads = dynamic_shared_memory<int4>();
+// A warp for each row, which takes the largest logit that is left, rank by rank. NaNs get a place too, so the ranks
+// are always distinct.
+__global__ void __launch_bounds__(kWarp) route_kernel(const Routing routing) {
   const MoeShape& shape = routing.shape;
-  const int padded = (shape.experts + kKeyMultiple - 1) / kKeyMultiple * kKeyMultiple;
-  int* keys = reinterpret_cast<int*>(key_quads);
+  const int padded = (shape.experts + kLaneKeys * kWarp - 1) / (kLaneKeys * kWarp) * (kLaneKeys * kWarp);
+  int* keys = dynamic_shared_memory<int>();
   float* chosen = reinterpret_cast<float*>(keys + padded);
+  const auto for_each_own = [&](auto use) {
+#pragma unroll 1
+    for (int first = threadIdx.x; first < padded; first += kLaneKeys * kWarp) {
+#pragma unroll
+      for (int i = 0; i < kLaneKeys; ++i) use(first + i * kWarp);
+    }
+  };
   await_inputs();
   const float* logits = row_of(routing.logits, blockIdx.x);
-  for (int id = threadIdx.x; id < padded; id += kRouteThreads)
-    keys[id] = id < shape.experts ? ordered(logits[id]) : INT_MIN;
-  __syncthreads();
+  for_each_own([&](int id) {
+    const int key = flip_negative(__float_as_int(logits[min(id, shape.experts - 1)] + 0.0F));
+    keys[id] = id < shape.experts ? max(key, kTaken + 1) : kTaken;
+  });
 
   const int first = blockIdx.x * shape.per_token;
-  for (int id = threadIdx.x / kExpertLanes; id < padded; id += kRouteThreads / kExpertLanes) {
-    const int key = keys[id];
-    const auto is_ahead = [&](int their_key, int their_id) {
-      return (their_key > key) | ((their_key == key) & (their_id < id));
-    };
-    int rank = 0;
-#pragma unroll 8
-    for (int at = threadIdx.x % kExpertLanes * 4; at < padded; at += kKeyMultiple) {
-      const int4 quad = key_quads[at / 4];
-      rank += is_ahead(quad.x, at) + is_ahead(quad.y, at + 1) + is_ahead(quad.z, at + 2) + is_ahead(quad.w, at + 3);
-    }
-    rank = lanes_sum<kExpertLanes>(rank);
-    if (rank >= shape.per_token || threadIdx.x % kExpertLanes != 0) continue;
-    routing.experts[first + rank] = id;
-    chosen[rank] = logits[id];
+  for (int rank = 0; rank < shape.per_token; ++rank) {
+    int own_key = kTaken, own_id = 0;
+    for_each_own([&](int id) {
+      if (keys[id] > own_key) own_key = keys[id], own_id = id;
+    });
+    const int largest = warp_max(own_key);
+    if (-warp_max(own_key == largest ? -own_id : INT_MIN) != own_id || own_key != largest) continue;
+    keys[own_id] = kTaken;
+    routing.experts[first + rank] = own_id;
+    chosen[rank] = __uint_as_float(flip_negative(largest));
   }
-  __syncthreads();
+  __syncwarp();
 
-  if (warp_index() != 0) return;
   const float* counted = shape.renormalize ? chosen : logits;
   float total = 0;
   for (int i = lane_index(); i < (shape.renormalize ? shape.per_token : shape.experts); i += kWarp)
@@ -92,8 +90,9 @@ Grouping Grouping::take(Arena& arena, const MoeShape& shape, int rows) {
 }
 
 void route(const Queue& queue, const Routing& routing) {
-  const size_t shared_bytes = sizeof(int) * (round_up(routing.shape.experts, kKeyMultiple) + routing.shape.per_token);
-  launch(queue, route_kernel, routing.logits.count, kRouteThreads, shared_bytes, routing);
+  const size_t shared_bytes =
+      sizeof(int) * (round_up(routing.shape.experts, kLaneKeys * kWarp) + routing.shape.per_token);
+  launch(queue, route_kernel, routing.logits.count, kWarp, shared_bytes, routing);
 }
 
 void group_choices(const Queue& queue, const Routing& routing, const Grouping& grouping) {

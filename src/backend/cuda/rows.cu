@@ -3,25 +3,45 @@
 namespace sluice::cuda {
 namespace {
 
-constexpr int kNormThreads = 1024;
+constexpr int kNormThreads = 512;
 
 __global__ void round_kernel(const Input input) {
   await_inputs();
   for (int column = warp_index() * kChunkColumns; column < input.rows.width; column += kBlockWarps * kChunkColumns) {
-    round_chunk(input, blockIdx.x, column, blocks_of(input.rows, blockIdx.x) + column / kBlockColumns);
+    round_chunk(input, blockIdx.x, column);
+  }
+}
+
+// Norms and rounds the block's row of `in`, which `produce` yields and leaves there.
+template <class Produce>
+__device__ inline void norm_row(const Norm& norm, const Rows& in, const Rows& out, Produce produce) {
+  const int row = blockIdx.x;
+  const int reach = 8 * blockDim.x;
+  const auto load_gains = [&](int column) {
+    return column < in.width ? zero_past(load_octet(norm.gain + column), in.width - column) : Octet{};
+  };
+  Octet gains = load_gains(8 * threadIdx.x);
+  await_inputs();
+  Octet octet{};
+  float squares = 0;
+  for (int column = 8 * threadIdx.x; column < in.width; column += reach) {
+    octet = produce(row, column);
+#pragma unroll
+    for (const float value : octet.values) squares = fmaf(value, value, squares);
+  }
+  const float factor = rsqrtf(block_sum(squares) / static_cast<float>(in.width) + norm.epsilon);
+  for (int chunk = warp_index() * kChunkColumns; chunk < in.width; chunk += reach) {
+    const int column = chunk + 8 * lane_index();
+    if (in.width > reach) octet = load_input({in}, row, column), gains = load_gains(column);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) octet.values[i] = octet.values[i] * factor * gains.values[i];
+    if (column < in.width) store_octet(octet, row_of(out, row) + column);
+    if (out.rounded) round_chunk(octet, in.width - chunk, blocks_of(out, row) + chunk / kBlockColumns);
   }
 }
 
 __global__ void __launch_bounds__(kNormThreads) rms_norm_kernel(const Norm norm, const Rows in, const Rows out) {
-  if (threadIdx.x * kWarp < in.width) prefetch_to_l2(norm.gain + threadIdx.x * kWarp);
-  await_inputs();
-  const float* values = row_of(in, blockIdx.x);
-  float squares = 0;
-#pragma unroll 4
-  for (int i = threadIdx.x; i < in.width; i += kNormThreads) squares = fmaf(values[i], values[i], squares);
-  const float factor = rsqrtf(block_sum(squares) / static_cast<float>(in.width) + norm.epsilon);
-  for (int i = threadIdx.x; i < in.width; i += kNormThreads)
-    row_of(out, blockIdx.x)[i] = values[i] * factor * norm.gain[i];
+  norm_row(norm, in, out, [&](int row, int column) { return load_input({in}, row, column); });
 }
 
 // A warp for each row.
@@ -74,22 +94,54 @@ __global__ void convolve_rows_kernel(const RowConvolution convolution, const Row
   row_of(out, row)[column] = sum;
 }
 
-__global__ void combine_kernel(const Routing routing, const Rows parts, const Rows shared, const Rows sum) {
+struct Combination {
+  Routing routing;
+  Rows parts;
+  Rows shared;
+  Rows sum;
+
+  __device__ Octet operator()(int row, int column) const {
+    constexpr int kTogether = 8;  // Parts that are on their way at once.
+    const int ranks = routing.shape.per_token;
+    const bool has_shared = routing.shape.shared_width > 0;
+    Octet total = load_octet(row_of(sum, row) + column);
+    const auto add = [&](const Octet& part, float weight) {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) total.values[i] = fmaf(part.values[i], weight, total.values[i]);
+    };
+    const Octet shared_part = has_shared ? load_octet(row_of(shared, row) + column) : Octet{};
+    const float gate = has_shared ? row_of(routing.logits, row)[routing.shared_gate_column] : 0;
+    for (int first = 0; first < ranks; first += kTogether) {
+      Octet some[kTogether];
+      float weights[kTogether];
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) {
+        const int choice = row * ranks + min(first + i, ranks - 1);
+        some[i] = load_octet(row_of(parts, choice) + column);
+        weights[i] = first + i < ranks ? routing.weights[choice] : 0;
+      }
+#pragma unroll
+      for (int i = 0; i < kTogether; ++i) add(some[i], weights[i]);
+    }
+    add(shared_part, sigmoid(gate));
+    total = zero_past(total, sum.width - column);
+    store_octet(total, row_of(sum, row) + column);
+    return total;
+  }
+};
+
+__global__ void combine_kernel(const Combination combination) {
   await_inputs();
-  const int row = blockIdx.x;
-  const int column = blockIdx.y * kBlockThreads + threadIdx.x;
-  if (column >= sum.width) return;
-  float total = row_of(sum, row)[column];
-  const int first = row * routing.shape.per_token;
-#pragma unroll 8
-  for (int rank = 0; rank < routing.shape.per_token; ++rank) {
-    total = fmaf(row_of(parts, first + rank)[column], routing.weights[first + rank], total);
-  }
-  if (routing.shape.shared_width > 0) {
-    total = fmaf(row_of(shared, row)[column], sigmoid(row_of(routing.logits, row)[routing.shared_gate_column]), total);
-  }
-  row_of(sum, row)[column] = total;
+  if (const int column = 8 * (blockIdx.y * blockDim.x + threadIdx.x); column < combination.sum.width)
+    combination(blockIdx.x, column);
 }
+
+__global__ void __launch_bounds__(kNormThreads)
+    combine_and_norm_kernel(const Combination combination, const Norm norm, const Rows normed) {
+  norm_row(norm, combination.sum, normed, combination);
+}
+
+int norm_threads(int width) { return std::min(kNormThreads, divide_up(width, kChunkColumns) * kWarp); }
 
 }  // namespace
 
@@ -105,7 +157,7 @@ void round_rows(const Queue& queue, const Input& input) {
 }
 
 void rms_norm(const Queue& queue, const Norm& norm, Rows in, Rows out) {
-  launch(queue, rms_norm_kernel, in.count, kNormThreads, 0, norm, in, out);
+  launch(queue, rms_norm_kernel, in.count, norm_threads(in.width), 0, norm, in, out);
 }
 
 void layer_norm(const Queue& queue, const LayerNorm& norm, Rows in, Rows out) {
@@ -127,8 +179,15 @@ void convolve(const Queue& queue, const RowConvolution& convolution, Rows in, Ro
 }
 
 void combine(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum) {
-  launch(queue, combine_kernel, dim3(sum.count, divide_up(sum.width, kBlockThreads)), kBlockThreads, 0, routing, parts,
-         shared, sum);
+  constexpr int kThreads = 2 * kWarp;
+  launch(queue, combine_kernel, dim3(sum.count, divide_up(sum.width, 8 * kThreads)), kThreads, 0,
+         Combination{routing, parts, shared, sum});
+}
+
+void combine_and_norm(const Queue& queue, const Routing& routing, Rows parts, Rows shared, Rows sum, const Norm& norm,
+                      Rows normed) {
+  launch(queue, combine_and_norm_kernel, sum.count, norm_threads(sum.width), 0,
+         Combination{routing, parts, shared, sum}, norm, normed);
 }
 
 }  // namespace sluice::cuda

@@ -11,7 +11,18 @@ namespace sluice::cuda {
 
 inline void await_earlier_kernels() { gpu_emulator::races::note_wait(); }
 inline void let_next_kernel_start() { gpu_emulator::races::note_next_may_start(); }
+inline const std::byte* kept(const std::byte* address) { return address; }
 inline void prefetch_to_l2(const void* /*address*/) {}
+
+inline uint32_t pack_finite_halves(float low, float high) {
+  const auto bits = [](float x) { return __half_as_ushort(__float2half(std::clamp(x, -65504.0F, 65504.0F))); };
+  return bits(low) | static_cast<uint32_t>(bits(high)) << 16;
+}
+
+inline int warp_max(int value) {
+  const int* all = gpu_emulator::gather(value);
+  return *std::max_element(all, all + gpu_emulator::kLanes);
+}
 
 template <class Element>
 Element* dynamic_shared_memory() {
@@ -66,7 +77,8 @@ inline void load_transposed(const uint4* row, uint32_t (&words)[4]) {
 
 inline std::vector<std::pair<uint4*, const uint4*>> copies_under_way[gpu_emulator::kMaxBlockThreads];
 
-inline void copy_to_shared(uint4* target, const uint4* source) {
+template <bool kThroughL1 = false>
+void copy_to_shared(uint4* target, const uint4* source) {
   *target = {~0U, ~0U, ~0U, ~0U};
   copies_under_way[threadIdx.x].emplace_back(target, source);
 }

@@ -3,6 +3,8 @@
 // Steps start at multiples of their length, and one that a query cannot see leaves its sums as they are, so a
 // row's result does not depend on its tile.
 
+#include <type_traits>
+
 #include "backend/cuda/attention.cuh"
 
 namespace sluice::cuda {
@@ -12,22 +14,14 @@ constexpr int kTileWarps = 4;
 constexpr int kTileThreads = kTileWarps * kWarp;
 constexpr int kWarpQueries = 16;
 constexpr int kTileQueries = kTileWarps * kWarpQueries;
-// With a whole page, heads of 256 would pass the registers and the 48 KiB of shared memory that every card has.
-constexpr int kStepPositions = 32;
 constexpr int kQuadHalves = 8;
-
-__device__ inline uint32_t pack_halves(__half low, __half high) {
-  return __half_as_ushort(low) | static_cast<uint32_t>(__half_as_ushort(high)) << 16;
-}
 
 template <class Scale>
 __device__ inline uint4 widen_codes(const std::byte* codes, Scale scale_of) {
   const uint2 words = *reinterpret_cast<const uint2*>(codes);
-  const auto half = [&](int i) {
-    return to_finite_half(static_cast<int8_t>((i < 4 ? words.x : words.y) >> i % 4 * 8) * scale_of(i));
-  };
-  return {pack_halves(half(0), half(1)), pack_halves(half(2), half(3)), pack_halves(half(4), half(5)),
-          pack_halves(half(6), half(7))};
+  const auto value = [&](int i) { return static_cast<int8_t>((i < 4 ? words.x : words.y) >> i % 4 * 8) * scale_of(i); };
+  const auto pair = [&](int i) { return pack_finite_halves(value(i), value(i + 1)); };
+  return {pair(0), pair(2), pair(4), pair(6)};
 }
 
 // The right side of a product, as halves in shared memory. The spare quad spreads 8 rows over all banks.
@@ -41,7 +35,11 @@ struct Operand {
   template <class Scale>
   __device__ void fetch(KvType type, const std::byte* page, int first, int stride, int rows, int columns,
                         Scale scale_of) {
-#pragma unroll 4
+    if constexpr (kTileThreads % kQuads == 0) {
+      if (type == KvType::kF16 && rows >= kRows && columns >= kColumns)
+        return fetch_whole(reinterpret_cast<const __half*>(page) + first, stride);
+    }
+#pragma unroll 2
     for (int i = threadIdx.x; i < kRows * kQuads; i += kTileThreads) {
       const int row = i / kQuads;
       const int column = i % kQuads * kQuadHalves;
@@ -55,6 +53,14 @@ struct Operand {
         quad = widen_codes(page + element, [&](int offset) { return scale_of(row, column + offset); });
       }
     }
+  }
+
+  __device__ void fetch_whole(const __half* elements, int stride) {
+    const int first_row = threadIdx.x / kQuads, quad = threadIdx.x % kQuads;
+    elements += first_row * stride + quad * kQuadHalves;
+#pragma unroll
+    for (int row = 0; row < kRows; row += kTileThreads / kQuads)
+      copy_to_shared(&quads[first_row + row][quad], reinterpret_cast<const uint4*>(elements + row * stride));
   }
 
   __device__ void multiply(const uint32_t (&left)[kRows / 16][4], float (&sums)[kQuads][4]) const {
@@ -96,27 +102,39 @@ struct RunningSoftmax {
   }
 };
 
-// A block for each tile (x), KV head (y) and segment (z).
-template <int kSize>
-__global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constant__ AttentionJob job, const Rows out) {
+// A block for each tile and span (x), KV head (y) and segment (z).
+template <int kSize, class Out>
+__global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constant__ AttentionJob job, const Out out) {
+  constexpr bool kIsPartial = std::is_same_v<Out, Partials>;
+  constexpr int kParts = kIsPartial ? kSpans : 1;
+  constexpr int kAdvance = kParts * kStepPositions;
   __shared__ Operand<kSize, kStepPositions> keys;
   __shared__ Operand<kStepPositions, kSize> values;
   const Attention& attention = job.attention;
   const int size = attention.shape.head_size;
   const int sharing = attention.shape.heads / attention.shape.kv_heads;
-  await_inputs();
-
   const Segment segment = job.segments.items[blockIdx.z];
-  const int first_query = (gridDim.x - 1 - blockIdx.x) * kTileQueries;  // The longest contexts go first.
-  const int last_query = min(first_query + kTileQueries, segment.rows * sharing) - 1;
-  if (first_query > last_query) return;
+  let_next_kernel_start();
+
+  int first_row = segment.first_row, end_row = first_row + segment.rows;
+  if constexpr (kIsPartial) first_row = max(first_row, out.first_row), end_row = min(end_row, out.first_row + out.rows);
+  const int first_query = (gridDim.x - 1 - blockIdx.x) / kParts * kTileQueries;  // The longest contexts go first.
+  const int last_query = min(first_query + kTileQueries, (end_row - first_row) * sharing) - 1;
+  if (first_query > last_query) return await_earlier_kernels();
+  const bool has_queries = first_query + warp_index() * kWarpQueries <= last_query;
   const auto own_query = [&](int half) {
     return first_query + warp_index() * kWarpQueries + lane_index() / 4 + 8 * half;
   };
-  const auto row_of_query = [&](int query) { return segment.first_row + min(query, last_query) / sharing; };
+  const auto row_of_query = [&](int query) { return first_row + min(query, last_query) / sharing; };
   const auto head_of_query = [&](int query) { return blockIdx.y * sharing + query % sharing; };
-  const int start = job.sight(segment, row_of_query(first_query)).first / kStepPositions * kStepPositions;
+  const int span = blockIdx.x % kParts;
+  const int first_step = job.sight(segment, row_of_query(first_query)).first / kStepPositions;
+  const int start = (first_step + ((span - first_step) & (kParts - 1))) * kStepPositions;
   const int end = job.sight(segment, row_of_query(last_query)).end;
+  if (kIsPartial && start < end)
+    prefetch_bytes(job.page(segment, start, blockIdx.y), static_cast<int>(attention.head_bytes));
+  await_earlier_kernels();
+  if (start >= end) return;
 
   const auto fetch_keys = [&](int position) {
     std::byte* page = job.page(segment, position, blockIdx.y);
@@ -139,27 +157,38 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
   for (int half = 0; half < 2; ++half) {
     const int row = row_of_query(own_query(half));
     const float* query = job.query(row, head_of_query(own_query(half)));
-    const auto element = [&](int column) { return to_finite_half(column < size ? query[column] : 0); };
     sights[half] = job.sight(segment, row);
+    if (!has_queries) continue;
+    // A branch between the loads would make each wait for the one before.
+    const auto load = [&](auto pair) {
 #pragma unroll
-    for (int i = 0; i < kSize / 8; ++i) {
-      const int column = 8 * i + lane_index() % 4 * 2;
-      queries[i / 2][i % 2 * 2 + half] = pack_halves(element(column), element(column + 1));
+      for (int i = 0; i < kSize / 8; ++i) {
+        const float2 both = pair(8 * i + lane_index() % 4 * 2);
+        queries[i / 2][i % 2 * 2 + half] = pack_finite_halves(both.x, both.y);
+      }
+    };
+    if (size == kSize) {
+      load([&](int column) { return *reinterpret_cast<const float2*>(query + column); });
+    } else {
+      load([&](int column) {
+        return float2{column < size ? query[column] : 0, column + 1 < size ? query[column + 1] : 0};
+      });
     }
   }
 
   float sums[kSize / 8][4] = {};
   RunningSoftmax softmaxes[2];
-  for (int position = start; position < end; position += kStepPositions) {
+  for (int position = start; position < end; position += kAdvance) {
     // Each operand arrives while the other is multiplied.
     await_copies();
     __syncthreads();
     fetch_values(position);
     float scores[kStepPositions / 8][4] = {};
-    keys.multiply(queries, scores);
+    if (has_queries) keys.multiply(queries, scores);
     await_copies();
     __syncthreads();
-    if (position + kStepPositions < end) fetch_keys(position + kStepPositions);
+    if (position + kAdvance < end) fetch_keys(position + kAdvance);
+    if (!has_queries) continue;
 
     uint32_t weights[kStepPositions / 16][4];
 #pragma unroll
@@ -169,37 +198,60 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
       for (auto& sum : sums) sum[2 * half] *= shrink, sum[2 * half + 1] *= shrink;
 #pragma unroll
       for (int i = 0; i < kStepPositions / 8; ++i)
-        weights[i / 2][i % 2 * 2 + half] =
-            pack_halves(__float2half(scores[i][2 * half]), __float2half(scores[i][2 * half + 1]));
+        weights[i / 2][i % 2 * 2 + half] = pack_finite_halves(scores[i][2 * half], scores[i][2 * half + 1]);
     }
     values.multiply(weights, sums);
   }
 
 #pragma unroll
   for (int half = 0; half < 2; ++half) {
-    const float inverse = 1 / lanes_sum<4>(softmaxes[half].total);
+    const float total = lanes_sum<4>(softmaxes[half].total);
     if (own_query(half) > last_query) continue;
     const int row = row_of_query(own_query(half));
     const int head = head_of_query(own_query(half));
+    if constexpr (kIsPartial) {
+      auto* pairs = reinterpret_cast<float2*>(out.of(attention.shape, row, head, span)) + lane_index() % 4;
 #pragma unroll
-    for (int i = 0; i < kSize / 4; ++i) {
-      const int column = i / 2 * 8 + lane_index() % 4 * 2 + i % 2;
-      if (column < size)
-        row_of(out, row)[head * size + column] = sums[i / 2][2 * half + i % 2] * inverse * job.gate(row, head, column);
+      for (int i = 0; i < kSize / 8; ++i) {
+        if (8 * i < size) pairs[4 * i] = {sums[i][2 * half], sums[i][2 * half + 1]};
+      }
+      pairs[Partials::width(attention.shape) / 2 - 4] = {softmaxes[half].peak, total};
+    } else {
+      const float inverse = 1 / total;
+      const auto column = [&](int i) { return i / 2 * 8 + lane_index() % 4 * 2 + i % 2; };
+      const auto sum = [&](int i) -> float& { return sums[i / 2][2 * half + i % 2]; };
+      // All gates come before the first store, which a later load would wait for.
+      if (attention.shape.gated) {
+#pragma unroll
+        for (int i = 0; i < kSize / 4; ++i) sum(i) *= sigmoid(job.query(row, head)[size + min(column(i), size - 1)]);
+      }
+#pragma unroll
+      for (int i = 0; i < kSize / 4; ++i) {
+        if (column(i) < size) row_of(out, row)[head * size + column(i)] = sum(i) * inverse;
+      }
     }
   }
+}
+
+template <class Out>
+void launch_tiles(const Queue& queue, const AttentionJob& job, int rows, int spans, const Out& out) {
+  const AttentionShape& shape = job.attention.shape;
+  // The vision tower's heads have 72 columns.
+  const auto kernel = shape.head_size <= 80    ? tile_kernel<80, Out>
+                      : shape.head_size <= 128 ? tile_kernel<128, Out>
+                                               : tile_kernel<kMaxHeadSize, Out>;
+  const int tiles = divide_up(rows * (shape.heads / shape.kv_heads), kTileQueries);
+  launch(queue, kernel, dim3(tiles * spans, shape.kv_heads, job.segments.count), kTileThreads, 0, job, out);
 }
 
 }  // namespace
 
 void attend_in_tiles(const Queue& queue, const AttentionJob& job, Rows out) {
-  const AttentionShape& shape = job.attention.shape;
-  // The vision tower's heads have 72 columns.
-  const auto kernel = shape.head_size <= 80    ? tile_kernel<80>
-                      : shape.head_size <= 128 ? tile_kernel<128>
-                                               : tile_kernel<kMaxHeadSize>;
-  const int tiles = divide_up(out.count * (shape.heads / shape.kv_heads), kTileQueries);
-  launch(queue, kernel, dim3(tiles, shape.kv_heads, job.segments.count), kTileThreads, 0, job, out);
+  launch_tiles(queue, job, out.count, 1, out);
+}
+
+void attend_in_tiles(const Queue& queue, const AttentionJob& job, const Partials& partials) {
+  launch_tiles(queue, job, partials.rows, kSpans, partials);
 }
 
 }  // namespace sluice::cuda

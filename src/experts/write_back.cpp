@@ -1,0 +1,68 @@
+#include "experts/write_back.h"
+
+#include <algorithm>
+
+namespace sluice {
+namespace {
+
+constexpr int kMostWindowSlots = 64;
+// Below any expert that only RAM holds, and above an empty slot.
+constexpr double kSpareHeat = -1e12;
+
+}  // namespace
+
+// How many of the device's coldest experts RAM holds too. Most slots stay free for requests.
+int WriteBack::window() const {
+  return host_.size() >= host_.total_experts() ? 0 : std::min({kMostWindowSlots, device_.size() / 4, host_.size() / 4});
+}
+
+void WriteBack::note_uses(int layer, std::span<const ExpertUse> uses) {
+  // A prompt evicts more than the window has saved, so it has to leave RAM its copies.
+  if (std::ssize(uses) > window()) return;
+  for (const ExpertUse& use : uses) {
+    // The hottest will stay on the device longest.
+    if (const std::optional<int> slot = host_.find(layer, use.id); slot && device_.find(layer, use.id))
+      host_.set_heat(*slot, kSpareHeat - use.heat);
+  }
+}
+
+void WriteBack::start(Lock lock) {
+  std::vector<SlotTable::Occupant> coldest = device_.coldest(window());
+  // First, or one of them might take the slot of another's spare copy.
+  std::erase_if(coldest, [&](const SlotTable::Occupant& expert) {
+    const std::optional<int> slot = host_.find(expert.layer, expert.use.id);
+    if (slot) host_.set_heat(*slot, expert.use.heat);
+    return slot.has_value();
+  });
+  for (const auto& [device_slot, layer, use] : coldest) {
+    if (!host_.has_colder_than(use.heat)) continue;
+    const int host_slot = host_.claim(layer, use).value();
+    device_.pin(device_slot, use.heat);
+    copies_.push_back({device_slot, host_slot});
+    try {
+      lock(host_.address(host_slot));
+      backend_.stream_back({host_.address(host_slot), source_.expert_layout(layer).bytes},
+                           device_.address(device_slot));
+    } catch (...) {
+      host_.forget(host_slot);
+      throw;
+    }
+  }
+}
+
+void WriteBack::finish() noexcept {
+  if (copies_.empty()) return;
+  try {
+    backend_.finish_streaming_back();
+  } catch (const std::exception&) {
+    // A failed device reports the same error at its next operation.
+    for (const Copy& copy : copies_) host_.forget(copy.host_slot);
+  }
+  for (const Copy& copy : copies_) {
+    device_.unpin(copy.device_slot);
+    host_.unpin(copy.host_slot);
+  }
+  copies_.clear();
+}
+
+}  // namespace sluice

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <vector>
+
+#include "backend/backend.h"
+#include "experts/slot_table.h"
+
+namespace sluice {
+
+// Keeps a device and the RAM behind it from holding the same experts, so that their sizes add up. RAM gives up its
+// copy of what the device holds before anything else, and gets it back when the device is about to evict it.
+class WriteBack {
+ public:
+  // `lock` makes a slot in RAM fit for a copy.
+  using Lock = FunctionRef<void(const std::byte*)>;
+
+  WriteBack(const ModelSource& source, Backend& backend, SlotTable& device, SlotTable& host)
+      : source_(source), backend_(backend), device_(device), host_(host) {}
+
+  // Marks RAM's copies as spare, of those that the device now holds.
+  void note_uses(int layer, std::span<const ExpertUse> uses);
+  // Starts copying the device's coldest experts. Their slots, on both sides, stay pinned until finish().
+  void start(Lock lock);
+  void finish() noexcept;
+
+ private:
+  struct Copy {
+    int device_slot;
+    int host_slot;
+  };
+
+  int window() const;
+
+  const ModelSource& source_;
+  Backend& backend_;
+  SlotTable& device_;
+  SlotTable& host_;
+  std::vector<Copy> copies_;
+};
+
+}  // namespace sluice
