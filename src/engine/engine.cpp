@@ -24,13 +24,14 @@ struct StoreSize {
 };
 
 std::unique_ptr<ExpertStore> make_store(const ModelSource& source, Backend& backend, StoreSize size, bool preload,
-                                        Timeline* timeline) {
+                                        int threads, Timeline* timeline) {
   const int total = source.config().count_layers(&LayerKind::routed) * source.config().moe.experts;
   if (total == 0) return nullptr;
   const bool is_gpu = backend.device().has_own_memory;
   const int host_slots = is_gpu ? size.ram_slots : size.slots;
   auto host = std::make_unique<HostStore>(
-      source, host_slots, make_expert_loader(source, environment("SLUICE_IO") != "pool", backend.threads()), timeline);
+      source, host_slots, make_expert_loader(source, environment("SLUICE_IO") != "pool", backend.threads(), threads),
+      timeline);
   host->resize(host_slots);
   const bool preload_host = preload && host_slots == total;
   if (!is_gpu) {
@@ -60,7 +61,8 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
       workspace_(backend_.reserve(std::max(workspace_for({max_rows_}), workspace_for({kMostCheckedRows, true})))) {
   for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(backend_, state_layout_, plan_.context);
   if (placement_.cpu_beside_gpu) weigh_misses(options.cpu_experts);
-  store_ = make_store(source, backend_, {plan_.max_slots, plan_.ram_slots}, options.preload, &timeline_);
+  store_ = make_store(source, backend_, {plan_.max_slots, plan_.ram_slots}, options.preload,
+                      options.threads.value_or(usable_cores()), &timeline_);
   const std::jthread while_loading = touch_empty_cache();
   decoder_ = std::make_unique<Decoder>(source, backend_, state_layout_, store_.get(), plan_.embedding_place, timeline_);
   if (cpu_experts_) decoder_->share_misses(*cpu_experts_, cpu_share_);
@@ -81,7 +83,7 @@ void Engine::weigh_misses(CpuExpertsChoice choice) {
 void Engine::load_drafter(const EngineOptions& options) try {
   const ModelSource& source = *placement_.drafting.learned;
   drafter_store_ =
-      make_store(source, backend_, {plan_.drafter_slots, source.config().moe.per_token}, options.preload, nullptr);
+      make_store(source, backend_, {plan_.drafter_slots, source.config().moe.per_token}, options.preload, 1, nullptr);
   drafter_ = LearnedDrafter::load(
       {source, backend_, state_layout_, drafter_store_.get(), plan_.drafter_table_place, *decoder_, timeline_});
 } catch (const Error& error) {

@@ -37,12 +37,13 @@ double measure_memory(size_t bytes, int threads) {
   return best;
 }
 
-double measure_disk(const ModelSource& source, int depth) {
+double measure_disk(const ModelSource& source, int depth, int threads) {
   const size_t slot_bytes = source.largest_expert_bytes();
   HostRegion slots(depth * slot_bytes);
   slots.resize(depth * slot_bytes);
   std::memset(slots.data(), 0, depth * slot_bytes);
-  const std::unique_ptr<ExpertLoader> loader = make_expert_loader(source, environment("SLUICE_IO") != "pool");
+  const std::unique_ptr<ExpertLoader> loader =
+      make_expert_loader(source, environment("SLUICE_IO") != "pool", nullptr, threads);
   std::mt19937 random(depth);
   size_t bytes = 0;
   const auto start = [&](int slot) {
@@ -73,12 +74,13 @@ double measure_disk(const ModelSource& source, int depth) {
 
 MachineLimits MachineLimits::measure(const ModelSource& source, const MemoryPlan& plan, const EngineOptions& options) {
   MachineLimits limits;
+  const int threads = options.threads.value_or(usable_cores());
   if (!plan.gpu) {
-    limits.memory = measure_memory(std::min(plan.dense_bytes, kGiB), options.threads.value_or(usable_cores()));
+    limits.memory = measure_memory(std::min(plan.dense_bytes, kGiB), threads);
   }
   for (const int depth : {1, 2, 4, 16}) {
     if (depth > (plan.gpu ? plan.ram_slots : plan.max_slots)) break;
-    limits.disk = std::max(limits.disk.value_or(0), measure_disk(source, depth));
+    limits.disk = std::max(limits.disk.value_or(0), measure_disk(source, depth, threads));
   }
   return limits;
 }

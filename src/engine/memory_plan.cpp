@@ -166,8 +166,9 @@ class Planner {
     needed += prefix_cache_floor();
     // Reader threads convert what they read only when the model is not packed.
     const int converting_threads = plan_.total_experts == 0 || source_.is_packed() ? 1 : 1 + ExpertLoader::kPoolThreads;
+    const size_t viewed_logits = device_.has_own_memory ? sizeof(float) * kLogitRows * config_.vocabulary : 0;
     const size_t overhead = host_.resident_bytes + kProgramBytes + options_.reserved_bytes + device_.host_bytes +
-                            converting_threads * ModelSource::kBufferBytes + drafter_overhead() +
+                            converting_threads * ModelSource::kBufferBytes + drafter_overhead() + viewed_logits +
                             config_.vocabulary * kBytesPerVocabularyEntry + plan_.total_experts * kBytesPerExpert;
     plan_.host =
         settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,

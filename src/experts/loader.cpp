@@ -8,7 +8,6 @@
 
 #include "base/read_ring.h"
 #include "base/region.h"
-#include "base/system.h"
 #include "base/thread_pool.h"
 
 namespace sluice {
@@ -19,10 +18,10 @@ constexpr int kMostOwnHelpers = 8;
 
 class RingLoader final : public ExpertLoader {
  public:
-  RingLoader(const ModelSource& source, std::unique_ptr<ReadRing> ring, ThreadPool* helpers)
+  RingLoader(const ModelSource& source, std::unique_ptr<ReadRing> ring, ThreadPool* helpers, int own_threads)
       : source_(source),
         ring_(std::move(ring)),
-        own_helpers_(helpers ? 1 : std::min(usable_cores(), kMostOwnHelpers)),
+        own_helpers_(helpers ? 1 : std::min(own_threads, kMostOwnHelpers)),
         helpers_(helpers ? *helpers : own_helpers_) {}
 
   void start(const Read& read) override { held_back_.push_back(read); }
@@ -147,10 +146,11 @@ class PoolLoader final : public ExpertLoader {
 
 }  // namespace
 
-std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring, ThreadPool* helpers) {
+std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring, ThreadPool* helpers,
+                                                 int own_threads) {
   if (allow_ring && source.locate_expert(0, 0).file) {
     if (auto ring = ReadRing::create(ExpertLoader::kMaxReads))
-      return std::make_unique<RingLoader>(source, std::move(ring), helpers);
+      return std::make_unique<RingLoader>(source, std::move(ring), helpers, own_threads);
   }
   return std::make_unique<PoolLoader>(source);
 }

@@ -38,9 +38,9 @@ class ExpertLoader {
 };
 
 // io_uring where the source's experts can be read as they lie, the system allows it and `allow_ring` is set.
-// Otherwise a pool of threads that ask the source. `helpers`, or else threads of its own, share the work before and
+// Otherwise a pool of threads that ask the source. `helpers`, or else up to `own_threads`, share the work before and
 // after io_uring's reads.
 std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, bool allow_ring,
-                                                 ThreadPool* helpers = nullptr);
+                                                 ThreadPool* helpers = nullptr, int own_threads = 1);
 
 }  // namespace sluice

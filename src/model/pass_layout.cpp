@@ -8,7 +8,6 @@ namespace sluice {
 namespace {
 
 // The head's weights are read once for this many rows.
-constexpr int kLogitRows = 8;
 
 int joined_width(std::initializer_list<int> widths) {
   int total = 0;

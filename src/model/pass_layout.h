@@ -7,6 +7,9 @@
 
 namespace sluice {
 
+// The most rows that go through the head at once.
+constexpr int kLogitRows = 8;
+
 // The buffers of a pass, all within one region.
 struct Workspace {
   // Without a `base`, only `bytes` means anything.

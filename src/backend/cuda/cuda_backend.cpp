@@ -329,6 +329,8 @@ class CudaBackend final : public Backend, private TowerOperations {
 
   void* view_of(size_t bytes) {
     if (bytes > view_bytes_) {
+      view_.reset();
+      view_bytes_ = 0;
       void* memory = nullptr;
       check(cudaMallocHost(&memory, bytes), "locking host memory");
       view_.reset(memory);

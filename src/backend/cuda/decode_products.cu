@@ -1,6 +1,8 @@
 // Products of quantised weights and up to 8 tokens. A block's work is cut into pieces, each a chunk of one panel,
 // and goes on along the columns if those do not cover them.
 
+#include <algorithm>
+
 #include "backend/cuda/products.cuh"
 
 namespace sluice::cuda {
@@ -48,7 +50,7 @@ __device__ inline void fetch_inputs(const Work& work, int first_column, WideBloc
 }
 
 template <class Codec, int kTokens, int kWarpPieces, int kResidentBlocks>
-__global__ void __launch_bounds__(kBlockThreads, kResidentBlocks)
+__global__ void __launch_bounds__(kBlockThreads, std::min(kResidentBlocks, kMostResidentThreads / kBlockThreads))
     decode_kernel(const __grid_constant__ Product product) {
   using Chunk = Stretch<Codec, kChunkColumns>;
   __shared__ PieceSums<kBlockWarps * kWarpPieces> pieces;

@@ -9,6 +9,13 @@
 
 namespace sluice::cuda {
 
+// That every card of this architecture or a later one can run on a multiprocessor.
+#if __CUDA_ARCH__ >= 800
+constexpr int kMostResidentThreads = 1536;
+#else
+constexpr int kMostResidentThreads = 1024;
+#endif
+
 // Every thread of every kernel calls this before it touches anything but weights and segments, and before it
 // returns: a kernel waits only for the one before, which must in turn have waited.
 __device__ inline void await_earlier_kernels() {

@@ -9,6 +9,8 @@
 
 namespace sluice::cuda {
 
+constexpr int kMostResidentThreads = 1024;
+
 inline void await_earlier_kernels() { gpu_emulator::races::note_wait(); }
 inline void let_next_kernel_start() { gpu_emulator::races::note_next_may_start(); }
 inline const std::byte* kept(const std::byte* address) { return address; }
