@@ -7,8 +7,6 @@
 namespace sluice {
 namespace {
 
-// The head's weights are read once for this many rows.
-
 int joined_width(std::initializer_list<int> widths) {
   int total = 0;
   for (const int width : widths) total += round_up(width, kPanelRows);

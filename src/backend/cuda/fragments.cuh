@@ -122,7 +122,7 @@ struct EightTokens {
   }
 };
 
-// The same of 4 tokens, whose digits lie side by side in one product. That halves the work of a decode step.
+// The same of 4 tokens, whose digits lie side by side in one product. That halves a decode step's products.
 template <class Codec>
 struct FourTokens {
   static constexpr int kLaneTokens = 1;
