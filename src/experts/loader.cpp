@@ -8,6 +8,7 @@
 
 #include "base/read_ring.h"
 #include "base/region.h"
+#include "base/stopwatch.h"
 #include "base/thread_pool.h"
 
 namespace sluice {
@@ -15,6 +16,9 @@ namespace {
 
 // One core checks experts no faster than a quick disk delivers them.
 constexpr int kMostOwnHelpers = 8;
+// Waking from sleep adds about a tenth to a lone read. With more under way, the disk has work meanwhile.
+constexpr size_t kMostPolledReads = 4;
+constexpr double kPollSeconds = 2e-3;
 
 class RingLoader final : public ExpertLoader {
  public:
@@ -22,7 +26,8 @@ class RingLoader final : public ExpertLoader {
       : source_(source),
         ring_(std::move(ring)),
         own_helpers_(helpers ? 1 : std::min(own_threads, kMostOwnHelpers)),
-        helpers_(helpers ? *helpers : own_helpers_) {}
+        helpers_(helpers ? *helpers : own_helpers_),
+        has_idle_cores_(!helpers && own_threads > 1) {}
 
   void start(const Read& read) override { held_back_.push_back(read); }
 
@@ -41,6 +46,9 @@ class RingLoader final : public ExpertLoader {
 
   void wait() override {
     submit();
+    if (has_idle_cores_ && reads_.size() <= kMostPolledReads) {
+      for (const Stopwatch polling; outcomes_.empty() && polling.seconds() < kPollSeconds;) check_arrivals();
+    }
     if (outcomes_.empty()) ring_->wait();
   }
 
@@ -85,6 +93,7 @@ class RingLoader final : public ExpertLoader {
   std::unique_ptr<ReadRing> ring_;
   ThreadPool own_helpers_;
   ThreadPool& helpers_;
+  bool has_idle_cores_;
   std::vector<Read> held_back_;
   std::unordered_map<int, Read> reads_;
   std::vector<Arrival> arrivals_;
