@@ -67,8 +67,9 @@ class MtpDrafter final : public LearnedDrafter {
       write_rotation(buffers.rotation, segment.position);
       layers_.run(pass, weights().layers[0]);
       backend_.rms_norm(weights().norm, buffers.residual, buffers.normed);
-      backend_.linear(model_.weights().lm_head, buffers.normed.with(Precision::kCoarse), buffers.logits, Write::kSet);
-      const std::span<const float> logits = view_row(buffers.logits, 0);
+      const std::span<const float> logits(
+          backend_.linear_and_view(model_.weights().lm_head, buffers.normed.with(Precision::kCoarse), buffers.logits),
+          buffers.logits.width);
       if (request.on_logits) request.on_logits(logits);
       const std::vector<Ranked> best = find_largest(logits, 1);
       if (best.empty()) break;

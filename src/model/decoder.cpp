@@ -56,20 +56,25 @@ std::vector<Segment> Decoder::open_sequences(const Batch& batch) {
 
 void Decoder::write_inputs(const Pass& pass, const EmbeddedPictures& embedded) {
   const Timeline::Span span(&timeline_, Activity::kDense, "embeddings");
-  int first_row = 0;
-  for (const BatchEntry& entry : pass.batch.entries) {
-    const int rows = static_cast<int>(entry.tokens.size());
-    const int start = entry.sequence->length_;
-    writer_.write(pass.buffers.residual.slice(first_row, rows), [&](int row, float* out) {
-      const Picture* picture = picture_at(start + row, entry.pictures);
-      if (!picture) return embedding_.look_up(entry.tokens[row], out);
-      const std::span<std::byte> cell = std::as_writable_bytes(std::span(out, config_.hidden_size));
-      embedded.at(picture)->read((start + row - picture->start) * cell.size(), cell);
+  // All entries' rows go together, as each copy to a GPU takes some microseconds.
+  const auto write = [&](Rows target, FunctionRef<void(const BatchEntry&, int index, float* out)> fill) {
+    const BatchEntry* entry = pass.batch.entries.data();
+    int first_row = 0;
+    writer_.write(target, [&](int row, float* out) {
+      for (; row - first_row >= std::ssize(entry->tokens); ++entry) first_row += static_cast<int>(entry->tokens.size());
+      fill(*entry, row - first_row, out);
     });
-    writer_.write(pass.buffers.rotation.slice(first_row, rows),
-                  [&](int row, float* out) { rotary_.fill(position_of(start + row, entry.pictures), out); });
-    first_row += rows;
-  }
+  };
+  write(pass.buffers.residual, [&](const BatchEntry& entry, int index, float* out) {
+    const int position = entry.sequence->length_ + index;
+    const Picture* picture = picture_at(position, entry.pictures);
+    if (!picture) return embedding_.look_up(entry.tokens[index], out);
+    const std::span<std::byte> cell = std::as_writable_bytes(std::span(out, config_.hidden_size));
+    embedded.at(picture)->read((position - picture->start) * cell.size(), cell);
+  });
+  write(pass.buffers.rotation, [&](const BatchEntry& entry, int index, float* out) {
+    rotary_.fill(position_of(entry.sequence->length_ + index, entry.pictures), out);
+  });
 }
 
 bool Decoder::run_layers(const Pass& pass, Follower* follower) {
@@ -112,15 +117,22 @@ void Decoder::emit_logits(const Pass& pass) {
   };
   const Workspace& buffers = pass.buffers;
   std::vector<Wanted> wanted;
-  int end_row = 0;
+  // Wanted rows that follow each other are normed together.
+  int end_row = 0, unnormed = 0;
+  const auto norm_last_rows = [&] {
+    if (unnormed == 0) return;
+    backend_.rms_norm(weights().norm, buffers.residual.slice(end_row - unnormed, unnormed),
+                      buffers.normed.slice(wanted.size() - unnormed, unnormed));
+    unnormed = 0;
+  };
   for (const BatchEntry& entry : pass.batch.entries) {
-    end_row += static_cast<int>(entry.tokens.size());
     const int rows = std::min<int>(entry.logit_rows, entry.tokens.size());
-    if (rows == 0) continue;
-    backend_.rms_norm(weights().norm, buffers.residual.slice(end_row - rows, rows),
-                      buffers.normed.slice(wanted.size(), rows));
+    if (rows < std::ssize(entry.tokens)) norm_last_rows();
+    end_row += static_cast<int>(entry.tokens.size());
+    unnormed += rows;
     for (int i = rows; i > 0; --i) wanted.push_back({&entry, entry.sequence->length_ - i});
   }
+  norm_last_rows();
   for (int first = 0; first < std::ssize(wanted); first += buffers.logits.count) {
     const Rows logits = buffers.logits.slice(0, std::min<int>(buffers.logits.count, wanted.size() - first));
     const float* values =

@@ -7,7 +7,7 @@
 
 namespace sluice {
 
-// Brings rows that the host makes into a back end's memory, many at a time.
+// Brings rows that the host makes into a back end's memory, many at a time. Rows are filled in order.
 class RowWriter {
  public:
   explicit RowWriter(Backend& backend) : backend_(backend), staging_(kMiB / sizeof(float)) {}
