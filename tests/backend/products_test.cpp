@@ -52,7 +52,8 @@ std::vector<std::pair<Format, int>> formats_and_columns() {
   for (const Format format : Format::all())
     cases.emplace_back(format,
                        format.bits == 0 ? 301 : (format.type == FloatType::kBF16 ? 2048 : 0) + format.block_columns());
-  for (const char* name : {"affine4-g64-bf16", "affine8-g64-bf16", "affine4-g32-f16", "symmetric8-g32-f16"}) {
+  for (const char* name :
+       {"affine4-g64-bf16", "affine8-g64-bf16", "affine4-g32-f16", "symmetric8-g32-f16", "f32", "bf16"}) {
     for (const int columns : {256, 768, 4352}) cases.emplace_back(Format::from_name(name).value(), columns);
   }
   return cases;
@@ -162,8 +163,9 @@ TEST_P(BackendTest, RoutesAndMixesExpertsInAnyGrouping) {
 
 TEST_P(BackendTest, ExpertsGiveALoneTokenTheBitsThatItGetsAmongOthers) {
   constexpr int kHidden = 256;
-  const Format format{FloatType::kBF16, 4, 64};
-  for (const int width : {2048, 4096}) {
+  const Format mlx{FloatType::kBF16, 4, 64}, q4_k{FloatType::kF16, 4, 32};
+  for (const auto& [format, width] : std::vector<std::pair<Format, int>>{
+           {mlx, 320}, {mlx, 768}, {mlx, 2048}, {mlx, 4096}, {mlx, 4352}, {q4_k, 288}, {q4_k, 2048}, {q4_k, 2304}}) {
     config_.hidden_size = kHidden;
     config_.moe = {1, 1, width};
     std::vector<std::byte> blob;
@@ -182,7 +184,7 @@ TEST_P(BackendTest, ExpertsGiveALoneTokenTheBitsThatItGetsAmongOthers) {
       backend_->experts(ExpertLayout::make(config_, format, format, format), {.all = all}, routing, in, parts);
       return download(parts)[0];
     };
-    EXPECT_TRUE(first_of(1) == first_of(2)) << width << " columns";
+    EXPECT_TRUE(first_of(1) == first_of(2)) << format.name() << " by " << width;
   }
 }
 

@@ -39,6 +39,7 @@ Block block = 0;
 Block kernel_start = 1;
 Block unfinished_start = 1;  // Blocks from here on may still run when this kernel starts.
 bool lets_next_start_early = false;
+bool has_kernel_waited = false;
 std::bitset<kMaxBlockThreads> has_waited;
 
 [[noreturn]] void report(const char* fault) {
@@ -97,7 +98,7 @@ void forget_writers(const void* memory, size_t bytes) {
 void start_kernel() {
   if (!lets_next_start_early) unfinished_start = kernel_start;
   kernel_start = block + 1;
-  lets_next_start_early = false;
+  lets_next_start_early = has_kernel_waited = false;
 }
 
 void start_block() {
@@ -105,11 +106,11 @@ void start_block() {
   has_waited.reset();
 }
 
-void end_block() {
-  if (has_waited.none()) report("a block ends without having waited");
+void end_kernel() {
+  if (!has_kernel_waited) report("a kernel ends without having waited");
 }
 
-void note_wait() { has_waited[threadIdx.x] = true; }
+void note_wait() { has_waited[threadIdx.x] = has_kernel_waited = true; }
 void note_next_may_start() { lets_next_start_early |= !has_waited[threadIdx.x]; }
 
 // A real sanitizer brings its own.

@@ -14,7 +14,7 @@ void forget_writers(const void* memory, size_t bytes);
 
 void start_kernel();
 void start_block();
-void end_block();
+void end_kernel();
 
 void note_wait();
 void note_next_may_start();

@@ -94,8 +94,8 @@ void run_grid(const cudaLaunchConfig_t& config, const std::function<void()>& thr
     std::fill_n(dynamic_shared_memory.begin(), config.dynamicSmemBytes, std::byte{0xFF});
     races::start_block();
     run_block();
-    races::end_block();
   }
+  races::end_kernel();
 }
 
 void meet_block() { stop_at(Stop::kBlock); }

@@ -23,8 +23,8 @@ namespace {
 
 constexpr int kDevice = 0;  // CUDA_VISIBLE_DEVICES chooses which card that is.
 constexpr int kSliceRows = 2048;
-// With more, reading the shared expert once for each row costs more than its own kernels.
-constexpr int kMostRowsBesideShared = 4;
+// Up to so many, reading the shared expert once for each row costs less than its own kernels.
+constexpr int kMostRowsBesideShared = 16;
 constexpr size_t kMaxGraphs = 512;
 // What the driver takes later, as kernels are loaded and graphs recorded.
 constexpr size_t kLateHostBytes = 96 * kMiB;
@@ -364,17 +364,13 @@ class CudaBackend final : public Backend, private TowerOperations {
     gate_and_up.add(mlp.gate);
     gate_and_up.add(mlp.up);
     selection.offsets[1] = mlp.gate.bytes;
-    selection.next_offset = mlp.gate.bytes + mlp.up.bytes;
-    // Several rows keep the memory busy as it is.
-    selection.next_bytes = in.count == 1 ? mlp.down.bytes : 0;
     multiply(queue_, path_, gate_and_up, selection, {in}, hidden.rows, Write::kSet);
     if (path_ == Path::kPrompt && mlp.down.format.bits != 0) {
       selection.experts ? round_chosen_rows(queue_, selection, hidden) : round_rows(queue_, hidden);
     }
     Projection down;
     down.add(mlp.down);
-    selection.offsets[0] = selection.next_offset;
-    selection.next_bytes = 0;
+    selection.offsets[0] = mlp.gate.bytes + mlp.up.bytes;
     multiply(queue_, path_, down, selection, hidden, out, write);
   }
 

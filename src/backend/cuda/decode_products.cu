@@ -2,48 +2,52 @@
 // and goes on along the columns if those do not cover them.
 
 #include <algorithm>
+#include <bit>
 
 #include "backend/cuda/products.cuh"
 
 namespace sluice::cuda {
 namespace {
 
-// The block's later columns, and its share of the next product's weights.
-__device__ inline void prefetch_weights(const Work& work) {
-  const Product& product = work.product;
-  if (product.matrix.columns > kChunkColumns << product.split_shift)
-    prefetch_bytes(work.panel(0), static_cast<int>(product.matrix.panel_bytes));
-  if (const int share = static_cast<int>(product.selection.next_bytes); work.tile.blob)
-    prefetch_bytes(work.tile.blob + product.selection.next_offset + blockIdx.x * share, share);
-}
-
 // Into [chunk][token], which spreads the tokens over the banks. Blocks past the width are zero.
-template <bool kIsWhole>
+template <bool kIsWhole, int kWarps = kBlockWarps>
 __device__ inline void fetch_inputs(const Work& work, int first_column, WideBlock* blocks) {
   constexpr int kBlockQuads = sizeof(WideBlock) / sizeof(uint4);
+  constexpr int kChunkQuads = kChunkBlocks * kBlockQuads;
   const Product& product = work.product;
   const Rows& rows = product.input.rows;
   const int chunks = 1 << product.split_shift;
+  if (product.input.up_start != 0) {
 #pragma unroll 1
-  for (int i = warp_index(); i < work.tile.rows * chunks; i += kBlockWarps) {
-    const int token = i >> product.split_shift, chunk = i & (chunks - 1);
-    const int column = first_column + chunk * kChunkColumns;
-    if (column >= rows.width) continue;
-    WideBlock* target = blocks + (chunk * product.tile_rows + token) * kChunkBlocks;
-    if (product.input.up_start != 0) {
-      round_chunk(load_input(product.input, work.in_row(token), column + 8 * lane_index()), kChunkColumns, target);
-      continue;
+    for (int i = warp_index(); i < work.tile.rows * chunks; i += kWarps) {
+      const int token = i >> product.split_shift, chunk = i & (chunks - 1);
+      const int column = first_column + chunk * kChunkColumns;
+      if (column >= rows.width) continue;
+      round_chunk(load_input(product.input, work.in_row(token), column + 8 * lane_index()), kChunkColumns,
+                  blocks + (chunk * product.tile_rows + token) * kChunkBlocks);
     }
-    const auto* source = reinterpret_cast<const uint4*>(blocks_of(rows, work.in_row(token)) + column / kBlockColumns);
+    return;
+  }
+#pragma unroll 1
+  for (int chunk = warp_index(); chunk < chunks; chunk += kWarps) {
+    const int column = first_column + chunk * kChunkColumns;
+    if (column >= rows.width) break;
+    uint4* target = reinterpret_cast<uint4*>(blocks) + chunk * product.tile_rows * kChunkQuads;
+    const auto* source = reinterpret_cast<const uint4*>(blocks_of(rows, work.in_row(0)) + column / kBlockColumns);
+#pragma unroll 1
+    for (int token = 0; token < work.tile.rows; ++token) {
 #pragma unroll
-    for (int first = 0; first < kChunkBlocks * kBlockQuads; first += kWarp) {
-      const int quad = first + lane_index();
-      if (quad >= kChunkBlocks * kBlockQuads) continue;
-      if (kIsWhole || column + quad / kBlockQuads * kBlockColumns < rows.width) {
-        copy_to_shared<true>(reinterpret_cast<uint4*>(target) + quad, source + quad);
-      } else {
-        reinterpret_cast<uint4*>(target)[quad] = {};
+      for (int first = 0; first < kChunkQuads; first += kWarp) {
+        const int quad = first + lane_index();
+        if (quad >= kChunkQuads) continue;
+        if (kIsWhole || column + quad / kBlockQuads * kBlockColumns < rows.width) {
+          copy_to_shared<true>(target + quad, source + quad);
+        } else {
+          target[quad] = {};
+        }
       }
+      target += kChunkQuads;
+      source += rows.rounded_stride / sizeof(uint4);
     }
   }
   await_copies();
@@ -71,7 +75,8 @@ __global__ void __launch_bounds__(kBlockThreads, std::min(kResidentBlocks, kMost
     for (int i = 0; i < kWarpPieces; ++i)
       chunks[i].load(matrix, work.panel(panel_of(i)), column_of(i) < matrix.columns ? column_of(i) : 0);
     if (first == 0) {
-      prefetch_weights(work);
+      if (matrix.columns > kChunkColumns << product.split_shift)
+        prefetch_bytes(work.panel(0), static_cast<int>(matrix.panel_bytes));
       await_earlier_kernels();
 #pragma unroll
       for (int i = 0; i < kWarpPieces; ++i) {
@@ -107,18 +112,74 @@ __global__ void __launch_bounds__(kBlockThreads, std::min(kResidentBlocks, kMost
   pieces.add_and_store(work);
 }
 
+constexpr int kStreamWarps = 4;
+constexpr int kLeastStreamChunks = 4;
+
+// For one row. A warp takes whole panels, and keeps the next chunks on their way while it multiplies one. It adds up
+// their sums in the order in which decode_kernel adds its pieces.
+template <class Codec>
+__global__ void __launch_bounds__(kStreamWarps* kWarp, 6) stream_kernel(const __grid_constant__ Product product) {
+  constexpr int kAhead = 2;
+  using Chunk = Stretch<Codec, kChunkColumns>;
+  auto* blocks = dynamic_shared_memory<WideBlock>();
+  const Work work(product, Path::kDecode);
+  if (work.tile.rows == 0) return await_earlier_kernels();
+  const Matrix& matrix = Codec::layout(product.matrix);
+  const int panel_chunks = matrix.columns / kChunkColumns;
+  const int warp_panels = product.block_panels / kStreamWarps;
+  int panel = warp_index() * warp_panels;
+  const int count = min(warp_panels, work.part.panels - work.first_panel - panel) * panel_chunks;
+  // Each panel goes on where the one before ends.
+  const std::byte* start = work.panel(panel);
+
+  Chunk chunks[kAhead];
+#pragma unroll
+  for (int i = 0; i < kAhead; ++i) chunks[i].load(matrix, start, i < count ? i * kChunkColumns : 0);
+  await_earlier_kernels();
+  fetch_inputs<true, kStreamWarps>(work, 0, blocks);
+  __syncthreads();
+
+  float totals[4] = {};
+  int within = 0;
+#pragma unroll 1
+  for (int first = 0; first < count; first += kAhead) {
+#pragma unroll
+    for (int i = 0; i < kAhead; ++i) {
+      if (first + i >= count) break;
+      float sums[4] = {};
+#pragma unroll
+      for (int step = 0; step < Chunk::kSteps; ++step) {
+        const WideBlock& block = blocks[within * kChunkBlocks + Chunk::block_of(step)];
+        chunks[i].unpack(matrix, step).accumulate(FourTokens<Codec>(block, block, Chunk::half_of(step)), sums);
+      }
+      if (const int next = first + i + kAhead; next < count) chunks[i].load(matrix, start, next * kChunkColumns);
+      totals[0] += sums[0], totals[2] += sums[2];
+      if (++within < panel_chunks) continue;
+      work.store_sums(panel++, 0, totals);
+      totals[0] = totals[2] = 0;
+      within = 0;
+    }
+  }
+}
+
 }  // namespace
 
 // With two pieces to a warp, a dense matrix is all in registers by the time that its inputs are ready. One token's
-// experts are too small to fill a card that way.
+// experts are too small to fill a card that way. Several tokens' would take many rounds of blocks, each of which
+// loads and then computes, so they are streamed; with 8 bits that gains nothing.
 ProductKernel choose_decode_kernel(const Matrix& matrix, int tokens, bool is_expert) {
   return with_codec(matrix, [&]<class Codec>(Codec) -> ProductKernel {
     if constexpr (Codec::kIsFixed) {
       constexpr int kPieces = Codec::kBits == 4 && Codec::kStep == 64 ? 2 : 1;
+      // Longer rows than these two take would be cut up, and so summed, in another way.
+      const int chunks = matrix.columns / kChunkColumns;
+      if constexpr (Codec::kBits == 4) {
+        const auto pieces = static_cast<int>(std::bit_ceil(static_cast<unsigned>(chunks)));
+        if (is_expert && tokens > 1 && chunks <= kBlockWarps * kPieces)
+          return {stream_kernel<Codec>, std::max(pieces, kLeastStreamChunks), kStreamWarps};
+      }
       if constexpr (kPieces == 2) {
-        // Longer rows would be cut up, and so summed, in another way.
-        if (is_expert && tokens == 1 && matrix.columns <= kBlockWarps * kChunkColumns)
-          return {decode_kernel<Codec, 4, 1, 5>};
+        if (is_expert && tokens == 1 && chunks <= kBlockWarps) return {decode_kernel<Codec, 4, 1, 5>};
       }
       if (is_expert || tokens <= 4) return {decode_kernel<Codec, 4, kPieces, 3>, kPieces};
       return {decode_kernel<Codec, kNarrowTileRows, kPieces, 3>, kPieces};

@@ -6,14 +6,16 @@ namespace sluice::cuda {
 namespace {
 
 constexpr int kLaneValues = kMaxHeadSize / kWarp;
-constexpr int kColumnLanes = 8;  // Lanes that share one column of the state.
-constexpr int kWarpColumns = kWarp / kColumnLanes;
-constexpr int kRuleThreads = kColumnLanes * kStateColumns;
+constexpr int kColumnLanes = 8;  // Lanes that share one pair of the state's columns.
+constexpr int kWarpPairs = kWarp / kColumnLanes;
+constexpr int kBandTiles = 2;
+constexpr int kBandColumns = kBandTiles * kStateColumns;
+constexpr int kRuleThreads = kColumnLanes * kBandColumns / 2;
 constexpr int kRuleWarps = kRuleThreads / kWarp;
-constexpr int kMostRowsToConvolveInRule = 2;
+constexpr int kMostRowsToConvolveInRule = 4;
 
 // A row of scratch: the queries and the keys, zero-padded to a size that has a kernel; the values, padded to
-// whole tiles; then a quad for each value head that starts with its decay and beta.
+// whole bands; then a quad for each value head that starts with its decay and beta.
 struct Convolved {
   int key_size;
   int value_size;
@@ -24,7 +26,7 @@ struct Convolved {
 
   __host__ __device__ explicit Convolved(const DeltaNetShape& shape)
       : key_size(shape.key_size <= 128 ? 128 : 256),
-        value_size((shape.value_size + kStateColumns - 1) / kStateColumns * kStateColumns),
+        value_size((shape.value_size + kBandColumns - 1) / kBandColumns * kBandColumns),
         keys(shape.key_heads * key_size),
         values(2 * keys),
         gates(values + shape.value_heads * value_size),
@@ -113,112 +115,128 @@ __global__ void convolve_kernel(const __grid_constant__ DeltaNet net, const Segm
   if (lane_index() == 0) reinterpret_cast<float4*>(out + layout.gates)[head] = convolution.gates(row, head);
 }
 
-// The tile of a head's state that a block works on.
-struct StateTile {
+// The tiles of a head's state that a block works on.
+struct Band {
   int head;
   int key_head;
   int first_column;
 
-  __device__ explicit StateTile(const DeltaNet& net)
-      : head(blockIdx.x / net.state_tiles),
+  __host__ __device__ static int to_a_head(const DeltaNet& net) {
+    return (net.state_tiles + kBandTiles - 1) / kBandTiles;
+  }
+
+  __device__ explicit Band(const DeltaNet& net)
+      : head(blockIdx.x / to_a_head(net)),
         key_head(net.shape.tiled_heads ? head % net.shape.key_heads
                                        : head / (net.shape.value_heads / net.shape.key_heads)),
-        first_column(blockIdx.x % net.state_tiles * kStateColumns) {}
+        first_column(blockIdx.x % to_a_head(net) * kBandColumns) {}
 };
 
-// What a tile needs of a few successive tokens.
+// What a band needs of a few successive tokens.
 template <int kKeySize>
 struct RuleInputs {
   static constexpr int kTokens = 2048 / kKeySize;
   static constexpr int kQuads = kKeySize / 4;
+  static constexpr int kValueQuads = kBandColumns / 4;
 
   float4 queries[kTokens][kQuads];
   float4 keys[kTokens][kQuads];
-  float4 values[kTokens][kStateColumns / 4];
+  float4 values[kTokens][kValueQuads];
   float4 gates[kTokens];
 
-  __device__ void fetch(const Rows& scratch, const Convolved& layout, StateTile tile, int first, int count) {
+  __device__ void fetch(const Rows& scratch, const Convolved& layout, Band band, int first, int count) {
+    constexpr int kTokenThreads = kRuleThreads / kTokens;
+    static_assert(kTokenThreads >= kValueQuads);
     const auto copy = [](float4& target, const float* source, int quad) {
       copy_to_shared(reinterpret_cast<uint4*>(&target), reinterpret_cast<const uint4*>(source) + quad);
     };
-#pragma unroll
-    for (int i = threadIdx.x; i < kTokens * kQuads; i += kRuleThreads) {
-      if (i / kQuads >= count) continue;
-      const float* row = row_of(scratch, first + i / kQuads) + tile.key_head * kKeySize;
-      copy(queries[i / kQuads][i % kQuads], row, i % kQuads);
-      copy(keys[i / kQuads][i % kQuads], row + layout.keys, i % kQuads);
-    }
-    const int token = threadIdx.x / 8, quad = threadIdx.x % 8;
+    const int token = threadIdx.x / kTokenThreads, own = threadIdx.x % kTokenThreads;
     if (token >= count) return;
     const float* row = row_of(scratch, first + token);
-    if (quad < 4)
-      copy(values[token][quad], row + layout.values + tile.head * layout.value_size + tile.first_column, quad);
-    if (quad == 4) copy(gates[token], row + layout.gates, tile.head);
+#pragma unroll
+    for (int i = 0; i < kQuads; i += kTokenThreads) {
+      copy(queries[token][i + own], row + band.key_head * kKeySize, i + own);
+      copy(keys[token][i + own], row + band.key_head * kKeySize + layout.keys, i + own);
+    }
+    if (own < kValueQuads)
+      copy(values[token][own], row + layout.values + band.head * layout.value_size + band.first_column, own);
+    if (own == 0) copy(gates[token], row + layout.gates, band.head);
   }
 
-  // Every tile of a head repeats the work on its queries and keys, which for a few rows is quicker than a kernel.
-  __device__ void compute(const Convolution& convolution, StateTile tile, int first, int count) {
-    static_assert(kRuleWarps == 4);
+  // Every band of a head repeats the work on its queries and keys, which for a few rows is quicker than a kernel.
+  __device__ void compute(const Convolution& convolution, Band band, int first, int count) {
+    static_assert(kRuleWarps == 4 && kBandColumns == kWarp);
     const int warp = warp_index();
-    if (warp == 3 && lane_index() < count) gates[lane_index()] = convolution.gates(first + lane_index(), tile.head);
+    if (warp == 3 && lane_index() < count) gates[lane_index()] = convolution.gates(first + lane_index(), band.head);
     for (int token = 0; token < count; ++token) {
       if (warp < 2) {
-        convolution.query_or_key<kKeySize>(first + token, warp * convolution.net.shape.key_heads + tile.key_head,
+        convolution.query_or_key<kKeySize>(first + token, warp * convolution.net.shape.key_heads + band.key_head,
                                            &(warp == 0 ? queries : keys)[token][0].x);
       } else if (warp == 2) {
-        convolution.values<1>(first + token, tile.head, tile.first_column, kStateColumns, &values[token][0].x);
+        convolution.values<1>(first + token, band.head, band.first_column, kBandColumns, &values[token][0].x);
       }
     }
   }
 };
 
-// A thread's share of one column of the state. Neighbouring lanes take the same keys, which shared memory serves
-// fastest.
+__device__ inline float2 multiply_add(float2 pair, float factor, float2 sums) {
+  return {fmaf(pair.x, factor, sums.x), fmaf(pair.y, factor, sums.y)};
+}
+
+// A thread's share of two columns of the state; with one, a warp would use only half of each piece of memory that it
+// moves. Neighbouring lanes take the same keys, which shared memory serves fastest.
 template <int kKeySize>
-struct StateColumn {
+struct ColumnPair {
   static constexpr int kLaneQuads = kKeySize / 4 / kColumnLanes;
+  static constexpr int kTilePairs = kStateColumns / 2;
 
-  float state[4 * kLaneQuads];
+  float2 state[4 * kLaneQuads];
 
-  __device__ static int column() { return warp_index() * kWarpColumns + lane_index() % kWarpColumns; }
-  __device__ static int part() { return lane_index() / kWarpColumns; }
-  __device__ static int key_index(int i) { return (i / 4 * kColumnLanes + part()) * 4 + i % 4; }
+  // Within the band.
+  __device__ static int pair() { return warp_index() * kWarpPairs + lane_index() % kWarpPairs; }
+  __device__ static int part() { return lane_index() / kWarpPairs; }
+  __device__ static int first_key() { return 4 * part(); }
+  __device__ static int key_index(int i) { return i / 4 * kColumnLanes * 4 + i % 4; }
 
-  __device__ void load(const float* tile, int key_size) {
+  // `stored`, `keys` and key_index() count from first_key(), which keeps their addresses out of registers.
+  __device__ void load(const float2* stored, int keys) {
 #pragma unroll
     for (int i = 0; i < 4 * kLaneQuads; ++i)
-      state[i] = key_index(i) < key_size ? tile[key_index(i) * kStateColumns + column()] : 0;
+      state[i] = key_index(i) < keys ? stored[key_index(i) * kTilePairs] : float2{};
   }
 
-  __device__ void store(float* tile, int key_size) const {
+  __device__ void store(float2* stored, int keys) const {
 #pragma unroll
     for (int i = 0; i < 4 * kLaneQuads; ++i) {
-      if (key_index(i) < key_size) tile[key_index(i) * kStateColumns + column()] = state[i];
+      if (key_index(i) < keys) stored[key_index(i) * kTilePairs] = state[i];
     }
   }
 
-  __device__ float dot(const float4* vector) const {
-    float4 sums{};
+  // Calls use(i, element) with the vector's element for each state[i].
+  template <class Use>
+  __device__ static void for_each_key(const float4* vector, Use use) {
 #pragma unroll
     for (int i = 0; i < kLaneQuads; ++i) {
-      const float4 x = vector[i * kColumnLanes + part()];
-      sums = {fmaf(state[4 * i], x.x, sums.x), fmaf(state[4 * i + 1], x.y, sums.y), fmaf(state[4 * i + 2], x.z, sums.z),
-              fmaf(state[4 * i + 3], x.w, sums.w)};
+      const float4 quad = vector[i * kColumnLanes + part()];
+      use(4 * i, quad.x), use(4 * i + 1, quad.y), use(4 * i + 2, quad.z), use(4 * i + 3, quad.w);
     }
-    return lanes_sum<kColumnLanes, kWarpColumns>((sums.x + sums.y) + (sums.z + sums.w));
   }
 
-  __device__ float take_in(const RuleInputs<kKeySize>& inputs, int token) {
-    const float decay = inputs.gates[token].x;
-    const float value = reinterpret_cast<const float*>(inputs.values[token])[column()];
-    const float delta = inputs.gates[token].y * fmaf(-decay, dot(inputs.keys[token]), value);
-#pragma unroll
-    for (int i = 0; i < kLaneQuads; ++i) {
-      const float4 k = inputs.keys[token][i * kColumnLanes + part()];
-      const float key[] = {k.x, k.y, k.z, k.w};
-#pragma unroll
-      for (int j = 0; j < 4; ++j) state[4 * i + j] = fmaf(key[j], delta, __fmul_rn(decay, state[4 * i + j]));
-    }
+  __device__ float2 dot(const float4* vector) const {
+    float2 sums[4] = {};
+    for_each_key(vector, [&](int i, float element) { sums[i % 4] = multiply_add(state[i], element, sums[i % 4]); });
+    return {lanes_sum<kColumnLanes, kWarpPairs>((sums[0].x + sums[1].x) + (sums[2].x + sums[3].x)),
+            lanes_sum<kColumnLanes, kWarpPairs>((sums[0].y + sums[1].y) + (sums[2].y + sums[3].y))};
+  }
+
+  __device__ float2 take_in(const RuleInputs<kKeySize>& inputs, int token) {
+    const float decay = inputs.gates[token].x, beta = inputs.gates[token].y;
+    const float2 values = reinterpret_cast<const float2*>(inputs.values[token])[pair()];
+    const float2 errors = multiply_add(dot(inputs.keys[token]), -decay, values);
+    const float2 deltas{beta * errors.x, beta * errors.y};
+    for_each_key(inputs.keys[token], [&](int i, float key) {
+      state[i] = multiply_add(deltas, key, {__fmul_rn(decay, state[i].x), __fmul_rn(decay, state[i].y)});
+    });
     return dot(inputs.queries[token]);
   }
 };
@@ -240,25 +258,30 @@ struct Nets {
 // As many as fit a kernel's arguments.
 constexpr int kMostNets = 32;
 
-// A block for each tile of a head's state (x), segment (y) and net (z). The tile stays in registers for all rows.
+// A block for each band of a head's state (x), segment (y) and net (z). The band stays in registers for all rows.
 // `in` is the scratch rows, or else the projected ones.
 template <int kKeySize, bool kIsConvolved, int kNets = 1>
-__global__ void __launch_bounds__(kRuleThreads)
+__global__ void __launch_bounds__(kRuleThreads, kIsConvolved || kKeySize > 128 ? 2 : 4)
     rule_kernel(const __grid_constant__ Nets<kNets> nets, const Segments segments, const __grid_constant__ Rows in,
                 const Rows out) {
   const DeltaNet& net = nets.own();
   using Inputs = RuleInputs<kKeySize>;
-  using State = StateColumn<kKeySize>;
+  using State = ColumnPair<kKeySize>;
   __shared__ Inputs stages[1 + kIsConvolved];
   const DeltaNetShape& shape = net.shape;
   const Convolved layout(shape);
-  const StateTile tile(net);
+  const Band band(net);
   const Segment segment = segments.items[blockIdx.y];
   const Convolution convolution = nets.convolution(in, segment);
   const int tile_floats = shape.key_size * kStateColumns;
-  float* stored =
-      reinterpret_cast<float*>(segment.recurrent + net.state_offset) + static_cast<size_t>(blockIdx.x) * tile_floats;
-  prefetch_bytes(stored, sizeof(float) * tile_floats);
+  const int first_tile = band.first_column / kStateColumns;
+  float* tiles = reinterpret_cast<float*>(segment.recurrent + net.state_offset) +
+                 static_cast<size_t>(band.head * net.state_tiles + first_tile) * tile_floats;
+  prefetch_bytes(tiles, sizeof(float) * tile_floats * min(kBandTiles, net.state_tiles - first_tile));
+  const int own_tile = State::pair() / State::kTilePairs;
+  float2* stored = reinterpret_cast<float2*>(tiles + own_tile * tile_floats) + State::first_key() * State::kTilePairs +
+                   State::pair() % State::kTilePairs;
+  const int stored_keys = first_tile + own_tile < net.state_tiles ? shape.key_size - State::first_key() : 0;
   if constexpr (!kIsConvolved) {
     const int share = (shape.channels + gridDim.x - 1) / gridDim.x;
     const auto prefetch_share = [&](const float* rows, int count) {
@@ -266,17 +289,19 @@ __global__ void __launch_bounds__(kRuleThreads)
     };
     prefetch_share(net.conv, shape.conv_taps);
     prefetch_share(convolution.input(1 - shape.conv_taps), shape.conv_taps - 1);
-    prefetch_bytes(net.dt_bias + tile.head, 1);
-    prefetch_bytes(net.decay_rate + tile.head, 1);
+    prefetch_bytes(net.dt_bias + band.head, 1);
+    prefetch_bytes(net.decay_rate + band.head, 1);
   }
   await_inputs();
 
   const auto count_from = [&](int first) { return min(Inputs::kTokens, segment.rows - first); };
-  if constexpr (kIsConvolved) stages[0].fetch(in, layout, tile, segment.first_row, count_from(0));
+  if constexpr (kIsConvolved) stages[0].fetch(in, layout, band, segment.first_row, count_from(0));
   State state;
-  state.load(stored, shape.key_size);
-  const bool writes = kNets == 1 && State::part() == 0 && tile.first_column + State::column() < shape.value_size;
-  float* mixed = row_of(out, segment.first_row) + tile.head * shape.value_size + tile.first_column + State::column();
+  state.load(stored, stored_keys);
+  // All parts get both results, so the first two write one each.
+  const int column = band.first_column + 2 * State::pair() + State::part();
+  const bool writes = kNets == 1 && State::part() < 2 && column < shape.value_size;
+  float* mixed = row_of(out, segment.first_row) + band.head * shape.value_size + column;
   const int kept = segment.rows - segment.guesses;
   for (int first = 0; first < segment.rows; first += Inputs::kTokens) {
     const int stage = kIsConvolved ? first / Inputs::kTokens % 2 : 0;
@@ -284,14 +309,15 @@ __global__ void __launch_bounds__(kRuleThreads)
       await_copies();
       __syncthreads();
       const int next = first + Inputs::kTokens;
-      stages[1 - stage].fetch(in, layout, tile, segment.first_row + next, count_from(next));
+      stages[1 - stage].fetch(in, layout, band, segment.first_row + next, count_from(next));
     } else {
       if (first > 0) __syncthreads();
-      stages[0].compute(convolution, tile, first, count_from(first));
+      stages[0].compute(convolution, band, first, count_from(first));
       __syncthreads();
     }
     const auto take_in = [&](int token) {
-      const float result = state.take_in(stages[stage], token);
+      const float2 results = state.take_in(stages[stage], token);
+      const float result = State::part() == 0 ? results.x : results.y;
       if (writes) *mixed = result;
       mixed += out.stride;
     };
@@ -304,7 +330,7 @@ __global__ void __launch_bounds__(kRuleThreads)
 #pragma unroll 1
     for (int token = 0; token < count_from(first); ++token) {
       take_in(token);
-      if (first + token + 1 == kept) state.store(stored, shape.key_size);
+      if (first + token + 1 == kept) state.store(stored, stored_keys);
     }
   }
 }
@@ -377,14 +403,16 @@ template <int kKeySize>
 void run_rule(const Queue& queue, Path path, const DeltaNet& net, Segments segments, Rows projected, Rows scratch,
               Rows out) {
   const DeltaNetShape& shape = net.shape;
-  const dim3 tiles(shape.value_heads * net.state_tiles, segments.count);
+  const dim3 bands(shape.value_heads * Band::to_a_head(net), segments.count);
   if (path == Path::kDecode && out.count <= segments.count * kMostRowsToConvolveInRule)
-    return launch(queue, rule_kernel<kKeySize, false>, tiles, kRuleThreads, 0, Nets<1>{{net}}, segments, projected,
+    return launch(queue, rule_kernel<kKeySize, false>, bands, kRuleThreads, 0, Nets<1>{{net}}, segments, projected,
                   out);
   launch(queue, convolve_kernel<kKeySize>,
          dim3(divide_up(out.count, kBlockWarps), 2 * shape.key_heads + shape.value_heads), kBlockThreads, 0, net,
          segments, projected, scratch);
-  launch(queue, rule_kernel<kKeySize, true>, tiles, kRuleThreads, 0, Nets<1>{{net}}, segments, scratch, out);
+  // Blocks that start early go wherever room comes free first, and these few long ones would crowd together there.
+  const Queue rule_queue{queue.stream, queue.overlaps_launches && path == Path::kDecode};
+  launch(rule_queue, rule_kernel<kKeySize, true>, bands, kRuleThreads, 0, Nets<1>{{net}}, segments, scratch, out);
 }
 
 }  // namespace
@@ -413,8 +441,8 @@ void advance_delta_nets(const Queue& queue, std::span<const DeltaNet> all, Segme
     const Rows rows = projected.slice(static_cast<int>(first) * rows_apart, count * rows_apart);
     launch(queue,
            Convolved(shape).key_size == 128 ? rule_kernel<128, false, kMostNets> : rule_kernel<256, false, kMostNets>,
-           dim3(shape.value_heads * all[0].state_tiles, segments.count, count), kRuleThreads, 0, nets, segments, rows,
-           Rows{});
+           dim3(shape.value_heads * Band::to_a_head(all[0]), segments.count, count), kRuleThreads, 0, nets, segments,
+           rows, Rows{});
     launch(queue, history_kernel, dim3(divide_up(shape.channels, kBlockThreads), segments.count, count), kBlockThreads,
            0, nets, segments, rows);
   }

@@ -5,21 +5,29 @@
 namespace sluice::cuda {
 namespace {
 
-// Of a lane's two rows. Columns past the matrix are zero.
+// Of a lane's two rows, as they lie in memory. Columns past the matrix are zero. Loads pass by L1, like those of codes.
+struct StoredColumns {
+  uint2 words[8];
+
+  __device__ void load(const Matrix& matrix, const std::byte* panel, int column) {
+    const bool is_wide = matrix.format.type == FloatType::kF32;
+    const std::byte* lines = kept(panel + static_cast<size_t>(is_wide ? column : column / 2) * kLineBytes +
+                                  lane_index() / 4 * sizeof(uint2));
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      const bool exists = column + i < matrix.columns && (is_wide || i % 2 == 0);
+      words[i] = exists ? __ldcg(reinterpret_cast<const uint2*>(lines + (is_wide ? i : i / 2) * kLineBytes)) : uint2{};
+    }
+  }
+};
+
 struct EightColumns {
   float2 upper[4], lower[4];
 
-  __device__ EightColumns(const Matrix& matrix, const std::byte* panel, int column) {
-    const FloatType type = matrix.format.type;
-    const auto word = [&](int i) {
-      const std::byte* line =
-          panel + static_cast<size_t>(type == FloatType::kF32 ? column + i : (column + i) / 2) * kLineBytes;
-      return column + i < matrix.columns ? __ldg(reinterpret_cast<const uint2*>(line) + lane_index() / 4) : uint2{};
-    };
+  __device__ EightColumns(FloatType type, const StoredColumns& stored) {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
-      const uint2 even = word(2 * i);
-      const uint2 odd = type == FloatType::kF32 ? word(2 * i + 1) : uint2{};
+      const uint2 even = stored.words[2 * i], odd = stored.words[2 * i + 1];
       upper[i] = decode_pair(type, {even.x, odd.x});
       lower[i] = decode_pair(type, {even.y, odd.y});
     }
@@ -34,22 +42,49 @@ struct EightColumns {
   }
 };
 
-// Up to 8 tokens and one panel. A lane takes every fourth run of 8 of its warp's columns.
+// Up to 8 tokens and one panel. A lane takes every fourth run of 8 of its warp's columns. A float router has few
+// panels and every expert waits for it, so a block has many runs in registers before its inputs are ready.
 __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_constant__ Product product) {
+  constexpr int kRuns = 8;
+  constexpr int kSharedTokens = 4;
+  __shared__ __align__(16) float inputs[kSharedTokens][kRuns * kBlockThreads];
+  const Matrix& matrix = product.matrix;
   const Work work(product, Path::kDecode);
-  if (work.tile.rows > 0) prefetch_bytes(work.panel(0), static_cast<int>(product.matrix.panel_bytes));
-  await_earlier_kernels();
-  if (work.tile.rows == 0) return;
+  if (work.tile.rows == 0) return await_earlier_kernels();
+  const auto column_of = [](int run) { return run * kBlockThreads + 8 * (warp_index() * 4 + lane_index() % 4); };
+
   float sums[4] = {};
-  if (warp_index() == 0) work.start_sums(0, 0, sums);
   float2 totals[kNarrowTileRows] = {};
-  for (int column = 8 * (warp_index() * 4 + lane_index() % 4); column < product.matrix.columns;
-       column += kBlockThreads) {
-    const EightColumns weights(product.matrix, work.panel(0), column);
+#pragma unroll 1
+  for (int first = 0; first < matrix.columns; first += kRuns * kBlockThreads) {
+    StoredColumns stored[kRuns];
 #pragma unroll
-    for (int token = 0; token < kNarrowTileRows; ++token) {
-      if (token >= work.tile.rows) break;
-      weights.accumulate(load_input(product.input, work.in_row(token), column), totals[token].x, totals[token].y);
+    for (int run = 0; run < kRuns; ++run) stored[run].load(matrix, work.panel(0), first + column_of(run));
+    if (first == 0) {
+      await_earlier_kernels();
+      if (warp_index() == 0) work.start_sums(0, 0, sums);
+    }
+#pragma unroll
+    for (int first_token = 0; first_token < kNarrowTileRows; first_token += kSharedTokens) {
+      const int tokens = min(kSharedTokens, work.tile.rows - first_token);
+      if (tokens <= 0) break;
+      __syncthreads();
+#pragma unroll 1
+      for (int i = 0; i < tokens; ++i) {
+        store_octet(load_input(product.input, work.in_row(first_token + i), first + 8 * threadIdx.x),
+                    &inputs[i][8 * threadIdx.x]);
+      }
+      __syncthreads();
+#pragma unroll
+      for (int run = 0; run < kRuns; ++run) {
+        if (first + run * kBlockThreads >= matrix.columns) break;
+        const EightColumns weights(matrix.format.type, stored[run]);
+#pragma unroll
+        for (int i = 0; i < kSharedTokens; ++i) {
+          float2& total = totals[first_token + i];
+          if (i < tokens) weights.accumulate(load_octet(&inputs[i][column_of(run)]), total.x, total.y);
+        }
+      }
     }
   }
 #pragma unroll
@@ -81,13 +116,16 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
   const std::byte* panel = work.panel(warp_index());
   for (int column = 0; column < product.matrix.columns; column += 8 * kRowOctets) {
     const Octet copied = load_input(product.input, source_row, column + copied_column);
+    StoredColumns stored[kRowOctets];
+#pragma unroll
+    for (int i = 0; i < kRowOctets; ++i) stored[i].load(product.matrix, panel, column + 8 * i);
     __syncthreads();
 #pragma unroll
     for (int i = 0; i < 8; ++i) inputs[copied_row][copied_column + i] = copied.values[i];
     __syncthreads();
 #pragma unroll
     for (int offset = 0; offset < 8 * kRowOctets; offset += 8) {
-      const EightColumns weights(product.matrix, panel, column + offset);
+      const EightColumns weights(product.matrix.format.type, stored[offset / 8]);
 #pragma unroll
       for (int i = 0; i < 2 * kFragments; ++i) {
         if (i / 2 * 8 >= work.tile.rows) break;

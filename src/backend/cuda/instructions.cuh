@@ -16,8 +16,8 @@ constexpr int kMostResidentThreads = 1536;
 constexpr int kMostResidentThreads = 1024;
 #endif
 
-// Every thread of every kernel calls this before it touches anything but weights and segments, and before it
-// returns: a kernel waits only for the one before, which must in turn have waited.
+// Every thread calls this before it touches anything but weights and segments, and some thread of every kernel must:
+// a kernel waits only for the one before, which must in turn have waited.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -75,7 +75,6 @@ struct ExpertSelection {
   // In a decode step, the output may go on with a row for each token, which gets the projection's own weights.
   bool has_shared = false;
   size_t offsets[Projection::kMaxMatrices] = {};  // Of the matrices within a blob.
-  size_t next_offset = 0, next_bytes = 0;         // Of the matrix that the next product will read.
   Grouping grouping;
   ExpertTable table;
 };

@@ -60,7 +60,6 @@ void multiply(const Queue& queue, Path path, const Projection& projection, const
       blocks += divide_up(matrix.panels, product.block_panels);
       ++next;
     }
-    product.selection.next_bytes = selection.next_bytes / blocks;
     const int tiles = !selection.experts      ? divide_up(out.count, product.tile_rows)
                       : path == Path::kPrompt ? selection.grouping.max_tiles
                                               : selection.tokens;

@@ -120,7 +120,8 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
   if constexpr (kIsPartial) first_row = max(first_row, out.first_row), end_row = min(end_row, out.first_row + out.rows);
   const int first_query = (gridDim.x - 1 - blockIdx.x) / kParts * kTileQueries;  // The longest contexts go first.
   const int last_query = min(first_query + kTileQueries, (end_row - first_row) * sharing) - 1;
-  if (first_query > last_query) return await_earlier_kernels();
+  // Blocks without work leave at once, so that all the others can start early.
+  if (first_query > last_query) return;
   const bool has_queries = first_query + warp_index() * kWarpQueries <= last_query;
   const auto own_query = [&](int half) {
     return first_query + warp_index() * kWarpQueries + lane_index() / 4 + 8 * half;
@@ -131,10 +132,9 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
   const int first_step = job.sight(segment, row_of_query(first_query)).first / kStepPositions;
   const int start = (first_step + ((span - first_step) & (kParts - 1))) * kStepPositions;
   const int end = job.sight(segment, row_of_query(last_query)).end;
-  if (kIsPartial && start < end)
-    prefetch_bytes(job.page(segment, start, blockIdx.y), static_cast<int>(attention.head_bytes));
-  await_earlier_kernels();
   if (start >= end) return;
+  if (kIsPartial) prefetch_bytes(job.page(segment, start, blockIdx.y), static_cast<int>(attention.head_bytes));
+  await_earlier_kernels();
 
   const auto fetch_keys = [&](int position) {
     std::byte* page = job.page(segment, position, blockIdx.y);
