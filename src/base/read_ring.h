@@ -29,8 +29,8 @@ class ReadRing {
   void start(const FileRange& range, std::byte* out, int tag);
   // Hands the reads started since the last call to the system, all at once.
   void submit();
-  // Until there is something to collect.
-  void wait();
+  // Until there is something to collect. It sleeps only after `poll_seconds`.
+  void wait(double poll_seconds);
   std::optional<Completion> collect();
 
  private:

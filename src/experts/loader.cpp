@@ -46,10 +46,10 @@ class RingLoader final : public ExpertLoader {
 
   void wait() override {
     submit();
-    if (has_idle_cores_ && reads_.size() <= kMostPolledReads) {
-      for (const Stopwatch polling; outcomes_.empty() && polling.seconds() < kPollSeconds;) check_arrivals();
-    }
-    if (outcomes_.empty()) ring_->wait();
+    if (!outcomes_.empty()) return;
+    const Stopwatch waiting;
+    ring_->wait(has_idle_cores_ && was_quick_ && reads_.size() <= kMostPolledReads ? kPollSeconds : 0);
+    was_quick_ = waiting.seconds() < kPollSeconds;
   }
 
   std::optional<Outcome> collect() override {
@@ -94,6 +94,7 @@ class RingLoader final : public ExpertLoader {
   ThreadPool own_helpers_;
   ThreadPool& helpers_;
   bool has_idle_cores_;
+  bool was_quick_ = true;  // Polling a slow disk would use up power for nothing.
   std::vector<Read> held_back_;
   std::unordered_map<int, Read> reads_;
   std::vector<Arrival> arrivals_;

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/read_ring.h"
+#include "base/stopwatch.h"
 
 namespace sluice {
 namespace {
@@ -38,8 +39,9 @@ void ReadRing::submit() {
   if (io_uring_sq_ready(ring_.get()) > 0) io_uring_submit(ring_.get());
 }
 
-void ReadRing::wait() {
-  while (io_uring_cq_ready(ring_.get()) == 0) {
+void ReadRing::wait(double poll_seconds) {
+  for (const Stopwatch waiting; io_uring_cq_ready(ring_.get()) == 0;) {
+    if (waiting.seconds() < poll_seconds) continue;
     const int status = io_uring_submit_and_wait(ring_.get(), 1);
     if (status < 0 && !is_transient(status)) {
       fail("io_uring failed: {}; SLUICE_IO=pool reads without it", std::generic_category().message(-status));

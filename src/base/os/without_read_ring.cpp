@@ -10,7 +10,7 @@ std::unique_ptr<ReadRing> ReadRing::create(int) { return nullptr; }
 ReadRing::~ReadRing() = default;
 void ReadRing::start(const FileRange&, std::byte*, int) {}
 void ReadRing::submit() {}
-void ReadRing::wait() {}
+void ReadRing::wait(double) {}
 std::optional<ReadRing::Completion> ReadRing::collect() { return std::nullopt; }
 
 }  // namespace sluice
