@@ -86,6 +86,29 @@ TEST_P(BackendTest, MultipliesEveryFormatAndEachRowAlone) {
   }
 }
 
+TEST_P(BackendTest, GivesAFloatMatrixsFirstRowsTheSameBitsWhateverFollows) {
+  constexpr int kTokens = 7, kRows = 600, kFirstRows = 32, kColumns = 2301;
+  begin(kTokens);
+  const Rows in = upload_input(noise_table(kTokens, kColumns));
+  for (const FloatType type : {FloatType::kF32, FloatType::kBF16, FloatType::kF16}) {
+    const RandomMatrix weights(Format{type}, kRows, kColumns, 2);
+    const std::byte* panels = upload(weights.panels);
+    const auto multiply = [&](int rows) {
+      Matrix matrix = make_matrix(weights.matrix.format, rows, kColumns);
+      matrix.data = panels;
+      Projection projection;
+      projection.add(matrix);
+      const Rows out = poisoned_rows(kTokens, rows);
+      backend_->linear(projection, in, out, Write::kSet);
+      return download(out);
+    };
+    Table all = multiply(kRows);
+    EXPECT_LT(product_error(all.back(), weights, download(in).back()), kPreciseError);
+    for (auto& row : all) row.resize(kFirstRows);
+    EXPECT_EQ(multiply(kFirstRows), all);
+  }
+}
+
 TEST_P(BackendTest, MultipliesTheLargestCodesWithoutOverflow) {
   begin(1);
   for (const int bits : {2, 3, 4, 5, 6, 8}) {
@@ -210,7 +233,7 @@ TEST_P(BackendTest, FusedOperationsKeepTheBitsOfTheirParts) {
   Projection next;
   next.add(shared_mlp.gate);
 
-  for (const int tokens : {1, 3}) {
+  for (const int tokens : {1, 3, 16, 17}) {
     begin(tokens);
     const int choices = tokens * kRanks;
     const Routing routing{config_.moe, upload_rows(noise_table(tokens, kExperts + 1)), kExperts,

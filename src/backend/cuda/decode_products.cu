@@ -1,5 +1,4 @@
-// Products of quantised weights and up to 8 tokens. A block's work is cut into pieces, each a chunk of one panel,
-// and goes on along the columns if those do not cover them.
+// Products of quantised weights and up to 8 tokens.
 
 #include <algorithm>
 #include <bit>
@@ -53,6 +52,8 @@ __device__ inline void fetch_inputs(const Work& work, int first_column, WideBloc
   await_copies();
 }
 
+// A block's work is cut into pieces, each a chunk of one panel, and goes on along the columns if those do not cover
+// them.
 template <class Codec, int kTokens, int kWarpPieces, int kResidentBlocks>
 __global__ void __launch_bounds__(kBlockThreads, std::min(kResidentBlocks, kMostResidentThreads / kBlockThreads))
     decode_kernel(const __grid_constant__ Product product) {
@@ -115,8 +116,8 @@ __global__ void __launch_bounds__(kBlockThreads, std::min(kResidentBlocks, kMost
 constexpr int kStreamWarps = 4;
 constexpr int kLeastStreamChunks = 4;
 
-// For one row. A warp takes whole panels, and keeps the next chunks on their way while it multiplies one. It adds up
-// their sums in the order in which decode_kernel adds its pieces.
+// Sets one row of an expert's output. A warp takes whole panels, and keeps the next chunks on their way while it
+// multiplies one. It adds up their sums in the order in which decode_kernel adds its pieces.
 template <class Codec>
 __global__ void __launch_bounds__(kStreamWarps* kWarp, 6) stream_kernel(const __grid_constant__ Product product) {
   constexpr int kAhead = 2;
@@ -171,7 +172,7 @@ ProductKernel choose_decode_kernel(const Matrix& matrix, int tokens, bool is_exp
   return with_codec(matrix, [&]<class Codec>(Codec) -> ProductKernel {
     if constexpr (Codec::kIsFixed) {
       constexpr int kPieces = Codec::kBits == 4 && Codec::kStep == 64 ? 2 : 1;
-      // Longer rows than these two take would be cut up, and so summed, in another way.
+      // The experts' own kernels give the usual one's bits only while one round of pieces covers a row.
       const int chunks = matrix.columns / kChunkColumns;
       if constexpr (Codec::kBits == 4) {
         const auto pieces = static_cast<int>(std::bit_ceil(static_cast<unsigned>(chunks)));

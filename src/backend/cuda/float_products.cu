@@ -42,16 +42,50 @@ struct EightColumns {
   }
 };
 
-// Up to 8 tokens and one panel. A lane takes every fourth run of 8 of its warp's columns. A float router has few
-// panels and every expert waits for it, so a block has many runs in registers before its inputs are ready.
+// In a decode step, a block takes up to 8 tokens and one panel, and a lane every fourth run of 8 of its warp's columns.
+__device__ inline int column_of(int run) { return run * kBlockThreads + 8 * (warp_index() * 4 + lane_index() % 4); }
+
+__device__ inline void add_and_store(const Work& work, const float2 (&totals)[kNarrowTileRows], float (&sums)[4]) {
+#pragma unroll
+  for (int token = 0; token < kNarrowTileRows; ++token) {
+    const float2 total{lanes_sum<4>(totals[token].x), lanes_sum<4>(totals[token].y)};
+    if (token % 4 == lane_index() % 4) sums[token / 4] += total.x, sums[2 + token / 4] += total.y;
+  }
+  __shared__ PieceSums<kBlockWarps> pieces;
+  pieces.put(warp_index(), sums);
+  pieces.add_and_store(work);
+}
+
 __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_constant__ Product product) {
+  const Work work(product, Path::kDecode);
+  if (work.tile.rows > 0) prefetch_bytes(work.panel(0), static_cast<int>(product.matrix.panel_bytes));
+  await_earlier_kernels();
+  if (work.tile.rows == 0) return;
+  float sums[4] = {};
+  if (warp_index() == 0) work.start_sums(0, 0, sums);
+  float2 totals[kNarrowTileRows] = {};
+  for (int column = column_of(0); column < product.matrix.columns; column += kBlockThreads) {
+    StoredColumns stored;
+    stored.load(product.matrix, work.panel(0), column);
+    const EightColumns weights(product.matrix.format.type, stored);
+#pragma unroll
+    for (int token = 0; token < kNarrowTileRows; ++token) {
+      if (token >= work.tile.rows) break;
+      weights.accumulate(load_input(product.input, work.in_row(token), column), totals[token].x, totals[token].y);
+    }
+  }
+  add_and_store(work, totals, sums);
+}
+
+// The same sums for a matrix that is bound by latency, such as a GGUF file's router: many runs are in registers before
+// the inputs are ready. That leaves room for one block on a multiprocessor, too few for a large matrix.
+__global__ void __launch_bounds__(kBlockThreads) few_panels_kernel(const __grid_constant__ Product product) {
   constexpr int kRuns = 8;
   constexpr int kSharedTokens = 4;
   __shared__ __align__(16) float inputs[kSharedTokens][kRuns * kBlockThreads];
   const Matrix& matrix = product.matrix;
   const Work work(product, Path::kDecode);
   if (work.tile.rows == 0) return await_earlier_kernels();
-  const auto column_of = [](int run) { return run * kBlockThreads + 8 * (warp_index() * 4 + lane_index() % 4); };
 
   float sums[4] = {};
   float2 totals[kNarrowTileRows] = {};
@@ -87,14 +121,7 @@ __global__ void __launch_bounds__(kBlockThreads) decode_kernel(const __grid_cons
       }
     }
   }
-#pragma unroll
-  for (int token = 0; token < kNarrowTileRows; ++token) {
-    const float2 total{lanes_sum<4>(totals[token].x), lanes_sum<4>(totals[token].y)};
-    if (token % 4 == lane_index() % 4) sums[token / 4] += total.x, sums[2 + token / 4] += total.y;
-  }
-  __shared__ PieceSums<kBlockWarps> pieces;
-  pieces.put(warp_index(), sums);
-  pieces.add_and_store(work);
+  add_and_store(work, totals, sums);
 }
 
 // Up to 64 tokens, whose inputs the block's 8 panels share. A lane takes tokens 2t and 2t + 1 of each 8.
@@ -140,6 +167,10 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
 
 }  // namespace
 
-ProductKernel choose_float_kernel(Path path) { return {path == Path::kDecode ? decode_kernel : prompt_kernel}; }
+ProductKernel choose_float_kernel(Path path, const Matrix& matrix, bool is_expert) {
+  constexpr int kFewPanels = 32;
+  if (path == Path::kPrompt) return {prompt_kernel};
+  return {!is_expert && matrix.panels <= kFewPanels ? few_panels_kernel : decode_kernel};
+}
 
 }  // namespace sluice::cuda

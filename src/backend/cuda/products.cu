@@ -18,9 +18,9 @@ __global__ void round_chosen_kernel(const __grid_constant__ ExpertSelection sele
 
 ProductKernel choose_kernel(Path path, const Product& product) {
   const Matrix& matrix = product.matrix;
-  if (matrix.format.bits == 0) return choose_float_kernel(path);
-  if (path == Path::kPrompt) return choose_prompt_kernel(matrix);
   const bool is_expert = product.selection.experts != nullptr;
+  if (matrix.format.bits == 0) return choose_float_kernel(path, matrix, is_expert);
+  if (path == Path::kPrompt) return choose_prompt_kernel(matrix);
   return choose_decode_kernel(matrix, is_expert ? product.selection.tokens : product.out.count, is_expert);
 }
 

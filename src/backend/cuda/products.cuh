@@ -163,6 +163,6 @@ struct ProductKernel {
 // The choice changes no bit of the result.
 ProductKernel choose_decode_kernel(const Matrix& matrix, int tokens, bool is_expert);
 ProductKernel choose_prompt_kernel(const Matrix& matrix);
-ProductKernel choose_float_kernel(Path path);
+ProductKernel choose_float_kernel(Path path, const Matrix& matrix, bool is_expert);
 
 }  // namespace sluice::cuda
