@@ -20,7 +20,7 @@ constexpr int kBorrowedDenseBits = 8;
 
 std::unique_ptr<ModelSource> at_widths(std::unique_ptr<ModelSource> drafter, const Arguments& arguments) {
   return quantize_source(std::move(drafter), {arguments.expert_bits, arguments.dense_bits}, {},
-                         arguments.engine.threads.value_or(usable_cores()));
+                         arguments.engine.thread_count());
 }
 
 void pack_head(const FoundModel& found, const std::filesystem::path& folder, const ModelConfig& model,

@@ -34,8 +34,7 @@ std::unique_ptr<ModelSource> apply_quantize_options(std::unique_ptr<ModelSource>
   for (const std::string& warning : quantizing_warnings(*source, widths)) fmt::print(stderr, "warning: {}\n", warning);
   Importance importance;
   if (arguments.calibration_file) importance = calibrate_on(*arguments.calibration_file, *source, arguments);
-  return quantize_source(std::move(source), widths, std::move(importance),
-                         arguments.engine.threads.value_or(usable_cores()));
+  return quantize_source(std::move(source), widths, std::move(importance), arguments.engine.thread_count());
 }
 
 PackJob prepare_pack(const FoundModel& found, const Arguments& arguments, const std::string& activity) {

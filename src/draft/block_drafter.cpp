@@ -123,6 +123,12 @@ class BlockDrafter final : public LearnedDrafter {
     backend_.convolve(side(1), drafting.branch, residual, Write::kAdd);
   }
 
+  // Valid until the back end's next operation.
+  std::span<const float> view_row(Rows rows, int row) const {
+    const auto* values = static_cast<const float*>(backend_.view(rows.row(row), rows.width * sizeof(float)));
+    return {values, values + rows.width};
+  }
+
   // Row 0 holds the token that is known.
   std::vector<int32_t> pick(const DraftRequest& request, const DraftingBuffers& drafting) {
     const Rows hidden = drafting.layers.normed.slice(1, request.count).with(Precision::kCoarse);

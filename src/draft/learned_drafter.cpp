@@ -132,9 +132,4 @@ void LearnedDrafter::write_rotation(Rows rotation, int first_position) {
   });
 }
 
-std::span<const float> LearnedDrafter::view_row(Rows rows, int row) const {
-  const auto* values = static_cast<const float*>(backend_.view(rows.row(row), rows.width * sizeof(float)));
-  return {values, values + rows.width};
-}
-
 }  // namespace sluice

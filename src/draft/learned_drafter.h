@@ -64,8 +64,6 @@ class LearnedDrafter : public Drafter, public Follower {
   // Writes what every layer caches of `input`.
   void store_keys(const Segment& segment, Rows input);
   void write_rotation(Rows rotation, int first_position);
-  // Valid until the back end's next operation.
-  std::span<const float> view_row(Rows rows, int row) const;
 
   const ModelConfig& config_;
   Backend& backend_;

@@ -61,8 +61,8 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
       workspace_(backend_.reserve(std::max(workspace_for({max_rows_}), workspace_for({kMostCheckedRows, true})))) {
   for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(backend_, state_layout_, plan_.context);
   if (placement_.cpu_beside_gpu) weigh_misses(options.cpu_experts);
-  store_ = make_store(source, backend_, {plan_.max_slots, plan_.ram_slots}, options.preload,
-                      options.threads.value_or(usable_cores()), &timeline_);
+  store_ = make_store(source, backend_, {plan_.max_slots, plan_.ram_slots}, options.preload, options.thread_count(),
+                      &timeline_);
   const std::jthread while_loading = touch_empty_cache();
   decoder_ = std::make_unique<Decoder>(source, backend_, state_layout_, store_.get(), plan_.embedding_place, timeline_);
   if (cpu_experts_) decoder_->share_misses(*cpu_experts_, cpu_share_);

@@ -74,7 +74,7 @@ double measure_disk(const ModelSource& source, int depth, int threads) {
 
 MachineLimits MachineLimits::measure(const ModelSource& source, const MemoryPlan& plan, const EngineOptions& options) {
   MachineLimits limits;
-  const int threads = options.threads.value_or(usable_cores());
+  const int threads = options.thread_count();
   if (!plan.gpu) {
     limits.memory = measure_memory(std::min(plan.dense_bytes, kGiB), threads);
   }

@@ -7,6 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "base/system.h"
+
 namespace sluice {
 
 class Backend;
@@ -49,6 +51,8 @@ struct EngineOptions {
   bool is_embedded = false;  // In another program, whose earlier peak is no concern of the budget.
   bool has_prefix_cache = false;
   std::optional<size_t> prefix_cache_bytes;
+
+  int thread_count() const { return threads.value_or(usable_cores()); }
 };
 
 // Before anything reads the model's config: some options change it.

@@ -88,7 +88,7 @@ Placement place_on(std::unique_ptr<Backend> backend, const ModelSource& source, 
 }
 
 std::unique_ptr<Backend> make_cpu(const EngineOptions& options) {
-  return make_cpu_backend(options.threads.value_or(usable_cores()), environment("SLUICE_ISA"), options.recorder);
+  return make_cpu_backend(options.thread_count(), environment("SLUICE_ISA"), options.recorder);
 }
 
 Placement place_on_gpu(const ModelSource& source, EngineOptions options) {

@@ -29,6 +29,13 @@ double product_error(const std::vector<float>& actual, const RandomMatrix& weigh
   return relative_error(actual, expected) * std::sqrt(squares(expected) / squares(weights.values));
 }
 
+// Adds an expert's gate, up and down, and pads them to a whole blob.
+void append_expert(const ExpertLayout& layout, const std::vector<RandomMatrix>& parts, std::vector<std::byte>& blobs) {
+  const size_t end = blobs.size() + layout.bytes;
+  for (const RandomMatrix& part : parts) blobs.insert(blobs.end(), part.panels.begin(), part.panels.end());
+  blobs.resize(end);
+}
+
 TEST_P(BackendTest, NormsRows) {
   constexpr int kWidth = 4500;
   begin(3);
@@ -139,8 +146,7 @@ TEST_P(BackendTest, RoutesAndMixesExpertsInAnyGrouping) {
     experts.push_back({{gate_format, kWidth, kHidden, id},
                        {up_format, kWidth, kHidden, 10 + id},
                        {down_format, kHidden, kWidth, 20 + id}});
-    for (const RandomMatrix& part : experts.back()) blobs.insert(blobs.end(), part.panels.begin(), part.panels.end());
-    blobs.resize((id + 1) * layout.bytes);
+    append_expert(layout, experts.back(), blobs);
   }
   const std::byte* all = upload(blobs);
   begin(kTokens);
@@ -191,10 +197,10 @@ TEST_P(BackendTest, ExpertsGiveALoneTokenTheBitsThatItGetsAmongOthers) {
            {mlx, 320}, {mlx, 768}, {mlx, 2048}, {mlx, 4096}, {mlx, 4352}, {q4_k, 288}, {q4_k, 2048}, {q4_k, 2304}}) {
     config_.hidden_size = kHidden;
     config_.moe = {1, 1, width};
+    const ExpertLayout layout = ExpertLayout::make(config_, format, format, format);
     std::vector<std::byte> blob;
-    for (const RandomMatrix& part : {RandomMatrix(format, width, kHidden, 1), RandomMatrix(format, width, kHidden, 2),
-                                     RandomMatrix(format, kHidden, width, 3)})
-      blob.insert(blob.end(), part.panels.begin(), part.panels.end());
+    append_expert(layout, {{format, width, kHidden, 1}, {format, width, kHidden, 2}, {format, kHidden, width, 3}},
+                  blob);
     const std::byte* all = upload(blob);
     const Table inputs = noise_table(2, kHidden);
     const auto first_of = [&](int tokens) {
@@ -204,7 +210,7 @@ TEST_P(BackendTest, ExpertsGiveALoneTokenTheBitsThatItGetsAmongOthers) {
       const Rows parts = poisoned_rows(tokens, kHidden);
       const Rows in = upload_input({inputs.begin(), inputs.begin() + tokens});
       backend_->route(routing);
-      backend_->experts(ExpertLayout::make(config_, format, format, format), {.all = all}, routing, in, parts);
+      backend_->experts(layout, {.all = all}, routing, in, parts);
       return download(parts)[0];
     };
     EXPECT_TRUE(first_of(1) == first_of(2)) << format.name() << " by " << width;
@@ -219,11 +225,10 @@ TEST_P(BackendTest, FusedOperationsKeepTheBitsOfTheirParts) {
   const ExpertLayout layout = ExpertLayout::make(config_, format, format, format);
   std::vector<std::byte> blobs;
   for (unsigned id = 0; id <= kExperts; ++id) {
-    for (const RandomMatrix& part :
-         {RandomMatrix(format, kWidth, kHidden, id), RandomMatrix(format, kWidth, kHidden, 200 + id),
-          RandomMatrix(format, kHidden, kWidth, 400 + id)})
-      blobs.insert(blobs.end(), part.panels.begin(), part.panels.end());
-    blobs.resize((id + 1) * layout.bytes);
+    append_expert(
+        layout,
+        {{format, kWidth, kHidden, id}, {format, kWidth, kHidden, 200 + id}, {format, kHidden, kWidth, 400 + id}},
+        blobs);
   }
   const std::byte* all = upload(blobs);
   const Mlp shared_mlp = layout.at(all + kExperts * layout.bytes);

@@ -11,7 +11,6 @@ namespace {
 // Into [chunk][token], which spreads the tokens over the banks. Blocks past the width are zero.
 template <bool kIsWhole, int kWarps = kBlockWarps>
 __device__ inline void fetch_inputs(const Work& work, int first_column, WideBlock* blocks) {
-  constexpr int kBlockQuads = sizeof(WideBlock) / sizeof(uint4);
   constexpr int kChunkQuads = kChunkBlocks * kBlockQuads;
   const Product& product = work.product;
   const Rows& rows = product.input.rows;

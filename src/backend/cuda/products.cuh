@@ -9,6 +9,7 @@
 namespace sluice::cuda {
 
 constexpr int kNarrowTileRows = 8;
+constexpr int kBlockQuads = sizeof(WideBlock) / sizeof(uint4);
 
 // Matrices that differ only in their rows, which one kernel can handle.
 struct Product {

@@ -43,7 +43,6 @@ class StagedInputs {
   }
 
  private:
-  static constexpr int kBlockQuads = sizeof(WideBlock) / sizeof(uint4);
   static constexpr int kStageQuads = kStageBlocks * kBlockQuads;
   static constexpr int kRowThreads = kThreads / kPromptTileRows;
 
