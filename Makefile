@@ -86,6 +86,7 @@ test-emulated: venv
 	cmake --build '$(BUILD)'
 	'$(BUILD)/tests/backend/backend_tests' --gtest_brief=1 --gtest_filter='*cuda*'
 	'$(BUILD)/tests/experts/experts_tests' --gtest_brief=1 --gtest_filter='*cuda*'
+	'$(BUILD)/tests/engine/engine_tests' --gtest_brief=1 --gtest_filter='FetchingSteps.*'
 	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest $(EMULATED_TESTS) $(PYTEST_FLAGS) \
 		-k 'cuda and (cpu_experts or gpu_set_up or embeddings_agree or gives_way or prompt-then-decode and (odd or mixed))'
 

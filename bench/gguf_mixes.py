@@ -2,7 +2,8 @@
 
     python -m bench.gguf_mixes STANDIN.gguf UD-Q4_K_XL UD-Q2_K_XL FOLDER
 
-Each result costs what the published file costs, and speaks nonsense. The routers and all vectors stay as they are.
+Each result costs what the published file costs, and speaks nonsense. Its routing, and so its hit rate, stays like the
+source's: each row keeps its size, and the routers, the vectors, the embeddings and the first mixer keep their values.
 """
 
 import argparse
@@ -13,11 +14,14 @@ from pathlib import Path
 
 import gguf
 import numpy as np
+from gguf import GGMLQuantizationType as Type
 
 from tests.support.gguf_files import Stored
 
 # A prime, so that the pool's repeats line up with no row or expert.
-POOL_BLOCKS = 16381
+POOL_BLOCKS = 4093
+# Only these write to the residual stream, and so have rows of unlike sizes.
+OUTPUTS = ("down", "_out")
 
 
 @dataclass(frozen=True)
@@ -51,18 +55,35 @@ def type_in(mix: Mix, name: str) -> str:
 
 
 @cache
-def pool(kind: str, rms_exponent: int) -> np.ndarray:
-    like = np.random.default_rng(1).normal(0, 2.0**rms_exponent, (POOL_BLOCKS, 256))
+def pool(kind: str, rms: float) -> np.ndarray:
+    like = np.random.default_rng(1).normal(0, rms, (POOL_BLOCKS, 256))
     return Stored.random(kind, like, kind).data
 
 
-def random_blocks(tensor: gguf.ReaderTensor, kind: str, seed: int) -> np.ndarray:
-    rows = tensor.data.reshape(-1, tensor.data.shape[-1])
-    rms = gguf.dequantize(rows[:: max(1, len(rows) // 61)], tensor.tensor_type).std()
-    blocks = pool(kind, round(np.log2(rms)))
+def byte_shape(tensor: gguf.ReaderTensor, kind: Type) -> tuple[int, ...]:
+    return gguf.quant_shape_to_byte_shape(tensor.shape[::-1].tolist(), kind)
+
+
+def random_blocks(tensor: gguf.ReaderTensor, kind: Type, seed: int) -> np.ndarray:
+    rows = tensor.data.reshape(-1, *tensor.data.shape[-2:])[0]
+    if any(part in tensor.name for part in OUTPUTS):
+        sizes = gguf.dequantize(rows, tensor.tensor_type).std(axis=1)
+    else:
+        sizes = np.full(len(rows), gguf.dequantize(rows[:: max(1, len(rows) // 61)], tensor.tensor_type).std())
+    with np.errstate(divide="ignore"):
+        sizes = 2 ** (np.rint(2 * np.log2(sizes)) / 2)
     order = np.random.default_rng(seed).permutation(POOL_BLOCKS)
-    shape = gguf.quant_shape_to_byte_shape(tensor.shape[::-1].tolist(), gguf.GGMLQuantizationType[kind])
-    return np.resize(blocks[order], math.prod(shape)).reshape(shape)
+    shape = byte_shape(tensor, kind)
+    blocks = np.zeros(shape, np.uint8)
+    for size in set(sizes.tolist()) - {0}:
+        alike = sizes == size
+        blocks[..., alike, :] = np.resize(pool(kind.name, size)[order], (*shape[:-2], alike.sum(), shape[-1]))
+    return blocks
+
+
+def keeps_its_values(tensor: gguf.ReaderTensor) -> bool:
+    is_first_mixer = tensor.name.startswith("blk.0.") and "ffn" not in tensor.name
+    return tensor.tensor_type == Type.F32 or tensor.name == "token_embd.weight" or is_first_mixer
 
 
 def main() -> None:
@@ -80,17 +101,18 @@ def main() -> None:
         writer = gguf.GGUFWriter(arguments.folder / f"{name}.gguf", architecture)
         for key, (value, types) in fields.items():
             writer.add_key_value(key, value, *types)
-        for seed, tensor in enumerate(reader.tensors):
-            if tensor.tensor_type == gguf.GGMLQuantizationType.F32:
-                writer.add_tensor(tensor.name, tensor.data)
-            else:
-                kind = type_in(MIXES[name], tensor.name)
-                writer.add_tensor(
-                    tensor.name, random_blocks(tensor, kind, seed), raw_dtype=gguf.GGMLQuantizationType[kind]
-                )
+        kinds = [
+            tensor.tensor_type if keeps_its_values(tensor) else Type[type_in(MIXES[name], tensor.name)]
+            for tensor in reader.tensors
+        ]
+        for tensor, kind in zip(reader.tensors, kinds, strict=True):
+            shape = byte_shape(tensor, kind)
+            writer.add_tensor_info(tensor.name, shape, np.dtype(np.uint8), math.prod(shape), raw_dtype=kind)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
+        writer.write_ti_data_to_file()
+        for seed, (tensor, kind) in enumerate(zip(reader.tensors, kinds, strict=True)):
+            writer.write_tensor_data(tensor.data if keeps_its_values(tensor) else random_blocks(tensor, kind, seed))
         writer.close()
 
 

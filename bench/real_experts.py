@@ -25,10 +25,11 @@ def count_prefetches(trace: Path) -> tuple[int, int, int]:
         details = event.get("args", {})
         if event.get("name") == "routes":
             chosen = details["experts"].split()
+            own = {read for read in waiting if read[0] == details["layer"]}
             if is_decoding := len(chosen) == details["per_token"]:
-                prefetched += len(waiting)
-                used += len(waiting & {(details["layer"], int(expert)) for expert in chosen})
-            waiting.clear()
+                prefetched += len(own)
+                used += len(own & {(details["layer"], int(expert)) for expert in chosen})
+            waiting -= own
         elif details.get("prefetch"):
             waiting.add((details["layer"], details["expert"]))
         elif "prefetch" in details:

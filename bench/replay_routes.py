@@ -17,11 +17,12 @@ class Request:
 
     token: int
     experts: list[Expert]
+    near_misses: list[Expert]
     is_decoding: bool
 
 
-# For each request, what its experts are worth from then on. The least worth is evicted.
-Policy = Callable[[list[Request]], Iterator[list[float]]]
+# For each request, what its experts, and any others, are worth from then on. The least worth is evicted.
+Policy = Callable[[list[Request]], Iterator[dict[Expert, float]]]
 
 
 def read_requests(trace: Path) -> list[Request]:
@@ -34,32 +35,35 @@ def read_requests(trace: Path) -> list[Request]:
         for first in range(0, len(ids), ranks):
             token = tokens_seen[layer] = tokens_seen.get(layer, 0) + 1
             experts = [(layer, int(expert)) for expert in ids[first : first + ranks]]
-            requests.append(Request(token, experts, len(ids) == ranks))
+            near_misses = [(layer, int(expert)) for expert in event["args"]["near"].split()]
+            requests.append(Request(token, experts, near_misses, len(ids) == ranks))
     return sorted(requests, key=lambda request: request.token)
 
 
-def least_recently_used(requests: list[Request]) -> Iterator[list[float]]:
-    return ([time] * len(request.experts) for time, request in enumerate(requests))
+def least_recently_used(requests: list[Request]) -> Iterator[dict[Expert, float]]:
+    return (dict.fromkeys(request.experts, time) for time, request in enumerate(requests))
 
 
-def heat(half_life: float) -> Policy:
-    def worths(requests: list[Request]) -> Iterator[list[float]]:
+def heat(half_life: float, by_rank: bool) -> Policy:
+    def worths(requests: list[Request]) -> Iterator[dict[Expert, float]]:
         heats: dict[Expert, float] = {}
         for request in requests:
             now = request.token / half_life
-            for expert in request.experts:
-                heats[expert] = now + math.log2(1 + 2 ** (heats.get(expert, -math.inf) - now))
-            yield [heats[expert] for expert in request.experts]
+            counted = request.experts + request.near_misses * by_rank
+            for rank, expert in enumerate(counted):
+                credit = 1 / (1 + ((rank + 0.5) / len(request.experts)) ** 3) if by_rank else 1
+                heats[expert] = now + math.log2(credit + 2 ** (heats.get(expert, -math.inf) - now))
+            yield {expert: heats[expert] for expert in counted}
 
     return worths
 
 
-def optimal(requests: list[Request]) -> Iterator[list[float]]:
+def optimal(requests: list[Request]) -> Iterator[dict[Expert, float]]:
     """Belady's: what is needed last goes first."""
     next_use: dict[Expert, float] = {}
     worths = []
     for time in reversed(range(len(requests))):
-        worths.append([-next_use.get(expert, math.inf) for expert in requests[time].experts])
+        worths.append({expert: -next_use.get(expert, math.inf) for expert in requests[time].experts})
         next_use.update(dict.fromkeys(requests[time].experts, time))
     return reversed(worths)
 
@@ -68,17 +72,23 @@ def hit_rate(requests: list[Request], policy: Policy, slots: int) -> float:
     cached: dict[Expert, float] = {}
     queue: list[tuple[float, Expert]] = []
     hits = asked = 0
+
+    def keep(expert: Expert, worth: float) -> None:
+        cached[expert] = worth
+        heapq.heappush(queue, (worth, expert))
+
     for request, worths in zip(requests, policy(requests), strict=True):
         found = sum(cached.pop(expert, None) is not None for expert in request.experts)
         if request.is_decoding:
             hits, asked = hits + found, asked + len(request.experts)
+        for expert in worths.keys() & cached.keys():
+            keep(expert, worths[expert])
         while len(cached) + len(request.experts) > slots:
             worth, expert = heapq.heappop(queue)
             if cached.get(expert) == worth:
                 del cached[expert]
-        for worth, expert in zip(worths, request.experts, strict=True):
-            cached[expert] = worth
-            heapq.heappush(queue, (worth, expert))
+        for expert in request.experts:
+            keep(expert, worths[expert])
     return hits / asked
 
 
@@ -91,7 +101,8 @@ def main() -> None:
     if not any(request.is_decoding for request in requests):
         parser.error("the trace has no routes of decode steps")
     policies: dict[str, Policy] = {"LRU": least_recently_used}
-    policies |= {f"heat, half-life {tokens}": heat(tokens) for tokens in (2, 4, 8, 16, 32, 128)}
+    policies |= {f"uses, half-life {tokens}": heat(tokens, False) for tokens in (4, 8, 32)}
+    policies |= {f"ranks, half-life {tokens}": heat(tokens, True) for tokens in (4, 8, 32)}
     policies["optimal"] = optimal
     print("| policy |", " | ".join(map(str, arguments.slots)), "|")
     print("| --- " * (1 + len(arguments.slots)) + "|")

@@ -2,7 +2,7 @@
 #
 # The files of one folder are compiled as one, since most of a file's time goes to headers that its neighbours read
 # too. So names in anonymous namespaces must differ within a folder. A file with flags of its own is compiled alone.
-# AS_ONE does the same across the folders below, for small ones that all read the JSON library.
+# AS_ONE does the same across the folders below, which is worth it where they share large templates, like JSON's.
 function(add_folder_sources target)
   cmake_parse_arguments(PARSE_ARGV 1 given "AS_ONE" "EXCEPT" "FOLDERS")
   if(NOT given_FOLDERS)

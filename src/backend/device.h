@@ -56,6 +56,8 @@ class Device {
   virtual std::unique_ptr<Buffer> create_host_buffer(size_t bytes) = 0;
   // Makes copies to and from this memory quicker, for as long as the result lives.
   virtual std::shared_ptr<void> pin(std::span<std::byte> /*memory*/) { return nullptr; }
+  // Whether Ops::fetch_experts() can read all that has been pinned.
+  virtual bool fetches_experts() const { return false; }
 
   // These three take their turn among the operations. The host's end may be used again when they return.
   virtual void write(Ref<void> target, std::span<const std::byte> source) = 0;

@@ -231,6 +231,27 @@ struct ExpertView {
   Ref<const std::byte> blob;
 };
 
+// Lets a GPU copy a layer's missing experts into its cache by itself, from pinned RAM.
+//
+// The host says beforehand where each expert is, and lists the slots that may be given up. The misses of a whole step
+// take those in turn, and start over if there are more. So `places` and `victims` stay as they are during a step.
+struct ExpertFetch {
+  static constexpr int kMostChoices = 32;
+  // A place is a slot. Above these bits it has that slot's turn in the list, counted from 1, or 0.
+  static constexpr int kSlotBits = 20;
+  static constexpr int32_t kNoPlace = -1;
+
+  Ref<const std::byte> in_ram;  // The layer's experts, as far apart as the slots.
+  Ref<std::byte> cache;
+  size_t slot_bytes = 0;
+  Ref<const int32_t> places;   // By expert.
+  Ref<const int32_t> victims;  // At least as many as there are choices.
+  int victim_count = 0;
+  Ref<int32_t> misses;   // Those of the layers before. The next element gets the new count.
+  Ref<int32_t> experts;  // These two get each choice's expert, and its slot.
+  Ref<int32_t> slots;
+};
+
 // Some routed experts of a layer, or all of them at even distances. They lie in one buffer.
 struct ExpertSet {
   std::span<const ExpertView> some;

@@ -75,6 +75,8 @@ class Ops {
 
   // Fills in the chosen experts, their weights and their groups.
   virtual void route(const Routing& routing) = 0;
+  // Only if Device::fetches_experts(). A decode step's experts() may then take the slots for ids.
+  virtual void fetch_experts(const ExpertFetch& /*fetch*/, const Routing& /*routing*/) {}
   // Fills the rows of `outputs` that belong to the experts in `set`.
   virtual void experts(const ExpertLayout& layout, const ExpertSet& set, const Routing& routing, Rows in,
                        Rows outputs) = 0;

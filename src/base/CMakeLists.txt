@@ -3,7 +3,7 @@ pkg_check_modules(utf8proc REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 find_package(Iconv REQUIRED)
 
-add_folder_library(sluice_base EXCEPT "linux|macos|other|without_")
+add_folder_library(sluice_base AS_ONE EXCEPT "linux|macos|other|without_")
 target_link_libraries(sluice_base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads
                                   PRIVATE PkgConfig::crypto PkgConfig::utf8proc PkgConfig::xxhash Iconv::Iconv ${CMAKE_DL_LIBS})
 

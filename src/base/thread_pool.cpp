@@ -2,12 +2,10 @@
 
 #include <utility>
 
-#include "base/stopwatch.h"
-
 namespace sluice {
 namespace {
 
-// Longer than the gaps between the steps of a pass. Spinning through a disk read would use up power, or a CPU quota.
+// Longer than the gaps between the steps of a pass. Spinning for longer would use up power, or a CPU quota.
 constexpr double kSpinSeconds = 0.0003;
 constexpr int kSpinsBeforeYield = 256;
 
@@ -87,7 +85,7 @@ void ThreadPool::work() {
     while (run_one_task()) {
     }
     for (const Stopwatch idle; !spin_until(is_needed);) {
-      if (idle.seconds() < kSpinSeconds) continue;
+      if (idle.seconds() < kSpinSeconds || age_.seconds() < awake_until_) continue;
       const int alarm = alarm_;
       ++sleepers_;
       if (!is_needed()) alarm_.wait(alarm);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "base/function_ref.h"
+#include "base/stopwatch.h"
 
 namespace sluice {
 
@@ -21,6 +22,8 @@ class ThreadPool {
 
   // Calls task(0) to task(count - 1), roughly in that order. If tasks throw, so does this, once none runs.
   void run(int count, FunctionRef<void(int)> task);
+  // Workers that have not gone to sleep spin for at least this long. Waking one takes longer than a short step.
+  void stay_awake(double seconds) { awake_until_ = age_.seconds() + seconds; }
 
  private:
   bool run_one_task();
@@ -36,6 +39,8 @@ class ThreadPool {
   alignas(64) std::atomic<int> sleepers_ = 0;
   std::atomic<int> alarm_ = 0;
   std::atomic<bool> stopping_ = false;
+  const Stopwatch age_;
+  std::atomic<double> awake_until_ = 0;
   std::vector<std::thread> workers_;
 };
 

@@ -51,10 +51,11 @@ void Timeline::end_read(int tag) {
   if (file_) write('e', fmt::format(R"(,"cat":"disk","name":"read","id":{})", tag));
 }
 
-void Timeline::note_routes(int layer, std::span<const int32_t> choices, int per_token) {
+void Timeline::note_routes(int layer, std::span<const int32_t> choices, int per_token,
+                           std::span<const int32_t> near_misses) {
   if (!file_) return;
-  write('i', fmt::format(R"(,"name":"routes","args":{{"layer":{},"per_token":{},"experts":"{}"}})", layer, per_token,
-                         fmt::join(choices, " ")));
+  write('i', fmt::format(R"(,"name":"routes","args":{{"layer":{},"per_token":{},"experts":"{}","near":"{}"}})", layer,
+                         per_token, fmt::join(choices, " "), fmt::join(near_misses, " ")));
 }
 
 void Timeline::flush() {

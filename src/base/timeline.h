@@ -51,8 +51,9 @@ class Timeline {
   // No two reads under way share a `tag`.
   void begin_read(int tag, int layer, int expert, bool is_prefetch);
   void end_read(int tag);
-  // `choices` holds `per_token` experts for each token.
-  void note_routes(int layer, std::span<const int32_t> choices, int per_token);
+  // `choices` holds `per_token` experts for each token, best first. `near_misses` are the ranks after a lone token's.
+  void note_routes(int layer, std::span<const int32_t> choices, int per_token,
+                   std::span<const int32_t> near_misses = {});
   // Fails if the trace could not be written.
   void flush();
 

@@ -48,9 +48,11 @@ void LearnedDrafter::check_fit(const ModelSource& drafter, const ModelConfig& mo
     fail("{} reads the output of layer {}, but this model has {} layers", drafter.files().describe(),
          own.drafter.last_tapped_layer, model.layers.size());
   }
-  if (own.has_streams()) return;  // Its fc is two matrices.
-  const Format format = drafter.tensor("fc").matrix.format;
-  if (const int step = std::max(2, format.block_columns()); own.hidden_size % step != 0) {
+  // A wider matrix is cut into parts of the hidden size.
+  const Matrix& fc = drafter.tensor(own.drafter.fc).matrix;
+  const Format format = fc.format;
+  if (const int step = std::max(2, format.block_columns());
+      fc.columns > own.hidden_size && own.hidden_size % step != 0) {
     fail("{}: fc is {}, which needs a hidden size that {} divides", drafter.files().describe(), format.name(), step);
   }
 }

@@ -1,2 +1,2 @@
-add_folder_library(sluice_engine)
+add_folder_library(sluice_engine AS_ONE)
 target_link_libraries(sluice_engine PUBLIC sluice_formats sluice_text)

@@ -73,6 +73,14 @@ std::string Engine::find_device_fault() {
 
 Drafter* Engine::drafter() { return drafter_.get(); }
 
+bool Engine::fill_ram() try {
+  if (!experts_ || !experts_->fill_ram()) return false;
+  if (pool_->is_pressure_check_due()) follow_memory_pressure();
+  return true;
+} catch (const Error&) {  // A request that needs this expert will report it.
+  return false;
+}
+
 bool Engine::step(const Batch& batch) {
   check(batch);
   if (batch.rows() > (batch.shape().checks_drafts ? kMostCheckedRows : max_rows_))

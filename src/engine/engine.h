@@ -44,6 +44,8 @@ class Engine {
   std::span<const uint32_t> expert_uses() const { return experts_ ? experts_->uses() : std::span<const uint32_t>(); }
   // Caches an expert that earlier runs chose `uses` times, and evicts none. False if the cache is full.
   bool warm(int index, uint32_t uses) { return experts_ && experts_->warm(index, uses); }
+  // Reads one more expert into the RAM behind a GPU, if that has room for all. False if nothing is left to do.
+  bool fill_ram();
 
   // One pass over at most the plan's chunk of rows, or one row for each sequence. False if it was cancelled.
   bool step(const Batch& batch);

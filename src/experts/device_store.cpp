@@ -17,7 +17,10 @@ DeviceStore::DeviceStore(const ModelSource& source, Device& device, int max_slot
       device_(device),
       table_(source, device.create_buffer(host->table().sizes().bytes(max_slots), host->table().sizes().round_bytes())),
       host_(std::move(host)),
-      write_back_(source, device, table_, host_->table()) {}
+      write_back_(source, device, table_, host_->table()),
+      directory_(source.config(), device, table_, host_->table()) {
+  host_->table().fill_in_order();
+}
 
 void DeviceStore::resize(int slots) {
   settle();
@@ -46,25 +49,65 @@ void DeviceStore::preload() {
 void DeviceStore::resize_host(int slots) {
   settle();
   pinned_slabs_.clear();
+  filled_ = 0;
   host_->resize(slots);
 }
 
 void DeviceStore::preload_host() {
   host_->preload();
-  for (int slot = 0; slot < host_->slots(); ++slot) pin_host_slot(host_->table().place(slot));
+  while (fill_host()) {
+  }
+}
+
+bool DeviceStore::fill_host() {
+  const int total = table_.total_experts(), experts = source_.config().moe.experts;
+  if (filled_ == total || host_->slots() < total || table_.size() == total) return false;
+  // They came while the cache was smaller.
+  if (filled_ == 0) host_->table().forget_strays();
+  int layer = 0;
+  while (!source_.config().layers[layer].routed || table_.first_expert(layer) + experts <= filled_) ++layer;
+  const ExpertUse use{filled_ % experts};
+  pin_host_slot(ExpertRequest(*host_, layer, {&use, 1}).wait_next().experts[0].blob);
+  if (++filled_ == total) host_->table().note_if_in_order();
+  return true;
+}
+
+FetchDirectory* DeviceStore::start_fetching_step(int choices, Ref<std::byte> memory) {
+  if (filled_ < table_.total_experts() || !host_->resident(0).all || !device_.fetches_experts() ||
+      !directory_.can_serve(choices))
+    return nullptr;
+  settle();
+  directory_.publish(choices, memory);
+  return &directory_;
+}
+
+void DeviceStore::forget_victims() {
+  directory_.forget_victims();
+  fence_kernels();
+}
+
+void DeviceStore::note_fetches(int layer, FetchDirectory::Routes routes, std::span<const ExpertUse> uses) {
+  uint64_t misses = 0;
+  for (size_t choice = 0; choice < routes.experts.size(); ++choice) {
+    if (table_.find(layer, routes.experts[choice]) == routes.slots[choice]) continue;
+    table_.note_arrival(routes.slots[choice], layer, routes.experts[choice]);
+    ++misses;
+  }
+  for (const ExpertUse& use : uses) table_.set_heat(table_.find(layer, use.id).value(), use.heat);
+  counts_.hits += uses.size() - misses;
+  counts_.misses += misses;
 }
 
 // While experts come from the disk, that is the slower step, and prefetching goes no further than RAM.
-void DeviceStore::prefetch(int layer, std::span<const ExpertUse> predicted, int limit) {
+void DeviceStore::prefetch(int layer, std::span<const ExpertUse> uses) {
   settle();
   misses_.clear();
-  std::ranges::copy_if(predicted, std::back_inserter(misses_),
-                       [&](ExpertUse use) { return !table_.find(layer, use.id); });
-  if (!host_->has_read_everything()) return host_->prefetch(layer, misses_, limit);
+  std::ranges::copy_if(uses, std::back_inserter(misses_), [&](ExpertUse use) { return !table_.find(layer, use.id); });
+  if (!host_->has_read_everything()) return host_->prefetch(layer, misses_);
   const SlotTable& host = host_->table();
   views_.clear();
   // Half the cache stays free of prefetched experts, for the experts that turn out to be needed.
-  const int most = std::min(limit, table_.size_for(layer) / 2);
+  const int most = std::min<int>(uses.size(), table_.size_for(layer) / 2);
   // Copies that spare the last request's slots run beside its kernels, so the link never rests during a prompt.
   const std::vector<int> spared =
       most + std::ssize(being_read_) <= table_.size_for(layer) ? being_read_ : std::vector<int>{};
@@ -77,6 +120,23 @@ void DeviceStore::prefetch(int layer, std::span<const ExpertUse> predicted, int 
   }
   for (const int slot : spared) table_.unpin(slot);
   copy_to_slots(layer, views_, prefetched_);
+}
+
+void DeviceStore::expect(std::span<const ExpertGuess> guesses) {
+  std::vector<ExpertGuess> missing;
+  std::ranges::copy_if(guesses, std::back_inserter(missing),
+                       [&](const ExpertGuess& guess) { return !table_.find(guess.layer, guess.use.id); });
+  host_->expect_after_request(missing);
+}
+
+void DeviceStore::set_heats(int layer, std::span<const ExpertUse> uses) {
+  table_.set_heats(layer, uses);
+  if (!host_->table().holds_everything()) host_->set_heats(layer, uses);
+}
+
+void DeviceStore::raise_heats(double least) {
+  table_.raise_heats(least);
+  if (!host_->table().holds_everything()) host_->raise_heats(least);
 }
 
 void DeviceStore::open(int layer, std::span<const ExpertUse> uses, CountLeftInRam count_left) {
@@ -100,12 +160,20 @@ void DeviceStore::open(int layer, std::span<const ExpertUse> uses, CountLeftInRa
   counts_.hits += hits_.size();
   counts_.misses += uses.size() - hits_.size();
   host_request_.emplace(*host_, layer, misses_);
+  const auto write_back = [&](size_t misses) {
+    write_back_.start(layer, misses, [&](Ref<const std::byte> slot) { pin_host_slot(slot); });
+  };
+  const bool evicts_many = misses_.size() > WriteBack::kUsualWindow / 2;
+  if (evicts_many) {
+    write_back(misses_.size());
+    write_back_.finish();
+  }
   // While the hits are pinned, so that no copy has to wait for their kernels.
   if (host_->has_group_ready()) {
     await_arrivals();
     copy_arrivals();
   }
-  write_back_.start(layer, [&](Ref<const std::byte> slot) { pin_host_slot(slot); });
+  if (!evicts_many) write_back(0);
 }
 
 ExpertGroup DeviceStore::next() {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "backend/device.h"
+#include "experts/fetch_directory.h"
 #include "experts/host_store.h"
 #include "experts/write_back.h"
 
@@ -26,10 +27,21 @@ class DeviceStore final : public ExpertStore {
   void preload() override;
   // Fills the RAM tier, which must have room for every expert.
   void preload_host();
+  // The same, one expert at a time. False if there is nothing left to do, or no room for all.
+  bool fill_host();
+  // Null unless RAM has every expert, and a step with so many choices in a layer can fetch them from there by itself.
+  FetchDirectory* start_fetching_step(int choices, Ref<std::byte> memory);
+  // For each of that step's layers, in order.
+  void note_fetches(int layer, FetchDirectory::Routes routes, std::span<const ExpertUse> uses);
+  // For a step that has failed, and may have overwritten any of the slots that it was offered.
+  void forget_victims();
   int host_slots() const { return host_->slots(); }
   void resize_host(int slots);
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
-  void prefetch(int layer, std::span<const ExpertUse> predicted, int limit) override;
+  void prefetch(int layer, std::span<const ExpertUse> uses) override;
+  void expect(std::span<const ExpertGuess> guesses) override;
+  void set_heats(int layer, std::span<const ExpertUse> uses) override;
+  void raise_heats(double least) override;
   StoreCounts counts() const override { return {counts_.hits, counts_.misses, host_->counts().disk_bytes}; }
 
  private:
@@ -58,7 +70,9 @@ class DeviceStore final : public ExpertStore {
   std::unique_ptr<HostStore> host_;
   std::map<int, std::shared_ptr<void>> pinned_slabs_;  // After host_, as they must be unpinned first.
   WriteBack write_back_;
+  FetchDirectory directory_;
   StoreCounts counts_;
+  int filled_ = 0;  // Experts, counted over all layers, that fill_host() has seen to.
 
   std::vector<Held> prefetched_;  // Pinned until the next request has claimed its own.
   Fence kernels_;                 // Copies start after this.

@@ -1,7 +1,8 @@
 #include "experts/expert_runner.h"
 
+#include <algorithm>
+
 #include "backend/host_buffer.h"
-#include "base/ranking.h"
 #include "base/thread_pool.h"
 
 namespace sluice {
@@ -9,9 +10,6 @@ namespace {
 
 // With this many choices for each expert, a pass needs nearly all of them.
 constexpr int kChoicesToNeedAll = 8;
-// A wrong prediction delays the reads that follow it. A mixer lasts only as long as about two reads, and one more for
-// each further row.
-constexpr int kPredictedReads = 2;
 
 }  // namespace
 
@@ -23,7 +21,9 @@ ExpertRunner::ExpertRunner(const ModelSource& source, Device& device, ThreadPool
       threads_(threads),
       timeline_(timeline),
       readback_(device),
-      heat_(static_cast<int>(source.config().layers.size()), shape_.experts) {
+      logits_readback_(device),
+      heat_(static_cast<int>(source.config().layers.size()), shape_.experts, shape_.per_token),
+      guesser_(source, heat_, device.info().memory, threads) {
   // The measurement needs memory that the caches are about to take.
   if (settings.cpu) {
     cpu_experts_ = std::make_unique<CpuExperts>(source.config(), device, *settings.cpu);
@@ -66,31 +66,82 @@ void ExpertRunner::open_caches(const Settings& settings) {
 ExpertRunner::Prefetch ExpertRunner::plan_prefetch(Path path, int rows) const {
   if (is_resident()) return Prefetch::kNothing;
   if (rows * shape_.per_token >= kChoicesToNeedAll * shape_.experts) return Prefetch::kWholeLayer;
-  // A discrete GPU's mixer is so short that a right prediction saves less than making it, and the wrong reads, cost.
-  if (gpu_store_ || ram_store_->table().holds_everything()) return Prefetch::kNothing;
-  return path == Path::kDecode || rows == 1 ? Prefetch::kPredicted : Prefetch::kNothing;
+  if (!is_disk_busy() || rows > kMostPredictedRows || (path == Path::kPrompt && rows > 1)) return Prefetch::kNothing;
+  return gpu_store_ ? Prefetch::kWithRoutes : Prefetch::kBeforeMixer;
 }
 
-void ExpertRunner::prefetch_whole_layer(int layer) {
+bool ExpertRunner::is_disk_busy() const { return guesser_.is_worthwhile() && !ram_store_->table().holds_everything(); }
+
+// A pass that needs most experts would otherwise evict those of its later layers, which are the oldest, to make room
+// for its first. Each layer's get their true heat back once it has been through.
+void ExpertRunner::start_pass(int rows) {
+  heat_.align_layers();
+  if (!is_resident() && is_scan(rows)) store_->raise_heats(heat_.heat_after(0, rows));
+}
+
+void ExpertRunner::prefetch_whole_layer(int layer) { store_->prefetch(layer, current_heats(layer)); }
+
+void ExpertRunner::prefetch_layer_after(int layer) {
+  const std::vector<LayerSpec>& layers = source_.config().layers;
+  if (layer + 1 < std::ssize(layers) && layers[layer + 1].routed)
+    ram_store_->prefetch_early(layer + 1, current_heats(layer + 1));
+}
+
+void ExpertRunner::prefetch_predicted(int layer, int rows, Rows logits) {
+  store_->expect(guesser_.guess(layer, rows, view_logits(logits)));
+}
+
+RouterLogits ExpertRunner::view_logits(Rows logits) {
+  return {logits_readback_.view(logits), logits.count, shape_.experts, logits.stride};
+}
+
+std::vector<ExpertUse> ExpertRunner::current_heats(int layer) const {
   std::vector<ExpertUse> all(shape_.experts);
   for (int id = 0; id < shape_.experts; ++id) all[id] = heat_.current(layer, id);
-  store_->prefetch(layer, all, shape_.experts);
+  return all;
 }
 
-// The mixer changes the residual stream little, so the router, asked early, names most of the experts. Its last ranks
-// are too often wrong to be worth a read.
-void ExpertRunner::prefetch_predicted(int layer, Rows logits) {
-  const float* values = readback_.view(logits);
-  const int ranks = divide_up(3 * shape_.per_token, 4);
-  std::vector<ExpertUse> predicted(static_cast<size_t>(ranks) * logits.count, heat_.current(layer, 0));
-  for (int row = 0; row < logits.count; ++row, values += logits.stride) {
-    for (int rank = 0; const Ranked& expert : find_largest({values, values + shape_.experts}, ranks))
-      predicted[rank++ * logits.count + row] = heat_.current(layer, expert.id);
+bool ExpertRunner::run_fetching_step(int rows, Ref<std::byte> memory, FunctionRef<void(int variant)> queue_step) {
+  fetching_ =
+      gpu_store_ && cpu_share_ == 0 ? gpu_store_->start_fetching_step(rows * shape_.per_token, memory) : nullptr;
+  if (!fetching_) return false;
+  try {
+    queue_step(fetching_->victims());
+    end_fetching_step(rows);
+  } catch (...) {
+    fetching_ = nullptr;
+    gpu_store_->forget_victims();
+    throw;
   }
-  store_->prefetch(layer, predicted, kPredictedReads + logits.count - 1);
+  return true;
+}
+
+void ExpertRunner::end_fetching_step(int rows) {
+  FetchDirectory& directory = *std::exchange(fetching_, nullptr);
+  directory.read_log();
+  heat_.align_layers();
+  for (int layer = 0; layer < std::ssize(source_.config().layers); ++layer) {
+    if (!source_.config().layers[layer].routed) continue;
+    const FetchDirectory::Routes routes = directory.routes(layer, rows * shape_.per_token);
+    if (timeline_) timeline_->note_routes(layer, routes.experts, shape_.per_token);
+    gpu_store_->note_fetches(layer, routes, heat_.record(layer, routes.experts, {}));
+  }
+}
+
+void ExpertRunner::fetch_and_compute(const Work& work) {
+  const ExpertFetch fetch = fetching_->fetch_for(work.layer);
+  device_.ops().fetch_experts(fetch, work.routing);
+  Routing by_slot = work.routing;
+  by_slot.experts = fetch.slots;
+  compute({work.layer, work.path, by_slot, work.in, work.outputs},
+          {.all = fetch.cache, .stride = fetch.slot_bytes, .shared = work.shared});
 }
 
 bool ExpertRunner::run(const Work& work, FunctionRef<bool()> is_cancelled) {
+  if (fetching_) {
+    fetch_and_compute(work);
+    return true;
+  }
   ExpertSet resident = store_->resident(work.layer);
   if (!resident.all) return stream(work, is_cancelled);
   resident.shared = work.shared;
@@ -101,14 +152,23 @@ bool ExpertRunner::run(const Work& work, FunctionRef<bool()> is_cancelled) {
 bool ExpertRunner::stream(const Work& work, FunctionRef<bool()> is_cancelled) {
   const Timeline::Span span(timeline_, Activity::kReadHandling, "streaming", work.layer);
   const std::span<const int32_t> choices = readback_.view(work.routing.experts, work.routing.choices());
-  if (timeline_) timeline_->note_routes(work.layer, choices, shape_.per_token);
+
+  const int rows = work.in.count;
+  guesser_.note_layer(work.layer, store_->counts().disk_bytes);
+  // Misses that come from RAM cost less than fetching the logits from a GPU would.
+  const int last_rows = gpu_store_ && !is_disk_busy() ? 0 : std::min(rows, ExpertHeat::kMostLogitRows);
+  const RouterLogits logits =
+      last_rows > 0 ? view_logits(work.routing.logits.slice(rows - last_rows, last_rows)) : RouterLogits{};
+  const std::span<const ExpertUse> uses = record_routes(work.layer, choices, logits);
 
   // Until the GPU's cache is full every miss is copied, since only copies make later hits.
   const bool uses_cpu = cpu_share_ > 0 && work.path == Path::kDecode && work.in.count <= CpuExperts::kMostRows &&
                         !store_->has_empty_slot();
   const uint64_t earlier_misses = store_->counts().misses;
-  ExpertRequest request(*store_, work.layer, heat_.record(work.layer, choices, shape_.per_token),
+  ExpertRequest request(*store_, work.layer, uses,
                         uses_cpu ? CountLeftInRam([this](size_t misses) { return take_for_cpu(misses); }) : nullptr);
+  guesser_.learn(work.layer, logits);
+  if (!gpu_store_ && plan_prefetch(work.path, rows) == Prefetch::kWholeLayer) prefetch_layer_after(work.layer);
   if (uses_cpu && store_->counts().misses > earlier_misses) cpu_experts_->fetch_inputs(choices, work.in);
   if (work.shared) compute(work, {.shared = work.shared});  // While the disk works.
 
@@ -124,6 +184,23 @@ bool ExpertRunner::stream(const Work& work, FunctionRef<bool()> is_cancelled) {
     if (!gpu_store_) device_.finish();
   }
   return true;
+}
+
+std::span<const ExpertUse> ExpertRunner::record_routes(int layer, std::span<const int32_t> choices,
+                                                       RouterLogits last_logits) {
+  const int rows = static_cast<int>(choices.size()) / shape_.per_token;
+  const std::span<const ExpertUse> uses = heat_.record(layer, choices, last_logits);
+  if (is_scan(rows)) {
+    store_->set_heats(layer, current_heats(layer));
+  } else {
+    store_->set_heats(layer, heat_.near_misses());
+  }
+  if (timeline_) {
+    std::vector<int32_t> near_misses;
+    if (rows == 1) std::ranges::transform(heat_.near_misses(), std::back_inserter(near_misses), &ExpertUse::id);
+    timeline_->note_routes(layer, choices, shape_.per_token, near_misses);
+  }
+  return uses;
 }
 
 void ExpertRunner::compute(const Work& work, const ExpertSet& set) {
@@ -145,7 +222,7 @@ bool ExpertRunner::warm(int index, uint32_t uses) {
   if (heat_.counts()[index] > 0 || !source_.config().layers[layer].routed) return true;
   if (!store_->has_empty_slot_for(layer)) return true;
   const StoreCounts before = store_->counts();
-  const ExpertUse use{index % shape_.experts, ExpertHeat::heat_from_earlier_runs(uses)};
+  const ExpertUse use = heat_.recall_earlier_runs(layer, index % shape_.experts, uses);
   ExpertRequest request(*store_, layer, {&use, 1});
   warming_.hits += store_->counts().hits - before.hits;
   warming_.misses += store_->counts().misses - before.misses;

@@ -9,10 +9,13 @@
 #include "experts/loader.h"
 #include "experts/slot_table.h"
 #include "experts/store.h"
+#include "experts/wait_share.h"
 
 namespace sluice {
 
-// Experts in RAM. A miss is read from disk straight into its slot.
+// Experts in RAM. A miss is read from disk straight into its slot. If the loader leaves it unfinished, it is finished
+// when it is needed or during a wait: a wrong guess then costs no computation, and a right one is in the CPU's caches
+// for its product.
 class HostStore final : public ExpertStore {
  public:
   // Starts with no slots. They lie in `buffer`, which the host must reach.
@@ -22,7 +25,7 @@ class HostStore final : public ExpertStore {
   const SlotTable& table() const { return table_; }
   SlotTable& table() { return table_; }
   // Then no expert moves, and each may be read without a request.
-  bool has_read_everything() const { return table_.holds_everything() && reading_.empty(); }
+  bool has_read_everything() const { return table_.holds_everything() && reading_.empty() && !table_.has_unfinished(); }
   // Whether the open request's next group would come without waiting.
   bool has_group_ready() const { return !ready_.empty(); }
 
@@ -32,7 +35,14 @@ class HostStore final : public ExpertStore {
   void resize(int slots) override;
   void preload() override;
   ExpertSet resident(int layer) const override { return table_.resident(layer); }
-  void prefetch(int layer, std::span<const ExpertUse> predicted, int limit) override;
+  void prefetch(int layer, std::span<const ExpertUse> uses) override;
+  void expect(std::span<const ExpertGuess> guesses) override;
+  // Like prefetch(), while the request before is open: the disk then does not rest between the two.
+  void prefetch_early(int layer, std::span<const ExpertUse> uses);
+  // Like expect(), but no read starts before the next request's own.
+  void expect_after_request(std::span<const ExpertGuess> guesses);
+  void set_heats(int layer, std::span<const ExpertUse> uses) override { table_.set_heats(layer, uses); }
+  void raise_heats(double least) override { table_.raise_heats(least); }
   StoreCounts counts() const override { return counts_; }
 
  private:
@@ -41,13 +51,28 @@ class HostStore final : public ExpertStore {
     int slot;
   };
 
+  struct Prefetched {
+    int layer;
+    int slot;
+  };
+
   void open(int layer, std::span<const ExpertUse> uses, CountLeftInRam count_left) override;
   ExpertGroup next() override;
   void close() noexcept override;
 
   std::optional<int> start_read(int layer, ExpertUse use, bool is_prefetch);
-  void start_waiting_reads();
-  bool collect_read(bool wait);
+  bool start_prefetch(int layer, ExpertUse use);
+  void start_needed_reads();
+  void start_guessed_reads();
+  void keep_disk_busy();
+  void wait_for_disk();
+  void collect_reads();
+  void finish_landed();
+  bool finish_a_prefetched();
+  std::vector<std::exception_ptr> finish(std::span<const int> slots);
+  void fail_or_read_again(int id, const std::exception_ptr& error);
+  void release_prefetched(FunctionRef<bool(int layer)> which);
+  void release_prefetched();
   void release(std::vector<int>& slots);
 
   const ModelSource& source_;
@@ -58,13 +83,16 @@ class HostStore final : public ExpertStore {
 
   // Slots being read, each with one pin, and the expert's id if the open request waits for it.
   std::unordered_map<int, std::optional<int>> reading_;
-  std::vector<int> prefetched_;  // Pinned until the next request has claimed its own.
+  std::vector<Prefetched> prefetched_;  // Pinned until their layer's request has claimed its own.
+  std::deque<ExpertGuess> guesses_;
+  WaitShare wait_share_;
 
   int layer_ = 0;
   int undelivered_ = 0;
   std::deque<ExpertUse> waiting_;  // For a slot or for room in the disk's queue.
   // Their reads began before the request, so a failure may be one that has passed.
   std::vector<ExpertUse> adopted_;
+  std::deque<Held> landed_;  // Read, but not yet checked and arranged.
   std::deque<Held> ready_;
   std::vector<int> delivered_;
   std::vector<ExpertView> views_;

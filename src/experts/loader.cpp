@@ -10,19 +10,33 @@
 #include "base/io/read_ring.h"
 #include "base/region.h"
 #include "base/stopwatch.h"
-#include "base/thread_pool.h"
 
 namespace sluice {
 namespace {
 
-// Waking from sleep adds about a tenth to a lone read. With more under way, the disk has work meanwhile.
-constexpr size_t kMostPolledReads = 4;
+// Waking from sleep adds about a tenth to a lone read. With a prompt's many under way, the disk has work meanwhile.
+constexpr size_t kMostPolledReads = 12;
 constexpr double kPollSeconds = 2e-3;
+// A disk's queue usually has 256 places, and handing it more would hold this thread up until they are free.
+constexpr int kMostDirectParts = 128;
+
+std::exception_ptr error_of(FunctionRef<void()> work) {
+  try {
+    work();
+  } catch (...) {
+    return std::current_exception();
+  }
+  return nullptr;
+}
 
 class RingLoader final : public ExpertLoader {
  public:
-  RingLoader(const ModelSource& source, std::unique_ptr<ReadRing> ring, ThreadPool& helpers, bool has_idle_cores)
-      : source_(source), ring_(std::move(ring)), helpers_(helpers), has_idle_cores_(has_idle_cores) {}
+  RingLoader(const ModelSource& source, std::unique_ptr<ReadRing> ring, const LoaderSettings& settings)
+      : source_(source),
+        ring_(std::move(ring)),
+        helpers_(settings.helpers),
+        helpers_are_idle_(settings.helpers_are_idle),
+        may_poll_(!settings.has_few_cores()) {}
 
   void start(const Read& read) override { held_back_.push_back(read); }
 
@@ -34,7 +48,7 @@ class RingLoader final : public ExpertLoader {
     for (const Read& read : held_back_) {
       Progress progress{read};
       for (const auto& [range, at] : source_.plan_reads(read.layer, read.expert)) {
-        ring_->start(range, read.out + at, read.slot);
+        ring_->start(range, read.out + at, read.slot, ring_->under_way() >= kMostDirectParts);
         ++progress.parts_left;
         // A file may end inside the last block.
         progress.bytes_left += std::min(range.bytes, subtract_or_zero(range.file->size(), range.offset));
@@ -42,7 +56,7 @@ class RingLoader final : public ExpertLoader {
       if (progress.parts_left > 0) {
         reads_[read.slot] = progress;
       } else {
-        outcomes_.push_back(finish({read, false}, nullptr));
+        outcomes_.push_back(read_again(read));
       }
     }
     held_back_.clear();
@@ -52,17 +66,39 @@ class RingLoader final : public ExpertLoader {
   void wait() override {
     submit();
     if (!outcomes_.empty()) return;
+    const bool polls = may_poll_ && was_quick_ && reads_.size() <= kMostPolledReads;
+    if (polls && !helpers_are_idle_) helpers_.stay_awake(kPollSeconds);
     const Stopwatch waiting;
-    ring_->wait(has_idle_cores_ && was_quick_ && reads_.size() <= kMostPolledReads ? kPollSeconds : 0);
+    ring_->wait(polls ? kPollSeconds : 0);
     was_quick_ = waiting.seconds() < kPollSeconds;
   }
 
   std::optional<Outcome> collect() override {
-    if (outcomes_.empty()) check_arrivals();
+    while (const std::optional<ReadRing::Completion> completion = ring_->collect()) {
+      Progress& progress = reads_.at(completion->tag);
+      progress.bytes_left -= completion->bytes;
+      if (--progress.parts_left > 0) continue;
+      outcomes_.push_back(progress.bytes_left == 0 ? Outcome{progress.read.slot, nullptr, true}
+                                                   : read_again(progress.read));
+      reads_.erase(completion->tag);
+    }
     if (outcomes_.empty()) return std::nullopt;
     Outcome outcome = std::move(outcomes_.front());
     outcomes_.pop_front();
     return outcome;
+  }
+
+  // Each thread takes experts of its own while there are enough. A token's come one by one, and are shared.
+  std::vector<std::exception_ptr> finish(std::span<const Read> reads) override {
+    std::vector<std::exception_ptr> errors(reads.size());
+    const auto finish_one = [&](size_t i, ThreadPool* helpers) {
+      errors[i] = error_of([&] { source_.finish_expert(reads[i].layer, reads[i].expert, reads[i].out, helpers); });
+    };
+    const size_t threads = helpers_.threads(), rest = reads.size() % threads;
+    const size_t shared = 4 * rest > 3 * threads ? 0 : rest;
+    for (size_t i = 0; i < shared; ++i) finish_one(i, &helpers_);
+    helpers_.run(static_cast<int>(reads.size() - shared), [&](int i) { finish_one(shared + i, nullptr); });
+    return errors;
   }
 
  private:
@@ -72,51 +108,19 @@ class RingLoader final : public ExpertLoader {
     size_t bytes_left = 0;
   };
 
-  struct Arrival {
-    Read read;
-    bool is_whole;
-  };
-
-  void check_arrivals() {
-    arrivals_.clear();
-    while (const std::optional<ReadRing::Completion> completion = ring_->collect()) {
-      Progress& progress = reads_.at(completion->tag);
-      progress.bytes_left -= completion->bytes;
-      if (--progress.parts_left > 0) continue;
-      arrivals_.push_back({progress.read, progress.bytes_left == 0});
-      reads_.erase(completion->tag);
-    }
-    outcomes_.resize(arrivals_.size());
-    // Each thread takes experts of its own while there are enough. A token's come one by one, and are shared.
-    const size_t threads = helpers_.threads();
-    const size_t shared = 2 * (arrivals_.size() % threads) > threads ? 0 : arrivals_.size() % threads;
-    for (size_t i = 0; i < shared; ++i) outcomes_[i] = finish(arrivals_[i], &helpers_);
-    helpers_.run(static_cast<int>(arrivals_.size() - shared),
-                 [&](int i) { outcomes_[shared + i] = finish(arrivals_[shared + i], nullptr); });
-  }
-
-  Outcome finish(const Arrival& arrival, ThreadPool* helpers) const {
-    const Read& read = arrival.read;
-    try {
-      if (arrival.is_whole) {
-        source_.finish_expert(read.layer, read.expert, read.out, helpers);
-      } else {
-        source_.read_expert(read.layer, read.expert, read.out);  // Finishes a short read, or names the cause.
-      }
-    } catch (...) {
-      return {read.slot, std::current_exception()};
-    }
-    return {read.slot};
+  // Finishes a short read, or names the cause.
+  Outcome read_again(const Read& read) const {
+    return {read.slot, error_of([&] { source_.read_expert(read.layer, read.expert, read.out); })};
   }
 
   const ModelSource& source_;
   std::unique_ptr<ReadRing> ring_;
   ThreadPool& helpers_;
-  bool has_idle_cores_;
+  bool helpers_are_idle_;
+  bool may_poll_;
   bool was_quick_ = true;  // Polling a slow disk would use up power for nothing.
   std::vector<Read> held_back_;
   std::unordered_map<int, Progress> reads_;
-  std::vector<Arrival> arrivals_;
   std::deque<Outcome> outcomes_;
 };
 
@@ -152,12 +156,7 @@ class PoolLoader final : public ExpertLoader {
       const Read read = reads_.front();
       reads_.pop_front();
       lock.unlock();
-      Outcome outcome{read.slot};
-      try {
-        source_.read_expert(read.layer, read.expert, read.out);
-      } catch (...) {
-        outcome.error = std::current_exception();
-      }
+      Outcome outcome{read.slot, error_of([&] { source_.read_expert(read.layer, read.expert, read.out); })};
       lock.lock();
       outcomes_.push_back(std::move(outcome));
       outcome_added_.notify_one();
@@ -181,10 +180,8 @@ std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, cons
     if (source.config().layers[layer].routed) parts = std::max(parts, source.plan_reads(layer, 0).size());
   }
   if (parts > 0) {
-    if (auto ring = ReadRing::create(static_cast<int>(parts) * ExpertLoader::kMaxReads)) {
-      return std::make_unique<RingLoader>(source, std::move(ring), settings.helpers,
-                                          settings.helpers_are_idle && settings.helpers.threads() > 1);
-    }
+    if (auto ring = ReadRing::create(static_cast<int>(parts) * ExpertLoader::kMaxReads))
+      return std::make_unique<RingLoader>(source, std::move(ring), settings);
   }
   return std::make_unique<PoolLoader>(source);
 }

@@ -3,12 +3,13 @@
 #include <exception>
 #include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
+#include "base/thread_pool.h"
 #include "formats/layout/model_source.h"
 
 namespace sluice {
-
-class ThreadPool;
 
 // Reads experts in the background. Its destructor waits for the reads under way.
 class ExpertLoader {
@@ -26,6 +27,7 @@ class ExpertLoader {
   struct Outcome {
     int slot;
     std::exception_ptr error;
+    bool is_unfinished = false;  // The slot holds the file's bytes, which finish() has yet to check and arrange.
   };
 
   virtual ~ExpertLoader() = default;
@@ -35,12 +37,20 @@ class ExpertLoader {
   // Until a read has got further. There may still be nothing to collect.
   virtual void wait() = 0;
   virtual std::optional<Outcome> collect() = 0;
+  // Returns each one's error, if any.
+  virtual std::vector<std::exception_ptr> finish(std::span<const Read> reads) {
+    return std::vector<std::exception_ptr>(reads.size());
+  }
 };
 
 struct LoaderSettings {
   ThreadPool& helpers;            // They share the work before and after io_uring's reads.
-  bool helpers_are_idle = false;  // As beside a GPU. A core can then poll for a read instead of sleeping.
+  bool helpers_are_idle = false;  // As beside a GPU. Otherwise they stay awake through a short wait.
   bool allows_ring = true;
+
+  // Whether the system's own work for a read competes with the computation. Spinning then delays the read, and a wrong
+  // read slows the products.
+  bool has_few_cores() const { return helpers.threads() < (helpers_are_idle ? 2 : 4); }
 };
 
 // io_uring where the source can plan its reads and the system allows it. Otherwise a pool of threads

@@ -10,7 +10,7 @@ SlotTable::SlotTable(const ModelSource& source, std::unique_ptr<Buffer> buffer)
   const int round = sizes_.round_slots();
   for (int slot = 1; slot < round; ++slot)
     classes_.push_back(classes_.back() + (sizes_.of(slot) < sizes_.of(slot - 1)));
-  evictable_.resize(classes_.back() + 1);
+  orders_.resize(classes_.back() + 1);
   std::vector<bool> is_home(round);
   int total = 0;
   for (int index = 0; index < std::ssize(source.config().layers); ++index) {
@@ -37,12 +37,12 @@ int SlotTable::size_for(int layer) const {
 void SlotTable::resize(int slots) {
   for (int slot = size() - 1; slot >= slots; --slot) {
     assert(slots_[slot].pins == 0);
-    evictable_like(slot).erase({slots_[slot].heat, slot});
-    forget(slot);
+    order_of(slot).erase({slots_[slot].listed_heat, slot});
+    forget_expert(slot);
     slots_.pop_back();
   }
   buffer_->resize(sizes_.bytes(slots));
-  for (int slot = size(); slot < slots; ++slot) evictable_like(slot).emplace(slots_.emplace_back().heat, slot);
+  for (int slot = size(); slot < slots; ++slot) order_of(slot).emplace(slots_.emplace_back().heat, slot);
 }
 
 std::optional<int> SlotTable::find(int layer, int expert) const {
@@ -57,45 +57,105 @@ std::optional<int> SlotTable::claim(int layer, ExpertUse use) {
   const int slot = prefers_homes_ && size() == total_experts() && slots_[own].expert == kNone && slots_[own].pins == 0
                        ? own
                        : *coldest;
-  evictable_like(slot).erase({slots_[slot].heat, slot});
-  forget(slot);
-  slots_[slot] = {layers_[layer].first_expert + use.id, 1, use.heat};
-  slot_of_expert_[slots_[slot].expert] = slot;
-  ++held_;
+  note_arrival(slot, layer, use.id);
+  pin(slot, use.heat);
   return slot;
 }
 
+void SlotTable::note_arrival(int slot, int layer, int expert) {
+  if (const std::optional<int> earlier = find(layer, expert)) forget(*earlier);
+  forget_expert(slot);
+  slots_[slot].expert = layers_[layer].first_expert + expert;
+  slot_of_expert_[slots_[slot].expert] = slot;
+  ++held_;
+}
+
 void SlotTable::pin(int slot, double heat) {
-  if (slots_[slot].pins++ == 0) evictable_like(slot).erase({slots_[slot].heat, slot});
-  slots_[slot].heat = heat;
+  ++slots_[slot].pins;
+  set_heat(slot, heat);
 }
 
 void SlotTable::unpin(int slot) {
-  if (--slots_[slot].pins == 0) evictable_like(slot).emplace(slots_[slot].heat, slot);
+  Slot& own = slots_[slot];
+  if (--own.pins == 0 && !std::exchange(own.is_listed, true)) order_of(slot).emplace(own.listed_heat = own.heat, slot);
 }
 
 void SlotTable::set_heat(int slot, double heat) {
-  if (slots_[slot].heat == heat) return;
-  pin(slot, heat);
-  unpin(slot);
+  slots_[slot].heat = heat;
+  if (slots_[slot].is_listed && heat < slots_[slot].listed_heat) list_anew(slot);
+}
+
+void SlotTable::list_anew(int slot) const {
+  auto node = order_of(slot).extract({slots_[slot].listed_heat, slot});
+  node.value().first = slots_[slot].listed_heat = slots_[slot].heat;
+  order_of(slot).insert(std::move(node));
+}
+
+// The first slot from `from` on that can be evicted. On the way, pinned ones leave the order, and those that have got
+// hotter move to their places.
+SlotTable::ColdestFirst::iterator SlotTable::next_evictable(ColdestFirst& order, ColdestFirst::iterator from) const {
+  while (from != order.end()) {
+    const auto [listed_heat, slot] = *from;
+    if (slots_[slot].pins > 0) {
+      slots_[slot].is_listed = false;
+      from = order.erase(from);
+    } else if (listed_heat < slots_[slot].heat) {
+      list_anew(slot);
+      from = order.lower_bound({listed_heat, slot});
+    } else {
+      break;
+    }
+  }
+  return from;
+}
+
+void SlotTable::set_heats(int layer, std::span<const ExpertUse> uses) {
+  for (const ExpertUse& use : uses) {
+    if (const std::optional<int> slot = find(layer, use.id); slot && heat(*slot) > kSpareHeat / 2)
+      set_heat(*slot, use.heat);
+  }
+}
+
+void SlotTable::raise_heats(double least) {
+  for (int slot = 0; slot < size(); ++slot) {
+    if (heat(slot) > kSpareHeat / 2) set_heat(slot, std::max(heat(slot), least));
+  }
+}
+
+void SlotTable::set_unfinished(int slot, bool is_unfinished) {
+  unfinished_ += int{is_unfinished} - int{std::exchange(slots_[slot].is_unfinished, is_unfinished)};
 }
 
 void SlotTable::forget(int slot) {
+  forget_expert(slot);
+  set_heat(slot, kEmptyHeat);
+}
+
+void SlotTable::forget_expert(int slot) {
+  set_unfinished(slot, false);
   const int expert = std::exchange(slots_[slot].expert, kNone);
   if (expert == kNone) return;
   slot_of_expert_[expert] = kNone;
-  slots_[slot].heat = kEmptyHeat;
   --held_;
   in_order_ = false;
 }
 
+std::vector<int> SlotTable::coldest_slots(int claims) const {
+  std::vector<int> slots;
+  for (ColdestFirst& order : orders_) {
+    auto next = next_evictable(order, order.begin());
+    for (int i = 0; i < claims && next != order.end(); ++i, next = next_evictable(order, ++next))
+      slots.push_back(next->second);
+  }
+  if (orders_.size() > 1) std::ranges::stable_sort(slots, {}, [&](int slot) { return heat(slot); });
+  slots.resize(std::min<size_t>(slots.size(), claims));
+  return slots;
+}
+
 std::vector<SlotTable::Occupant> SlotTable::coldest(int claims) const {
-  ColdestFirst candidates;
-  for (const ColdestFirst& slots : evictable_)
-    candidates.insert(slots.begin(), std::ranges::next(slots.begin(), claims, slots.end()));
   std::vector<Occupant> result;
-  for (auto next = candidates.begin(); claims > 0 && next != candidates.end(); ++next, --claims) {
-    if (slots_[next->second].expert != kNone) result.push_back(occupant(next->second));
+  for (const int slot : coldest_slots(claims)) {
+    if (slots_[slot].expert != kNone) result.push_back(occupant(slot));
   }
   return result;
 }
@@ -103,6 +163,13 @@ std::vector<SlotTable::Occupant> SlotTable::coldest(int claims) const {
 bool SlotTable::has_colder_than(int layer, double heat) const {
   const std::optional<int> slot = coldest_for(layer);
   return slot && slots_[*slot].heat < heat;
+}
+
+void SlotTable::forget_strays() {
+  for (int slot = 0; slot < size(); ++slot) {
+    if (slots_[slot].expert == kNone || slots_[slot].pins > 0) continue;
+    if (const Occupant held = occupant(slot); slot != home(held.layer, held.use.id)) forget(slot);
+  }
 }
 
 void SlotTable::note_if_in_order() {
@@ -121,8 +188,9 @@ ExpertSet SlotTable::resident(int layer) const {
 std::optional<int> SlotTable::coldest_for(int layer) const {
   std::optional<int> coldest;
   for (int size_class = layers_[layer].size_class; size_class >= 0; --size_class) {
-    const ColdestFirst& slots = evictable_[size_class];
-    if (!slots.empty() && (!coldest || slots.begin()->first < slots_[*coldest].heat)) coldest = slots.begin()->second;
+    ColdestFirst& order = orders_[size_class];
+    const auto first = next_evictable(order, order.begin());
+    if (first != order.end() && (!coldest || first->first < slots_[*coldest].heat)) coldest = first->second;
   }
   return coldest;
 }

@@ -16,6 +16,9 @@ namespace sluice {
 // never evicted.
 class SlotTable {
  public:
+  // Marks a copy of what a device holds too, which is colder than any other expert and stays so.
+  static constexpr double kSpareHeat = -1e12;
+
   struct Occupant {
     int slot;
     int layer;
@@ -42,21 +45,41 @@ class SlotTable {
   void resize(int slots);
 
   std::optional<int> find(int layer, int expert) const;
+  Occupant occupant(int slot) const;
+  // These three number the experts over all layers. An expert without a slot has -1.
+  int first_expert(int layer) const { return layers_[layer].first_expert; }
+  std::span<const int> slots_by_expert() const { return slot_of_expert_; }
+  std::optional<int> expert_in(int slot) const {
+    return slots_[slot].expert == kNone ? std::nullopt : std::optional(slots_[slot].expert);
+  }
+  // For an expert that something else has put there. Any other slot of its becomes empty.
+  void note_arrival(int slot, int layer, int expert);
   // Pins and returns an empty slot, or the coldest one; nothing if all are pinned.
   std::optional<int> claim(int layer, ExpertUse use);
   void pin(int slot, double heat);
   void unpin(int slot);
   void set_heat(int slot, double heat);
-  // For a pinned slot whose content did not arrive.
+  // For a layer's experts that are cached.
+  void set_heats(int layer, std::span<const ExpertUse> uses);
+  // Every expert becomes at least this hot.
+  void raise_heats(double least);
+  // Of a slot whose bytes are still as the disk delivered them. The mark goes with its expert.
+  bool is_unfinished(int slot) const { return slots_[slot].is_unfinished; }
+  bool has_unfinished() const { return unfinished_ > 0; }
+  void set_unfinished(int slot, bool is_unfinished);
+  // For a slot whose content did not arrive.
   void forget(int slot);
 
-  // The experts that the next `claims` would evict.
+  // The slots that the next `claims` would take, and the experts that they would evict.
+  std::vector<int> coldest_slots(int claims) const;
   std::vector<Occupant> coldest(int claims) const;
   bool has_colder_than(int layer, double heat) const;
 
   // With a slot for every expert, each has a home, and a layer's homes are evenly spaced. From now on, claim() prefers
   // an empty home.
   void fill_in_order() { prefers_homes_ = true; }
+  // Empties the slots that hold another expert than their own, unless they are pinned.
+  void forget_strays();
   // Notes whether each expert is at home. That stays true until something is evicted.
   void note_if_in_order();
   ExpertSet resident(int layer) const;
@@ -69,6 +92,9 @@ class SlotTable {
     int expert = kNone;  // Index over all layers.
     int pins = 0;
     double heat = kEmptyHeat;
+    mutable double listed_heat = kEmptyHeat;  // Never above the heat.
+    mutable bool is_listed = true;            // Always, unless it is pinned.
+    bool is_unfinished = false;
   };
 
   struct Layer {
@@ -79,10 +105,12 @@ class SlotTable {
 
   using ColdestFirst = std::set<std::pair<double, int>>;
 
-  ColdestFirst& evictable_like(int slot) { return evictable_[classes_[slot % sizes_.round_slots()]]; }
+  ColdestFirst& order_of(int slot) const { return orders_[classes_[slot % sizes_.round_slots()]]; }
+  void list_anew(int slot) const;
+  ColdestFirst::iterator next_evictable(ColdestFirst& order, ColdestFirst::iterator from) const;
+  void forget_expert(int slot);
   std::optional<int> coldest_for(int layer) const;
   int home(int layer, int expert) const { return layers_[layer].first_home + expert * sizes_.round_slots(); }
-  Occupant occupant(int slot) const;
 
   std::unique_ptr<Buffer> buffer_;
   SlotSizes sizes_;
@@ -90,8 +118,10 @@ class SlotTable {
   std::vector<Layer> layers_;
   std::vector<int> slot_of_expert_;
   std::vector<Slot> slots_;
-  std::vector<ColdestFirst> evictable_;  // By size class.
+  // By size class. A slot that gets hotter keeps its place until it comes up for eviction, which most never do.
+  mutable std::vector<ColdestFirst> orders_;
   int held_ = 0;
+  int unfinished_ = 0;
   bool prefers_homes_ = false;
   bool in_order_ = false;
 };

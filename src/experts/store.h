@@ -15,6 +15,14 @@ struct ExpertUse {
   double heat = 0;  // The coldest expert is evicted first.
 };
 
+// An expert that a layer may be about to choose.
+struct ExpertGuess {
+  int layer = 0;
+  ExpertUse use;
+  float chance = 0;
+  bool is_as_good_as_needed = false;  // Likely, and for the very next request.
+};
+
 struct StoreCounts {
   uint64_t hits = 0;
   uint64_t misses = 0;  // Experts that a prefetch brought in count here too.
@@ -47,8 +55,13 @@ class ExpertStore {
   // The layer's experts, if all have stayed in place since preload(). They then need no request.
   virtual ExpertSet resident(int layer) const = 0;
 
-  // A prediction of the next request, likeliest first, of which at most `limit` reads are started.
-  virtual void prefetch(int layer, std::span<const ExpertUse> predicted, int limit) = 0;
+  // Starts to bring in what the next request will probably need, as far as there is room.
+  virtual void prefetch(int layer, std::span<const ExpertUse> uses) = 0;
+  // Replaces the earlier guesses. They are read in this order, whenever the disk has nothing more urgent to do.
+  virtual void expect(std::span<const ExpertGuess> guesses) = 0;
+  // For experts that are cached.
+  virtual void set_heats(int layer, std::span<const ExpertUse> uses) = 0;
+  virtual void raise_heats(double least) = 0;
   virtual StoreCounts counts() const = 0;
 
  private:

@@ -3,33 +3,25 @@
 #include <algorithm>
 
 namespace sluice {
-namespace {
-
-constexpr int kMostWindowSlots = 64;
-// Below any expert that only RAM holds, and above an empty slot.
-constexpr double kSpareHeat = -1e12;
-
-}  // namespace
 
 // How many of the device's coldest experts RAM holds too. Most slots stay free for the layer's request.
-int WriteBack::window(int layer) const {
-  return host_.size() >= host_.total_experts()
-             ? 0
-             : std::min({kMostWindowSlots, device_.size_for(layer) / 4, host_.size_for(layer) / 4});
+int WriteBack::window(int layer, size_t misses) const {
+  if (host_.size() >= host_.total_experts()) return 0;
+  return std::min({std::max<int>(kUsualWindow, misses), device_.size_for(layer) / 4, host_.size_for(layer) / 4});
 }
 
 void WriteBack::note_uses(int layer, std::span<const ExpertUse> uses) {
-  // A prompt evicts more than the window has saved, so it has to leave RAM its copies.
-  if (std::ssize(uses) > window(layer)) return;
+  // With small caches, a prompt evicts more than the window has saved, so it has to leave RAM its copies.
+  if (std::ssize(uses) > window(layer, uses.size())) return;
   for (const ExpertUse& use : uses) {
     // The hottest will stay on the device longest.
     if (const std::optional<int> slot = host_.find(layer, use.id); slot && device_.find(layer, use.id))
-      host_.set_heat(*slot, kSpareHeat - use.heat);
+      host_.set_heat(*slot, SlotTable::kSpareHeat - use.heat);
   }
 }
 
-void WriteBack::start(int open_layer, Pin pin) {
-  std::vector<SlotTable::Occupant> coldest = device_.coldest(window(open_layer));
+void WriteBack::start(int open_layer, size_t misses, Pin pin) {
+  std::vector<SlotTable::Occupant> coldest = device_.coldest(window(open_layer, misses));
   // First, or one of them might take the slot of another's spare copy.
   std::erase_if(coldest, [&](const SlotTable::Occupant& expert) {
     const std::optional<int> slot = host_.find(expert.layer, expert.use.id);

@@ -11,6 +11,10 @@ namespace sluice {
 // copy of what the device holds before anything else, and gets it back when the device is about to evict it.
 class WriteBack {
  public:
+  // So many of the coldest are kept ready to be evicted. A request that would evict more than half of those first
+  // waits for its own victims to be copied.
+  static constexpr size_t kUsualWindow = 64;
+
   // `pin` makes a slot in RAM fit for a copy.
   using Pin = FunctionRef<void(Ref<const std::byte>)>;
 
@@ -20,7 +24,7 @@ class WriteBack {
   // Marks RAM's copies as spare, of those that the device now holds.
   void note_uses(int layer, std::span<const ExpertUse> uses);
   // Starts copying the device's coldest experts. Their slots, on both sides, stay pinned until finish().
-  void start(int open_layer, Pin pin);
+  void start(int open_layer, size_t misses, Pin pin);
   void finish() noexcept;
 
  private:
@@ -29,7 +33,7 @@ class WriteBack {
     int host_slot;
   };
 
-  int window(int layer) const;
+  int window(int layer, size_t misses) const;
 
   const ModelSource& source_;
   Device& gpu_;

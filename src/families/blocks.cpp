@@ -127,6 +127,14 @@ ExpertWeights declare_qwen_experts(const Tensors& tensors) {
   return weights;
 }
 
+QwenFeedForward::QwenFeedForward(const Tensors& tensors) {
+  if (tensors.spec().routed) {
+    experts = declare_qwen_experts(tensors);
+  } else {
+    mlp = declare_mlp(tensors);
+  }
+}
+
 WeightMatrix declare_embeddings(const Tensors& tensors) {
   const ModelConfig& config = tensors.config();
   if (config.role != ModelRole::kModel) return {};

@@ -37,6 +37,17 @@ std::vector<ExpertSpelling> gguf_expert_spellings();
 // The router, the routed experts and any shared one, under Qwen's names.
 ExpertWeights declare_qwen_experts(const Tensors& tensors);
 
+// The experts or the MLP, as the layer's spec says.
+struct QwenFeedForward {
+  QwenFeedForward() = default;
+  explicit QwenFeedForward(const Tensors& tensors);
+
+  void add(Pass& pass, Rows in) const { experts ? pass.add_experts(*experts, in) : pass.add_mlp(mlp, in); }
+
+  std::optional<ExpertWeights> experts;
+  MlpWeights mlp;
+};
+
 // What lies around the layers. A drafter has only the last norm or gate.
 WeightMatrix declare_embeddings(const Tensors& tensors);
 void declare_output(const Tensors& tensors, const WeightMatrix& embeddings, Network& network);

@@ -242,7 +242,10 @@ std::optional<ModelConfig> read_mtp_config(const JsonFields& top) {
   ModelConfig config = read_decoder_config({one_layer, top.file()});
   config.role = ModelRole::kMtpHead;
   config.tied_embeddings = false;
-  config.drafter = {.kind = "mtp", .carried_floats = config.residual_width(), .load = mtp::load};
+  config.drafter = {.kind = "mtp",
+                    .fc = config.has_streams() ? "fc_hidden" : "fc",
+                    .carried_floats = config.residual_width(),
+                    .load = mtp::load};
   list_tensors(config, [&](const Tensors& tensors) {
     config.build(tensors);
     [[maybe_unused]] const mtp::Joint joint(tensors);

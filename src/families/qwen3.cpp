@@ -13,28 +13,21 @@ struct Layer {
   explicit Layer(const Tensors& tensors)
       : input_norm(declare_input_norm(tensors)),
         self_attn(tensors),
-        post_attention_norm(tensors.norm("post_attention_layernorm", "ffn_norm", tensors.hidden_size())) {
-    if (tensors.spec().routed) {
-      experts = declare_qwen_experts(tensors);
-    } else {
-      mlp = declare_mlp(tensors);
-    }
-  }
+        post_attention_norm(tensors.norm("post_attention_layernorm", "ffn_norm", tensors.hidden_size())),
+        feed_forward(tensors) {}
 
   void run(Pass& pass) const {
     pass.mix([&](Rows x) {
       const Rows qkv = pass.linear(self_attn.qkv, pass.norm(input_norm, x));
       pass.add_linear(self_attn.out, pass.attention(self_attn.attention, qkv), x);
     });
-    const Rows normed = pass.norm(post_attention_norm, pass.residual());
-    experts ? pass.add_experts(*experts, normed) : pass.add_mlp(mlp, normed);
+    feed_forward.add(pass, pass.norm(post_attention_norm, pass.residual()));
   }
 
   Norm input_norm;
   AttentionWeights self_attn;
   Norm post_attention_norm;
-  std::optional<ExpertWeights> experts;
-  MlpWeights mlp;
+  QwenFeedForward feed_forward;
 };
 
 template <bool kHasExperts>

@@ -14,24 +14,18 @@ struct Layer {
   Layer(const Tensors& tensors, Variant variant)
       : input_norm(declare_input_norm(tensors)), mixer(tensors, variant == Variant::kNext) {
     post_attention_norm = tensors.norm("post_attention_layernorm", "post_attention_norm", tensors.hidden_size());
-    if (tensors.spec().routed) {
-      experts = declare_qwen_experts(tensors);
-    } else {
-      mlp = declare_mlp(tensors);
-    }
+    feed_forward = QwenFeedForward(tensors);
   }
 
   void run(Pass& pass) const {
     pass.mix([&](Rows x) { mixer.add(pass, pass.norm(input_norm, x), x); });
-    const Rows normed = pass.norm(post_attention_norm, pass.residual());
-    experts ? pass.add_experts(*experts, normed) : pass.add_mlp(mlp, normed);
+    feed_forward.add(pass, pass.norm(post_attention_norm, pass.residual()));
   }
 
   Norm input_norm;
   HybridMixer mixer;
   Norm post_attention_norm;
-  std::optional<ExpertWeights> experts;
-  MlpWeights mlp;
+  QwenFeedForward feed_forward;
 };
 
 template <Variant kVariant>

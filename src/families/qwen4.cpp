@@ -38,11 +38,7 @@ struct Layer {
   explicit Layer(const Tensors& tensors) : input_gate(declare_input_gate(tensors)), mixer(tensors) {
     if (tensors.spec().ngrams) ngrams = declare_ngrams(tensors);
     mlp_gate = declare_stream_gate(tensors, "mlp_hyper_connection", "hc_ffn", true);
-    if (tensors.spec().routed) {
-      experts = declare_qwen_experts(tensors);
-    } else {
-      mlp = declare_mlp(tensors);
-    }
+    feed_forward = QwenFeedForward(tensors);
   }
 
   void run(Pass& pass) const {
@@ -50,16 +46,14 @@ struct Layer {
       if (ngrams) pass.add_ngrams(*ngrams, x);
       mixer.add(pass, pass.read_streams(input_gate, x), x);
     });
-    const Rows in = pass.read_streams(mlp_gate, pass.residual());
-    experts ? pass.add_experts(*experts, in) : pass.add_mlp(mlp, in);
+    feed_forward.add(pass, pass.read_streams(mlp_gate, pass.residual()));
   }
 
   StreamGate input_gate;
   HybridMixer mixer;
   std::optional<NgramWeights> ngrams;
   StreamGate mlp_gate;
-  std::optional<ExpertWeights> experts;
-  MlpWeights mlp;
+  QwenFeedForward feed_forward;
 };
 
 // Flash-Next's config class has no defaults for these.

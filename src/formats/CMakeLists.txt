@@ -1,5 +1,5 @@
 # The importers. They follow what the families declare, while layout/ lies below everything that computes.
-add_folder_library(sluice_formats EXCEPT ^layout/)
+add_folder_library(sluice_formats AS_ONE EXCEPT ^layout/)
 target_link_libraries(sluice_formats PUBLIC sluice_families)
 
 # FinchMoE's files and some of Ollama's hold no chat template. The demo model's is Qwen3.6's, unchanged.

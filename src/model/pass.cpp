@@ -16,7 +16,7 @@ Pass::Pass(Layers& layers, const Batch& batch, const Workspace& buffers, std::sp
 }
 
 void Pass::mix(FunctionRef<void(Rows)> mixer) {
-  if (stretch_ == Stretch::kPrediction) return;
+  if (is_predicting()) return;
   for (const Slicing::Part& part : slicing_.parts) {
     if (is_queuing_ && !is_replayable() && batch_.is_cancelled) {
       layers_.device.finish();  // Work that is already queued could not be taken back.
@@ -94,9 +94,8 @@ void Pass::add_mlp(const MlpWeights& mlp, Rows in) {
 void Pass::add_experts(const ExpertWeights& weights, Rows in, float scale) {
   Routing routing = buffers_.routing;
   routing.scale = scale;
-  if (stretch_ == Stretch::kPrediction) {
-    ops_.linear(weights.router, in, routing.logits, Write::kSet);
-    layers_.experts->prefetch_predicted(layer_, routing.logits);
+  if (is_predicting()) {
+    ops_.linear(weights.router, in, buffers_.predicted_logits.slice(lead_ * in.count, in.count), Write::kSet);
   } else if (is_queuing_) {
     const Timeline::Span span(&layers_.timeline, Activity::kDense, "router", layer_);
     ops_.linear(weights.router, in, routing.logits, Write::kSet);
@@ -116,14 +115,21 @@ bool Pass::run(PassObserver* observer, const std::function<void()>& write_ngrams
   const std::vector<LayerSpec>& specs = layers_.config.layers;
   const auto has_table = [](const LayerSpec& spec) { return spec.ngrams.has_value(); };
   const auto table_layer = static_cast<int>(std::ranges::find_if(specs, has_table) - specs.begin());
-  // Where nothing can miss, the host only queues operations, and all layers make one recording, or two around a table.
-  if (is_replayable() && (!layers_.experts || layers_.experts->is_resident())) {
-    if (batch_.was_cancelled()) return false;
-    replay_layers(0, table_layer, observer);
+  // Where the host has no misses to serve, all layers make one recording, or two around a table.
+  const auto replay_all = [&](int variant) {
+    replay_layers(0, table_layer, observer, variant);
     if (table_layer < layers_.count()) write_ngrams();
-    replay_layers(table_layer, layers_.count(), observer);
-    return true;
+    replay_layers(table_layer, layers_.count(), observer, variant);
+  };
+  if (is_replayable()) {
+    if (batch_.was_cancelled()) return false;
+    if (!layers_.experts || layers_.experts->is_resident()) {
+      replay_all(0);
+      return true;
+    }
+    if (layers_.experts->run_fetching_step(buffers_.size.rows, buffers_.fetch_directory, replay_all)) return true;
   }
+  if (layers_.experts) layers_.experts->start_pass(buffers_.size.rows);
   for (int layer = 0; layer < layers_.count(); ++layer) {
     if (layer == table_layer) write_ngrams();
     run_streaming_layer(layer);
@@ -156,15 +162,15 @@ bool Pass::is_replayable() const {
   return may_replay_ && slicing_.parts.size() == 1 && slicing_.parts[0].snapshots.empty();
 }
 
-std::vector<int> Pass::replay_key(int layer) const {
-  std::vector<int> key{layer, buffers_.checks_drafts};
+std::vector<int> Pass::replay_key(int layer, int variant) const {
+  std::vector<int> key{layer, buffers_.checks_drafts, variant};
   for (const Segment& segment : slicing_.segments) key.push_back(segment.rows);
   return key;
 }
 
-void Pass::replay_layers(int first, int end, PassObserver* observer) {
+void Pass::replay_layers(int first, int end, PassObserver* observer, int variant) {
   if (first == end) return;
-  ops_.replay(replay_key(-1 - first), [&] {
+  ops_.replay(replay_key(-1 - first, variant), [&] {
     for (int layer = first; layer < end; ++layer) {
       run_stretch(layer, Stretch::kWhole);
       if (observer) observer->tap(layer, *this);
@@ -173,27 +179,46 @@ void Pass::replay_layers(int first, int end, PassObserver* observer) {
 }
 
 void Pass::run_streaming_layer(int layer) {
+  using enum ExpertRunner::Prefetch;
   const bool is_routed = layers_.config.layers[layer].routed;
-  if (is_routed) prefetch(layer);
+  const auto plan = is_routed ? layers_.experts->plan_prefetch(batch_.path, buffers_.size.rows) : kNothing;
+  if (plan == kWholeLayer || plan == kBeforeMixer) {
+    const Timeline::Span span(&layers_.timeline, Activity::kReadHandling, "prefetch", layer);
+    if (plan == kBeforeMixer) predict_routes(layer, 0);
+    plan == kWholeLayer ? layers_.experts->prefetch_whole_layer(layer) : prefetch_predicted(layer);
+  }
   if (!is_replayable()) return run_stretch(layer, Stretch::kWhole);
   stop_if_cancelled();
   if (was_cancelled_) return;
-  ops_.replay(replay_key(layer), [&] { run_stretch(layer, Stretch::kUpToRoutes); });
+  ops_.replay(replay_key(layer, plan == kWithRoutes), [&] {
+    if (plan == kWithRoutes) predict_routes(layer, 1);
+    run_stretch(layer, Stretch::kUpToRoutes);
+  });
+  if (plan == kWithRoutes) prefetch_predicted(layer);
   if (is_routed) run_stretch(layer, Stretch::kFromRoutes);
 }
 
-void Pass::prefetch(int layer) {
-  const ExpertRunner::Prefetch plan = layers_.experts->plan_prefetch(batch_.path, buffers_.size.rows);
-  if (plan == ExpertRunner::Prefetch::kNothing) return;
-  const Timeline::Span span(&layers_.timeline, Activity::kReadHandling, "prefetch", layer);
-  if (plan == ExpertRunner::Prefetch::kWholeLayer) return layers_.experts->prefetch_whole_layer(layer);
-  run_stretch(layer, Stretch::kPrediction);
+int Pass::count_leads(int layer) const { return std::min(layers_.experts->leads(), layers_.count() - layer); }
+
+// Reading several streams costs as much as two experts, so their routers share one input.
+void Pass::predict_routes(int layer, int first_lead) {
+  bool has_input = false;
+  for (lead_ = first_lead; lead_ < count_leads(layer); ++lead_) {
+    if (!layers_.config.layers[layer + lead_].routed) continue;
+    run_stretch(layer + lead_, has_input ? Stretch::kRouterOnly : Stretch::kPrediction);
+    has_input = layers_.config.has_streams();
+  }
+}
+
+void Pass::prefetch_predicted(int layer) {
+  const int rows = buffers_.size.rows;
+  layers_.experts->prefetch_predicted(layer, rows, buffers_.predicted_logits.slice(0, count_leads(layer) * rows));
 }
 
 void Pass::run_stretch(int layer, Stretch stretch) {
   layer_ = layer;
   stretch_ = stretch;
-  is_queuing_ = stretch != Stretch::kFromRoutes;
+  is_queuing_ = stretch != Stretch::kFromRoutes && stretch != Stretch::kRouterOnly;
   layers_.network->run_layer(*this, layer);
 }
 

@@ -52,15 +52,19 @@ class Pass {
   enum class Stretch : uint8_t {
     kWhole,
     kPrediction,  // Without the mixer, as far as the router's logits.
+    kRouterOnly,  // The same, with the input of the last prediction.
     kUpToRoutes,
     kFromRoutes,
   };
 
+  bool is_predicting() const { return stretch_ == Stretch::kPrediction || stretch_ == Stretch::kRouterOnly; }
   bool is_replayable() const;
-  std::vector<int> replay_key(int layer) const;
-  void replay_layers(int first, int end, PassObserver* observer);
+  std::vector<int> replay_key(int layer, int variant) const;
+  void replay_layers(int first, int end, PassObserver* observer, int variant);
   void run_streaming_layer(int layer);
-  void prefetch(int layer);
+  void predict_routes(int layer, int first_lead);
+  void prefetch_predicted(int layer);
+  int count_leads(int layer) const;
   void run_stretch(int layer, Stretch stretch);
   void add_branch(Rows sum, FunctionRef<void(Rows out, Write write)> compute);
   void save_states(const Slicing::Part& part);
@@ -77,6 +81,7 @@ class Pass {
   bool may_replay_;
 
   int layer_ = 0;
+  int lead_ = 0;  // Of a prediction.
   Stretch stretch_ = Stretch::kWhole;
   bool is_queuing_ = false;  // Outside the stretch, steps only say where their rows would be.
   bool was_cancelled_ = false;

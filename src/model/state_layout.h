@@ -8,7 +8,7 @@
 namespace sluice {
 
 // Saved states are used only by builds of the same revision. Raise it when their layout or their values change.
-constexpr int kStateRevision = 3;
+constexpr int kStateRevision = 4;
 
 // One layer's part of the recurrent state, and of each KV page.
 struct LayerState {

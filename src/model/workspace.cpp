@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/arena.h"
+#include "experts/expert_runner.h"
 
 namespace sluice {
 namespace {
@@ -55,6 +56,9 @@ Workspace::Workspace(const ModelConfig& config, Device& device, PassShape shape,
              .experts = arena.take<int32_t>(rows * moe.per_token),
              .weights = arena.take<float>(rows * moe.per_token),
              .groups = arena.take<std::byte>(device.ops().group_bytes(moe, rows))};
+  predicted_logits = arena.rows((RoutePredictor::kMostLead + 1) * std::min(rows, ExpertRunner::kMostPredictedRows),
+                                routing.logits.width);
+  fetch_directory = arena.take<std::byte>(device.info().has_own_memory() ? FetchDirectory::bytes(config) : 0);
   scratch = arena.take<std::byte>(device.ops().scratch_bytes(operations_of(config), size));
 
   const int delta_net_width = widest(config, &LayerSpec::delta_net, &DeltaNetShape::in_width);

@@ -31,6 +31,8 @@ struct Workspace {
   Rows ngrams;  // The table's rows, joined.
   Rows rotation;
   Routing routing;
+  Ref<std::byte> fetch_directory;  // Only on a GPU with memory of its own.
+  Rows predicted_logits;           // For each lead, the rows of a router that is asked early.
   Ref<std::byte> scratch;
   Rows delta_net_log;  // Where drafts are checked: each delta net's projected rows, which then outlast the pass.
   Rows ngram_log;      // The same for the n-grams.

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "base/ranking.h"
+
 namespace sluice {
 
 GeneratingJob::GeneratingJob(std::vector<int32_t> tokens, const GenerationPlan& plan,

@@ -15,7 +15,7 @@ std::string describe_state_options(const ModelConfig& config, const Placement& p
   if (const auto& drafter = placement.drafting.learned) {
     RunningChecksum weights;
     if (placement.drafting.note.empty())
-      drafter->read_tensor(drafter->tensor(drafter->config().has_streams() ? "fc_hidden" : "fc"),
+      drafter->read_tensor(drafter->tensor(drafter->config().drafter.fc),
                            [&](size_t, std::span<const std::byte> piece) { weights.add(piece); });
     text += fmt::format("\ndrafter {:016x} {}", weights.value(), drafter->files().read_text("config.json"));
   }

@@ -28,12 +28,12 @@ TEST(Sizes, AreSuggestedRoundedUp) {
 
 TEST(Ranking, MatchesAStableSort) {
   std::mt19937 random(1);
-  std::vector<float> values(1000);
+  std::vector<float> values(20000);
   for (float& value : values) value = static_cast<float>(random() % 200);
   std::vector<int> order(values.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, [&](int a, int b) { return values[a] > values[b]; });
-  for (const size_t count : {0, 1, 7, 999, 2000}) {
+  for (const size_t count : {0, 1, 7, 129, 999, 19999, 30000}) {
     const std::vector<Ranked> top = find_largest(values, count);
     ASSERT_EQ(top.size(), std::min(count, values.size()));
     for (size_t i = 0; i < top.size(); ++i) EXPECT_EQ(top[i].id, order[i]);

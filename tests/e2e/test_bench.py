@@ -76,3 +76,11 @@ def test_streams_drafts_and_depth_shape_the_run(engine):
     assert (result["prompt_tokens"], result["generated_tokens"]) == (30, 27)
     assert "needs 120 tokens" in engine.error("bench", "demo", *options, "--depth", 101)
     assert "at most 64" in engine.error("bench", "demo", "--streams", 5, "--pass-tokens", 16)
+
+
+def test_a_warm_run_finds_its_experts_cached(sluice, checkpoint):
+    arguments = ("bench", checkpoint("mlx-4bit"), *WORKLOAD, "--device", "cpu")
+    everything = sluice.json("info", checkpoint("mlx-4bit"), "--device", "cpu")["plan"]["expert_cache_bytes"]
+    cold, warm = (sluice.json(*arguments, "--expert-cache", everything * 3 // 4, *flag) for flag in ((), ("--warm",)))
+    assert 0 < warm["prefill"]["disk_bytes_read"] < 0.7 * cold["prefill"]["disk_bytes_read"]
+    assert (warm["prompt_tokens"], warm["generated_tokens"]) == (40, 30)

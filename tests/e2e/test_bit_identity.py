@@ -72,6 +72,11 @@ def test_expert_cache(baseline, slots):
     assert baseline.lines_changed_by("--expert-cache", size_text(slots * baseline.smallest("--expert-cache"))) == []
 
 
+def test_prefetch_on_enough_threads_to_look_layers_ahead(baseline):
+    cache = size_text(11 * baseline.smallest("--expert-cache"))
+    assert baseline.lines_changed_by("--expert-cache", cache, "--threads", 4) == []
+
+
 def test_smallest_memory(baseline):
     assert baseline.lines_changed_by("--memory", size_text(baseline.smallest("--memory"))) == []
 

@@ -4,8 +4,9 @@
 #include <set>
 
 #include "backend/host_buffer.h"
+#include "base/ranking.h"
 #include "experts/device_store.h"
-#include "experts/heat.h"
+#include "experts/route_predictor.h"
 #include "formats/open_model.h"
 #include "formats/packed/packed.h"
 #include "support/devices.h"
@@ -20,10 +21,10 @@ constexpr int kExperts = 40;
 // Each expert's blob is filled with a byte of its own.
 class FakeSource final : public ModelSource {
  public:
-  FakeSource()
+  explicit FakeSource(int layers = kLayers, int experts = kExperts)
       : ModelSource(
             nullptr,
-            {.hidden_size = 16, .moe = {kExperts, 2, 16}, .layers = std::vector(kLayers, LayerSpec{.routed = true})}) {
+            {.hidden_size = 16, .moe = {experts, 2, 16}, .layers = std::vector(layers, LayerSpec{.routed = true})}) {
     std::ranges::fill(expert_layouts_, ExpertLayout::make(config_, {}, {}, {}));
   }
 
@@ -44,12 +45,13 @@ class FakeSource final : public ModelSource {
   }
 
   std::atomic<int> unreadable = -1;
+  int damaged = -1;  // It is read, but fails its check.
 };
 
-// Spoils a slot at once, and fills it late and in any order.
+// Spoils a slot at once, and fills it late and in any order. Half the time, finish() has to be called exactly once.
 class UnrulyLoader final : public ExpertLoader {
  public:
-  explicit UnrulyLoader(const ModelSource& source) : source_(source) {}
+  explicit UnrulyLoader(const FakeSource& source) : source_(source) {}
 
   void start(const Read& read) override {
     read.out[0] = std::byte{0};
@@ -71,11 +73,22 @@ class UnrulyLoader final : public ExpertLoader {
     } catch (const Error&) {
       return Outcome{read.slot, std::current_exception()};
     }
-    return Outcome{read.slot};
+    if (read.expert != source_.damaged && random_() % 2 == 0) return Outcome{read.slot};
+    read.out[0] = ~read.out[0];
+    return Outcome{read.slot, nullptr, true};
+  }
+
+  std::vector<std::exception_ptr> finish(std::span<const Read> reads) override {
+    std::vector<std::exception_ptr> errors;
+    for (const Read& read : reads) {
+      read.out[0] = ~read.out[0];
+      errors.push_back(read.expert == source_.damaged ? std::make_exception_ptr(Error("damaged")) : nullptr);
+    }
+    return errors;
   }
 
  private:
-  const ModelSource& source_;
+  const FakeSource& source_;
   std::vector<Read> reads_;
   bool is_due_ = false;
   std::mt19937 random_{1};
@@ -83,8 +96,9 @@ class UnrulyLoader final : public ExpertLoader {
 
 std::unique_ptr<HostStore> make_host_store(const ModelSource& source, int slots,
                                            std::unique_ptr<ExpertLoader> loader = nullptr) {
-  auto store = std::make_unique<HostStore>(source, std::make_unique<HostBuffer>(SlotSizes(source).bytes(slots)),
-                                           loader ? std::move(loader) : std::make_unique<UnrulyLoader>(source));
+  auto store = std::make_unique<HostStore>(
+      source, std::make_unique<HostBuffer>(SlotSizes(source).bytes(slots)),
+      loader ? std::move(loader) : std::make_unique<UnrulyLoader>(dynamic_cast<const FakeSource&>(source)));
   store->resize(slots);
   return store;
 }
@@ -133,6 +147,12 @@ class StoreTest : public testing::TestWithParam<std::string> {
     return uses;
   }
 
+  std::vector<ExpertGuess> random_guesses() {
+    std::vector<ExpertGuess> guesses;
+    for (const ExpertUse& use : random_uses()) guesses.push_back({static_cast<int>(random_() % kLayers), use, 1});
+    return guesses;
+  }
+
   FakeSource source_;
   std::unique_ptr<Device> device_ = open_test_device();
   std::unique_ptr<ExpertStore> store_;
@@ -144,7 +164,10 @@ TEST_P(StoreTest, DeliversTheRightBytesThroughPrefetchesResizesAndDroppedRequest
   for (int step = 0; step < 3000 && !HasFailure(); ++step) {
     const int layer = static_cast<int>(random_() % kLayers);
     if (random_() % 20 == 0) store_->resize(1 + static_cast<int>(random_() % (random_() % 2 ? 4 : 100)));
-    if (random_() % 2 == 0) store_->prefetch(static_cast<int>(random_() % kLayers), random_uses(), 30);
+    if (random_() % 2 == 0) store_->prefetch(static_cast<int>(random_() % kLayers), random_uses());
+    if (random_() % 2 == 0) store_->expect(random_guesses());
+    if (random_() % 9 == 0) store_->set_heats(layer, random_uses());
+    if (random_() % 30 == 0) store_->raise_heats(50);
     if (random_() % 5 == 0) {
       ExpertRequest dropped(*store_, layer, random_uses(), share_of_misses(0.4));
       if (random_() % 2 == 0) dropped.wait_next();
@@ -156,12 +179,33 @@ TEST_P(StoreTest, DeliversTheRightBytesThroughPrefetchesResizesAndDroppedRequest
 TEST_P(StoreTest, AFailedReadFailsItsRequestAndNoOther) {
   make_store(4);
   source_.unreadable = 7;
-  store_->prefetch(0, std::vector<ExpertUse>{{7}}, 1);
+  store_->prefetch(0, std::vector<ExpertUse>{{7}});
   fetch(0, std::vector<ExpertUse>{{1}, {2}});
   for (int i = 0; i < 10; ++i)
     EXPECT_TRUE(fails_with("cannot read expert 7", [&] { fetch(0, all_experts(source_.config(), 0)); }));
   source_.unreadable = -1;
   fetch(0, all_experts(source_.config(), 0));
+}
+
+TEST_P(StoreTest, ADamagedExpertIsNeverDeliveredHoweverItCame) {
+  if (GetParam() == "pool") GTEST_SKIP() << "its reads include the check";
+  make_store(30, 20);
+  source_.damaged = 7;
+  for (int step = 0; step < 200; ++step) {
+    store_->expect(std::vector<ExpertGuess>{{1, {7}, 1}, {1, {8}, 1}});
+    fetch(0, std::vector<ExpertUse>{{8 + step % 32}});
+    ASSERT_TRUE(fails_with("damaged", [&] { fetch(1, std::vector<ExpertUse>{{step % 7}, {7}, {8}}); }));
+  }
+}
+
+TEST_P(StoreTest, ReadsGuessesOnlyIfTheyAreLikely) {
+  make_store(30, 20);
+  store_->expect(std::vector<ExpertGuess>{{1, {5}, 0.95F}, {1, {6}, 0.05F}});
+  fetch(0, std::vector<ExpertUse>{{1}});
+  const uint64_t bytes = source_.expert_layout(0).bytes + source_.expert_layout(1).bytes;
+  EXPECT_EQ(store_->counts().disk_bytes, bytes);
+  fetch(1, std::vector<ExpertUse>{{5}});
+  EXPECT_EQ(store_->counts().disk_bytes, bytes);
 }
 
 TEST_P(StoreTest, EvictsTheColdestAndCountsHits) {
@@ -216,7 +260,7 @@ TEST_P(GpuStoreTest, CopiesNeitherOvertakeKernelsNorTrailThem) {
     for (int step = 0; step < 300; ++step) {
       const int layer = static_cast<int>(random_() % kLayers);
       if (random_() % 20 == 0) store.resize(1 + static_cast<int>(random_() % kExperts));
-      if (random_() % 2 == 0) store.prefetch(step % 3 ? layer : 0, random_uses(), 30);
+      if (random_() % 2 == 0) store.prefetch(step % 3 ? layer : 0, random_uses());
       if (random_() % 9 == 0) ExpertRequest(store, layer, random_uses()).wait_next();
       const std::vector<ExpertUse> uses = random_uses();
       const size_t end = expected.size() + sizeof(float) * uses.size();
@@ -257,6 +301,54 @@ TEST_P(GpuStoreTest, TheTwoCachesAddUp) {
   EXPECT_EQ(store.counts().disk_bytes, kLayers * kExperts * source_.largest_expert_bytes()) << "each is read once";
 }
 
+// Asks for experts as the ExpertRunner does. Returns how many came from the disk.
+uint64_t run_pass(ExpertStore& store, ExpertHeat& heat, const FakeSource& source, int tokens, std::mt19937& random) {
+  const uint64_t before = store.counts().disk_bytes;
+  const int experts = source.config().moe.experts;
+  const auto all_heats = [&](int layer) {
+    std::vector<ExpertUse> all(experts);
+    for (int id = 0; id < experts; ++id) all[id] = heat.current(layer, id);
+    return all;
+  };
+  if (tokens > 1) store.raise_heats(heat.heat_after(0, tokens));
+  for (int layer = 0; layer < std::ssize(source.config().layers); ++layer) {
+    if (tokens > 1) store.prefetch(layer, all_heats(layer));
+    std::vector<int32_t> choices;
+    for (int token = 0; token < tokens; ++token) {
+      const auto first = static_cast<int32_t>(random() % (experts - 1));
+      choices.insert(choices.end(), {first, first + 1});
+    }
+    const std::span<const ExpertUse> uses = heat.record(layer, choices, {});
+    if (tokens > 1) store.set_heats(layer, all_heats(layer));
+    ExpertRequest request(store, layer, uses);
+    if (auto* host = dynamic_cast<HostStore*>(&store);
+        host && tokens > 1 && layer + 1 < std::ssize(source.config().layers))
+      host->prefetch_early(layer + 1, all_heats(layer + 1));
+    while (!request.wait_next().empty()) {
+    }
+  }
+  return (store.counts().disk_bytes - before) / source.largest_expert_bytes();
+}
+
+// The 35B's experts. The two caches together have a slot for each, and the one alone has two in five.
+TEST(Stores, APromptReadsLittleMoreThanWhatIsNotCached) {
+  constexpr int kAll = 40 * 256, kTokens = 1000;
+  const FakeSource source(40, 256);
+  const std::unique_ptr<Device> device = open_test_device();
+  const std::unique_ptr<HostStore> alone = make_host_store(source, 4096);
+  DeviceStore two(source, *device, 3700, make_host_store(source, kAll - 3700));
+  two.resize(3700);
+  for (const auto& [store, missing] : {std::pair<ExpertStore*, int>{alone.get(), kAll - 4096}, {&two, 0}}) {
+    std::mt19937 random(1);
+    ExpertHeat heat(40, 256, 2);
+    EXPECT_GE(run_pass(*store, heat, source, kTokens, random), kAll);
+    for (int turn = 0; turn < 3; ++turn) {
+      for (int token = 0; token < 30; ++token) run_pass(*store, heat, source, 1, random);
+      EXPECT_LT(run_pass(*store, heat, source, kTokens, random), missing + 400);
+    }
+  }
+}
+
 TEST(DeviceStore, LeavesTheColdestMissesInRam) {
   const FakeSource source;
   const std::unique_ptr<Device> device = open_test_device();
@@ -284,13 +376,81 @@ INSTANTIATE_TEST_SUITE_P(Each, GpuStoreTest, testing::Values("cpu", "cuda"),
 
 TEST(ExpertHeat, APromptLeavesWhatDecodingItWould) {
   const std::vector<int32_t> choices{0, 1, 0, 2, 3, 1, 0, 3};
-  ExpertHeat at_once(1, 4);
-  ExpertHeat one_by_one(1, 4);
-  EXPECT_EQ(at_once.record(0, choices, 2).size(), 4);
-  for (size_t i = 0; i < choices.size(); i += 2) one_by_one.record(0, std::span(choices).subspan(i, 2), 2);
+  ExpertHeat at_once(1, 4, 2);
+  ExpertHeat one_by_one(1, 4, 2);
+  EXPECT_EQ(at_once.record(0, choices, {}).size(), 4);
+  for (size_t i = 0; i < choices.size(); i += 2) one_by_one.record(0, std::span(choices).subspan(i, 2), {});
   for (int id = 0; id < 4; ++id) EXPECT_NEAR(at_once.current(0, id).heat, one_by_one.current(0, id).heat, 1e-9);
   EXPECT_GT(at_once.current(0, 0).heat, at_once.current(0, 3).heat);
   EXPECT_GT(at_once.current(0, 3).heat, at_once.current(0, 1).heat);
+}
+
+TEST(ExpertHeat, ACancelledPassLeavesNoLayerBehind) {
+  ExpertHeat heat(2, 4, 2);
+  heat.record(0, std::vector<int32_t>(200, 0), {});
+  heat.align_layers();
+  for (const int layer : {0, 1}) heat.record(layer, std::vector<int32_t>{2, 3}, {});
+  EXPECT_EQ(heat.current(0, 2).heat, heat.current(1, 2).heat);
+}
+
+TEST(DeviceStore, FillsRamInOrderAgainAfterItHasShrunk) {
+  const FakeSource source;
+  const std::unique_ptr<Device> device = open_test_device();
+  auto owner = make_host_store(source, kLayers * kExperts);
+  const HostStore& host = *owner;
+  DeviceStore store(source, *device, 2, std::move(owner));
+  store.resize(2);
+  store.resize_host(10);
+  EXPECT_FALSE(store.fill_host());
+  for (int id = 0; id < 10; ++id) ExpertRequest(store, 2, std::vector<ExpertUse>{{id}}).wait_next();
+  store.resize_host(kLayers * kExperts);
+  while (store.fill_host()) {
+  }
+  const ExpertSet set = host.resident(2);
+  ASSERT_TRUE(set.all);
+  for (int id = 0; id < kExperts; ++id) EXPECT_EQ(*(set.all + id * set.stride).on_host(), FakeSource::filling(2, id));
+}
+
+TEST(ExpertHeat, ANearMissCountsForLessThanAUse) {
+  const std::vector<float> logits{9, 8, 1, 7, 0, 0, 0, 0, 0, 0, 0, -1};
+  ExpertHeat heat(1, 12, 2);
+  EXPECT_EQ(heat.record(0, std::vector<int32_t>{0, 1}, {logits.data(), 1, 12, 12}).size(), 2);
+  EXPECT_EQ(heat.near_misses().size(), 6);
+  const std::vector<int> hottest_first{0, 1, 3, 2, 11};
+  for (size_t i = 1; i < hottest_first.size(); ++i)
+    EXPECT_GT(heat.current(0, hottest_first[i - 1]).heat, heat.current(0, hottest_first[i]).heat);
+  EXPECT_EQ(heat.counts()[3], 0);
+}
+
+// The early logits have a constant error for each expert, and noise besides.
+TEST(RoutePredictor, ItsChancesComeTrue) {
+  constexpr int kAll = 64, kChosen = 4;
+  std::mt19937 random(4);
+  std::normal_distribution<float> normal;
+  std::vector<float> offsets(kAll), early(kAll), actual(kAll);
+  for (float& offset : offsets) offset = 2 * normal(random);
+  const ExpertHeat heat(1, kAll, kChosen);
+  RoutePredictor predictor(heat, 1, kAll, kChosen);
+  struct {
+    double guesses = 0, chances = 0, right = 0;
+  } unsure, sure;
+  for (int token = 0; token < 600; ++token) {
+    for (int id = 0; id < kAll; ++id) {
+      const float known = normal(random);
+      early[id] = known + offsets[id], actual[id] = known + 0.3F * normal(random);
+    }
+    std::vector<ExpertGuess> guesses;
+    predictor.predict(0, 1, {early.data(), 1, kAll, kAll}, guesses);
+    predictor.learn(0, {actual.data(), 1, kAll, kAll});
+    if (token < 100) continue;
+    const float least = find_largest(actual, kChosen).back().value;
+    for (const ExpertGuess& guess : guesses) {
+      auto& kind = guess.chance > 0.7F ? sure : unsure;
+      kind = {kind.guesses + 1, kind.chances + guess.chance, kind.right + (actual[guess.use.id] >= least)};
+    }
+  }
+  EXPECT_GT(sure.guesses, 500 * 2);
+  for (const auto& kind : {unsure, sure}) EXPECT_NEAR(kind.right / kind.guesses, kind.chances / kind.guesses, 0.12);
 }
 
 TEST(PackedExperts, AFileCutShortWhileInUseIsNamed) {

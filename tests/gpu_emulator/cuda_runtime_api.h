@@ -35,7 +35,7 @@ struct dim3 {
 
 struct cudaDeviceProp {
   const char* name;
-  int major, minor, multiProcessorCount;
+  int major, minor, multiProcessorCount, canUseHostPointerForRegisteredMem;
 };
 
 struct cudaFuncAttributes {

@@ -78,7 +78,8 @@ cudaError_t cudaGetDeviceCount(int* count) {
 }
 
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int /*device*/) {
-  *properties = {.name = "emulated GPU", .major = 7, .minor = 5, .multiProcessorCount = 1};
+  *properties = {
+      .name = "emulated GPU", .major = 7, .minor = 5, .multiProcessorCount = 1, .canUseHostPointerForRegisteredMem = 1};
   return cudaSuccess;
 }
 

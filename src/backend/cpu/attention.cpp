@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "backend/cpu/block_index.h"
+#include "backend/cpu/cpu_device.h"
 #include "formats/layout/floats.h"
 
 namespace sluice::cpu {
@@ -11,8 +12,6 @@ namespace {
 // A row's context is cut into spans that threads take apart. The cuts depend on its position alone.
 constexpr int kMaxSpans = 16;
 constexpr int kMinSpanPages = 2;
-// Rows that attend together, and so share the pages that they bring into the cache.
-constexpr int kGroupRows = 16;
 // Keys lie by column, so these share their cache lines, and one thread stores them all.
 constexpr int kLinePositions = kLineBytes / sizeof(uint16_t);
 
@@ -101,8 +100,8 @@ class SegmentAttention {
   void run() {
     machine_.for_each_row(segment_.rows, [&](int row) { prepare_queries(row); });
     store_keys();
-    for (int first = 0; first < segment_.rows; first += kGroupRows) {
-      const int rows = std::min(kGroupRows, segment_.rows - first);
+    for (int first = 0; first < segment_.rows; first += kCpuAttentionRows) {
+      const int rows = std::min(kCpuAttentionRows, segment_.rows - first);
       index_.choose(first, rows);
       const int spans = std::min(
           kMaxSpans, divide_up(end(first + rows - 1) - first_page_start(first), kMinSpanPages * kPagePositions));
@@ -133,8 +132,8 @@ class SegmentAttention {
   }
 
   float* partial(int row, int span, int head) const {
-    return scratch_.partials +
-           ((row % kGroupRows * kMaxSpans + span) * shape_.heads + head) * static_cast<size_t>(size_ + kPartialExtra);
+    return scratch_.partials + ((row % kCpuAttentionRows * kMaxSpans + span) * shape_.heads + head) *
+                                   static_cast<size_t>(size_ + kPartialExtra);
   }
 
   std::byte* page(int position, int kv_head) const {
@@ -236,7 +235,7 @@ class SegmentAttention {
 AttentionScratch AttentionScratch::take(Arena& arena, const AttentionShape& shape, int rows) {
   const size_t size = round_up(shape.head_size, kPanelRows);
   return {arena.take<float>(size * shape.heads * rows),
-          arena.take<float>((size + kPartialExtra) * shape.heads * kMaxSpans * std::min(rows, kGroupRows))};
+          arena.take<float>((size + kPartialExtra) * shape.heads * kMaxSpans * std::min(rows, kCpuAttentionRows))};
 }
 
 void run_attention(const Machine& machine, const Attention& attention, std::span<const Segment> segments,

@@ -16,6 +16,7 @@
 
 template <class Unit = VectorUnit>
 constexpr Kernels make_kernels(const char* name) {
-  return {name,         multiply<Unit>, quantize, sum_of_squares, dot,        scale,  add_scaled,   gate_silu,
-          gate_sigmoid, add_gated,      silu,     convolve,       delta_rule, attend, score_blocks, read_through};
+  return {name,         multiply<Unit>, quantize,     sum_of_squares, dot,          scale,
+          add_scaled,   gate_silu,      gate_sigmoid, add_gated,      silu,         convolve,
+          weigh_logits, tally_from,     delta_rule,   attend,         score_blocks, read_through};
 }

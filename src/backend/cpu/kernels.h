@@ -98,6 +98,11 @@ struct BlockScores {
 
 constexpr int kPartialExtra = 16;
 
+struct Tally {
+  float sum;
+  int count;
+};
+
 struct Kernels {
   const char* name;
   void (*multiply)(const Product& product);
@@ -118,6 +123,10 @@ struct Kernels {
   // out = silu(sum over taps of inputs[tap] * weights[tap * weight_stride])
   void (*convolve)(const float* const* inputs, const float* weights, int weight_stride, int taps, int count,
                    float* out);
+  // weights = exp((logits - peak) * factor)
+  void (*weigh_logits)(const float* logits, int count, float peak, float factor, float* weights);
+  // Of the values that reach `least`, which is positive.
+  Tally (*tally_from)(const float* values, int count, float least);
   void (*delta_rule)(float* state, int key_size, int tiles, const DeltaStep* steps, int count);
   void (*attend)(const AttentionSpan& span);
   void (*score_blocks)(const BlockScores& job);

@@ -11,7 +11,8 @@ namespace {
 
 constexpr int kLanes = 4;
 constexpr int kTileTokens = 1;
-constexpr int kDirectTokens = 1, kFewestWideTokens = 3;
+// Without a dot product instruction, widening is a small part of even one token's work.
+constexpr int kDirectTokens = 1, kFewestWideTokens = 1;
 constexpr int kWidePanels = 1, kWideTokens = 1;
 constexpr bool kDotTakesWholeBytes = true, kDotSumsAreNarrow = false;
 

@@ -11,7 +11,6 @@ namespace sluice::cpu {
 namespace {
 
 constexpr int kConvolvedColumns = 512;
-constexpr float kLeastAgreement = 1e-6F;
 
 Norm of_stream(Norm norm, int first_column) {
   norm.gain += first_column;
@@ -27,7 +26,7 @@ void add_gated_value(const Kernels& kernels, const NgramMixer& mixer, int first,
   kernels.scale(key, inverse_rms(kernels, stream, width, mixer.stream_norm.epsilon), mixer.stream_norm.gain + first,
                 width, key);
   const float agreement = kernels.dot(key, stream, width) / std::sqrt(static_cast<float>(width));
-  const float root = std::copysign(std::sqrt(std::max(std::abs(agreement), kLeastAgreement)), agreement);
+  const float root = std::copysign(std::sqrt(std::max(std::abs(agreement), NgramShape::kLeastAgreement)), agreement);
   kernels.scale(value, sigmoid(agreement == 0 ? 0 : root), nullptr, width, key);
   kernels.add_scaled(key, 1, width, stream);
   normalize(kernels, of_stream(mixer.conv_norm, first), key, width, key);

@@ -13,7 +13,8 @@ inline void multiply_in_precision(const Product& product) {
                ? multiply_widely<Widest, Codec, kRunColumns, kPrecision>(product)
                : multiply_widely<VectorUnit, Codec, kRunColumns, kPrecision>(product);
   }
-  multiply_directly<QuantizedTile<Codec, kRunColumns, kPrecision>>(product, done);
+  if constexpr (kFewestWideTokens > 1 || kWidePanels > 1)
+    multiply_directly<QuantizedTile<Codec, kRunColumns, kPrecision>>(product, done);
 }
 
 template <class Unit, class Codec, int kRunColumns>

@@ -8,7 +8,7 @@ namespace sluice::cpu {
 namespace {
 
 constexpr int kTaskTokens = kMostProductRows;
-constexpr size_t kShortTaskBytes = 128 * kKiB, kLongTaskBytes = 512 * kKiB;
+constexpr size_t kShortestTaskBytes = 32 * kKiB, kShortTaskBytes = 128 * kKiB, kLongTaskBytes = 512 * kKiB;
 constexpr int kTasksPerThread = 8;
 // With no more tokens than this, a product waits for memory and not for arithmetic.
 constexpr int kFewTokens = 2;
@@ -17,14 +17,18 @@ constexpr int kBlockPanels = kBlockColumns / kPanelRows;
 
 using TaskRows = std::array<ProductRow, kTaskTokens>;
 
-// Long enough for prefetching to pay, short enough for the threads to finish together.
+// Long enough for prefetching to pay, short enough for the threads to finish together. Even a single expert's product
+// is cut up for all threads, since one core reads only a part of what memory delivers.
 size_t task_bytes(const Machine& machine, size_t all_bytes, int tokens) {
   if (tokens > kFewTokens) return kShortTaskBytes;
-  return std::clamp(all_bytes / kTasksPerThread / machine.pool.threads(), kShortTaskBytes, kLongTaskBytes);
+  const size_t share = all_bytes / machine.pool.threads();
+  return std::clamp(share / kTasksPerThread, std::clamp(share, kShortestTaskBytes, kShortTaskBytes), kLongTaskBytes);
 }
 
-int panels_per_task(const Matrix& matrix, size_t task_bytes) {
-  return round_up(std::max<int>(1, task_bytes / matrix.panel_bytes), kBlockPanels);
+// The wide tiles take a block's panels at once.
+int panels_per_task(const Matrix& matrix, size_t task_bytes, int tokens) {
+  const int panels = std::max<int>(1, task_bytes / matrix.panel_bytes);
+  return tokens > kFewTokens ? round_up(panels, kBlockPanels) : panels;
 }
 
 // At most kTaskTokens tokens of one job.
@@ -83,8 +87,9 @@ void run_wave(const Machine& machine, std::span<const Piece> pieces, Rows hidden
       piece.hidden_squares->add(hidden.row(piece.hidden_row + i));
   }
   const size_t down_bytes = count * shape.down.panels * shape.down.panel_bytes;
-  const int panels =
-      panels_per_task(shape.down, task_bytes(machine, down_bytes, static_cast<int>(pieces[0].rows.size())));
+  int tokens = 0;
+  for (const Piece& piece : pieces) tokens = std::max(tokens, static_cast<int>(piece.rows.size()));
+  const int panels = panels_per_task(shape.down, task_bytes(machine, down_bytes, tokens), tokens);
   const int parts = divide_up(shape.down.panels, panels);
   machine.pool.run(count * parts, [&](int task) {
     compute_output(machine, pieces[task / parts], task % parts * panels, panels, hidden, write);
@@ -100,8 +105,8 @@ void project(const Machine& machine, const Projection& projection, Rows in, Rows
   const size_t each = task_bytes(machine, bytes, in.count);
   std::array<int, Projection::kMaxMatrices + 1> first_parts{};
   for (int i = 0; i < projection.count; ++i) {
-    first_parts[i + 1] =
-        first_parts[i] + divide_up(projection.matrices[i].panels, panels_per_task(projection.matrices[i], each));
+    first_parts[i + 1] = first_parts[i] + divide_up(projection.matrices[i].panels,
+                                                    panels_per_task(projection.matrices[i], each, in.count));
   }
   const int parts = first_parts[projection.count];
   const Stopwatch stopwatch;
@@ -110,7 +115,7 @@ void project(const Machine& machine, const Projection& projection, Rows in, Rows
     int index = 0;
     while (part >= first_parts[index + 1]) ++index;
     const Matrix& matrix = projection.matrices[index];
-    const int panels = panels_per_task(matrix, each);
+    const int panels = panels_per_task(matrix, each, in.count);
     const int first_panel = (part - first_parts[index]) * panels;
     const int first_row = task / parts * kTaskTokens;
     const int count = std::min(kTaskTokens, in.count - first_row);

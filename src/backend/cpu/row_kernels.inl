@@ -98,3 +98,29 @@ inline void convolve(const float* const* inputs, const float* weights, int weigh
     put(out, sum * sigmoid(sum));
   });
 }
+
+inline Tally tally_from(const float* values, int count, float least) {
+  constexpr int kChains = 4;  // Of additions, which hide each other's latency.
+  WideSum sums[kChains];
+  Ints counts{};
+  const auto add = [&](Floats some, Floats& sum) {
+    const Ints reaches = ~(some < least);  // A NaN spoils the sum, and so is noticed.
+    sum += Floats(Ints(some) & reaches);
+    counts -= reaches;
+  };
+  for (; count >= kChains * kPanelRows; count -= kChains * kPanelRows, values += kChains * kPanelRows) {
+#pragma GCC unroll 16
+    for (int at = 0; at < kChains * kPanelRows; at += kLanes)
+      add(load<Floats>(values + at), sums[at / kPanelRows].part(at));
+  }
+  WideSum all;
+#pragma GCC unroll 16
+  for (int at = 0; at < kChains * kPanelRows; at += kLanes) all.part(at) += sums[at / kPanelRows].part(at);
+  int at = 0;
+  for_each_vector(count, [&](auto get, auto) { add(get(values), all.part(at)), at += kLanes; });
+  return {all.total(), static_cast<int>(lane_sum(__builtin_convertvector(counts, Floats)))};
+}
+
+inline void weigh_logits(const float* logits, int count, float peak, float factor, float* weights) {
+  for_each_vector(count, [&](auto get, auto put) { put(weights, exponential((get(logits) - peak) * factor)); });
+}

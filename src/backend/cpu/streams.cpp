@@ -8,6 +8,8 @@
 namespace sluice::cpu {
 namespace {
 
+constexpr int kLineFloats = kLineBytes / sizeof(float);
+
 // One block of the output's columns for some rows: each stream's gates, and their weighted sum, all in the cache.
 void mix_block(const Machine& machine, const StreamGate& gate, StreamScratch scratch, int block, Rows out) {
   const Kernels& kernels = machine.kernels;
@@ -23,6 +25,10 @@ void mix_block(const Machine& machine, const StreamGate& gate, StreamScratch scr
   for (int stream = 0; stream < gate.shape.count; ++stream) {
     const int column = stream * gate.shape.width + first;
     const int skipped = column % kPanelRows;
+    // The rows lie too far apart for the processor to see them coming.
+    for (int i = 0; i < out.count; ++i) {
+      for (int at = 0; at < columns; at += kLineFloats) __builtin_prefetch(scratch.normed.row(i) + column + at, 0, 2);
+    }
     kernels.multiply({gate.up.matrices[0], column / kPanelRows, divide_up(skipped + columns, kPanelRows), rows.data(),
                       out.count, scratch.hidden.precision, Write::kSet, machine.patterns.pattern()});
     for (int i = 0; i < out.count; ++i)
@@ -66,8 +72,10 @@ void read_some_rows(const Machine& machine, const StreamGate& gate, Rows streams
 }  // namespace
 
 StreamScratch StreamScratch::take(Arena& arena, const StreamsShape& shape, int rows) {
-  return {arena.input_rows(rows, shape.joined_width(), sizeof(ActivationBlock)),
-          arena.input_rows(rows, shape.rank, sizeof(ActivationBlock))};
+  // A spare block keeps the rows from falling into the same sets of the caches.
+  Rows normed = arena.input_rows(rows, shape.joined_width() + kBlockColumns, sizeof(ActivationBlock));
+  normed.width = shape.joined_width();
+  return {normed, arena.input_rows(rows, shape.rank, sizeof(ActivationBlock))};
 }
 
 void read_streams(const Machine& machine, const StreamGate& gate, Rows streams, Rows gates, StreamScratch scratch,

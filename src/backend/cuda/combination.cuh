@@ -4,7 +4,7 @@
 
 namespace sluice::cuda {
 
-// Adds up the experts' outputs for 8 columns of a row, and stores the sum.
+// Adds up the experts' outputs for 8 columns of a row. Called as a function, it also stores the sum.
 struct Combination {
   Routing routing;
   Rows parts;
@@ -13,6 +13,12 @@ struct Combination {
   Write write = Write::kAdd;
 
   __device__ Octet operator()(int row, int column) const {
+    const Octet total = add_up(row, column);
+    store_octet(total, row_of(sum, row) + column);
+    return total;
+  }
+
+  __device__ Octet add_up(int row, int column) const {
     constexpr int kTogether = 8;  // Parts that are on their way at once.
     const int ranks = routing.shape.per_token;
     const bool has_shared = routing.shape.shared_width > 0;
@@ -36,9 +42,7 @@ struct Combination {
       for (int i = 0; i < kTogether; ++i) add(some[i], weights[i]);
     }
     add(shared_part, sigmoid(gate) * routing.scale);
-    total = zero_past(total, sum.width - column);
-    store_octet(total, row_of(sum, row) + column);
-    return total;
+    return zero_past(total, sum.width - column);
   }
 };
 

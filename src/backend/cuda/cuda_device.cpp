@@ -123,7 +123,8 @@ class CudaDevice final : public Device {
       : queue_{streams_[kOperations].get(), compiled_capability() >= 90},
         ops_(make_cuda_ops(queue_)),
         encoder_ops_(make_cuda_encoder_ops(queue_)),
-        info_(describe_gpu(properties)) {}
+        info_(describe_gpu(properties)),
+        reads_pinned_memory_(properties.canUseHostPointerForRegisteredMem != 0) {}
 
   const DeviceInfo& info() const override { return info_; }
   Ops& ops() override { return *ops_; }
@@ -155,6 +156,8 @@ class CudaDevice final : public Device {
     if (const auto pinned = last_pinned_.lock()) pinned->reset();
     return nullptr;
   }
+
+  bool fetches_experts() const override { return reads_pinned_memory_ && !was_refused_pinning_; }
 
   // From pageable memory, the call returns once the bytes are staged.
   void write(Ref<void> target, std::span<const std::byte> source) override {
@@ -207,6 +210,7 @@ class CudaDevice final : public Device {
   std::unique_ptr<Ops> ops_;
   std::unique_ptr<EncoderOps> encoder_ops_;
   DeviceInfo info_;
+  bool reads_pinned_memory_;
   std::weak_ptr<Owned<void*>> last_pinned_;
   bool was_refused_pinning_ = false;
 };

@@ -200,6 +200,10 @@ class CudaOps final : public Ops {
     if (path_ == Path::kPrompt) cuda::group_choices(queue(), resolve(routing), grouping_of(routing));
   }
 
+  void fetch_experts(const ExpertFetch& fetch, const Routing& routing) override {
+    cuda::fetch_experts(queue(), fetch, resolve(routing));
+  }
+
   void experts(const ExpertLayout& layout, const ExpertSet& set, const Routing& routing, Rows in,
                Rows outputs) override {
     // A shared expert of the others' form becomes one more choice of each row.

@@ -59,10 +59,11 @@ struct Codec {
   static constexpr int kStep = kRun < kUnitColumns ? kUnitColumns : kRun;
   static constexpr int kUnits = kStep / kUnitColumns;
   static constexpr int kRuns = kStep / kRun;
-  static constexpr bool kIsWhole = false;     // A row is whole chunks.
-  static constexpr bool kIsFixed = false;     // The format is common enough for more kernels.
-  static constexpr bool kPairsUnits = false;  // Runs of 32 with F16 scales, which a UnitPair can take.
-  static constexpr bool kHasBias = false;     // Known to the compiler.
+  static constexpr bool kIsWhole = false;          // A row is whole chunks.
+  static constexpr bool kIsFixed = false;          // The format is common enough for more kernels.
+  static constexpr bool kPairsUnits = false;       // Runs of 32 with F16 scales, which a UnitPair can take.
+  static constexpr bool kHasBias = false;          // Known to the compiler.
+  static constexpr bool kAddsBiasesApart = false;  // In a prompt, through UnitBiases.
 
   __device__ static const Matrix& layout(const Matrix& matrix) { return matrix; }
 };
@@ -306,7 +307,8 @@ struct Stretch : StretchSteps<Codec::kStep, kColumns> {
 
   Step<Codec> steps[kSteps];
 
-  // `column` is within the matrix. As a multiple of kColumns, it has its steps as far on as the panel's start has.
+  // `column` is a multiple of kColumns or of the format's block, so its steps lie as far on as the panel's first do.
+  // For a fixed codec it must be within the matrix.
   __device__ void load(const Matrix& matrix, const std::byte* panel, int column) {
     const auto within = [&](int at) { return at & ((1 << matrix.block_shift) - 1); };
     const auto to_header = [&](int at) {

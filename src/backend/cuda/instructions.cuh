@@ -9,11 +9,13 @@
 
 namespace sluice::cuda {
 
-// That every card of this architecture or a later one can run on a multiprocessor.
+// What every card of this architecture or a later one can do. The threads are those of a multiprocessor.
 #if __CUDA_ARCH__ >= 800
 constexpr int kMostResidentThreads = 1536;
+constexpr bool kMultipliesBf16 = true;
 #else
 constexpr int kMostResidentThreads = 1024;
+constexpr bool kMultipliesBf16 = false;
 #endif
 
 // Every thread calls this before it touches anything but weights and segments, and some thread of every kernel must:
@@ -114,6 +116,16 @@ __device__ inline void multiply_16_halves(const uint32_t (&halves)[4], uint32_t 
         : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
         : "r"(halves[2 * i]), "r"(halves[2 * i + 1]), "r"(i == 0 ? first : second));
   }
+#endif
+}
+
+// Only where kMultipliesBf16.
+__device__ inline void multiply_16_bf16(const uint32_t (&left)[4], uint32_t first, uint32_t second, float (&sums)[4]) {
+#if __CUDA_ARCH__ >= 800
+  asm("mma.sync.aligned.m16n8k16.row.col.f32.bf16.bf16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, "
+      "%3};"
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
+      : "r"(left[0]), "r"(left[1]), "r"(left[2]), "r"(left[3]), "r"(first), "r"(second));
 #endif
 }
 

@@ -5,8 +5,6 @@
 namespace sluice::cuda {
 namespace {
 
-constexpr float kLeastAgreement = 1e-6F;
-
 // A block for each row (x) and stream (y). It adds the gated value, and leaves its normed form in place of the key.
 __global__ void gated_value_kernel(const NgramMixer mixer, const Rows projected, const Rows streams) {
   const int width = mixer.shape.streams.width, first = blockIdx.y * width;
@@ -29,7 +27,7 @@ __global__ void gated_value_kernel(const NgramMixer mixer, const Rows projected,
   const float agreement = sums[kDot] * inverse_rms(sums[kKeySquares], mixer.key_norm) *
                           inverse_rms(sums[kStreamSquares], mixer.stream_norm) * rsqrtf(static_cast<float>(width));
   const float gate =
-      sigmoid(agreement == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(agreement), kLeastAgreement)), agreement));
+      sigmoid(agreement == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(agreement), NgramShape::kLeastAgreement)), agreement));
   const float factor = gate * inverse_rms(sums[kValueSquares] * gate * gate, mixer.conv_norm);
   for (int i = threadIdx.x; i < width; i += kBlockThreads) {
     stream[i] = fmaf(value[i], gate, stream[i]);

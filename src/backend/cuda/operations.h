@@ -57,6 +57,7 @@ struct StreamScratch {
   Rows normed;
   Rows logits;
   Input hidden;
+  Rows partial_gates;  // What each stream adds to a row of gates.
 
   static StreamScratch take(Arena& arena, const StreamsShape& shape, int rows);
 };
@@ -86,6 +87,8 @@ struct Grouping {
 
 void route(const Queue& queue, const Routing& routing);
 void group_choices(const Queue& queue, const Routing& routing, const Grouping& grouping);
+
+void fetch_experts(const Queue& queue, const ExpertFetch& fetch, const Routing& routing);
 
 // Small enough to travel as a kernel's argument.
 struct ExpertTable {

@@ -54,6 +54,24 @@ class StagedInputs {
   bool is_used_;
 };
 
+template <class Codec, class Inputs, int kPanels>
+__device__ inline void add_biases(const Stretch<Codec, kStageColumns> (&weights)[kPanels], int stage, int rows,
+                                  float (&sums)[kPanels][kFragments][4]) {
+  UnitBiases biases[kPanels];
+#pragma unroll
+  for (int p = 0; p < kPanels; ++p) {
+    const auto own = weights[p].own_scaling(0);
+    biases[p] = {own.scale, own.bias, Codec::kCentre};
+  }
+#pragma unroll
+  for (int f = 0; f < kFragments; ++f) {
+    if (f == kFragments / 2 && 8 * f >= rows) break;
+    const uint32_t sum = UnitBiases::load_sum(Inputs::blocks(8 * f + lane_index() / 4, stage));
+#pragma unroll
+    for (int p = 0; p < kPanels; ++p) biases[p].accumulate(sum, sums[p][f]);
+  }
+}
+
 // A warp with kPanels reads shared memory once for all of them.
 template <class Codec, int kPanels, int kWarps, int kBlocks>
 __global__ void __launch_bounds__(kWarps* kWarp, kBlocks) prompt_kernel(const __grid_constant__ Product product) {
@@ -89,6 +107,7 @@ __global__ void __launch_bounds__(kWarps* kWarp, kBlocks) prompt_kernel(const __
     __syncthreads();
     if (has_next) inputs.fetch(stage + 1);
     if (work.first_panel + first_panel >= work.part.panels) continue;
+    if constexpr (Codec::kAddsBiasesApart) add_biases<Codec, Inputs>(current, stage, work.tile.rows, sums);
 #pragma unroll
     for (int step = 0; step < Stage::kSteps; step += Codec::kPairsUnits ? 2 : 1) {
       Weights weights[kPanels];

@@ -1,35 +1,9 @@
 // Reading and writing several residual streams.
 
-#include "backend/cuda/combination.cuh"
+#include "backend/cuda/streams.cuh"
 
 namespace sluice::cuda {
 namespace {
-
-constexpr int kMostStreamThreads = 512;
-
-// Eight columns of a row. A stream whose width is no multiple of 8 starts anywhere, and is moved float by float.
-struct StreamColumns {
-  const StreamsShape& shape;
-  int column;
-
-  __device__ Octet load(const float* row, int stream) const {
-    const float* first = row + stream * shape.width + column;
-    if (shape.width % 8 == 0) return load_octet(first);
-    Octet octet;
-#pragma unroll
-    for (int i = 0; i < 8; ++i) octet.values[i] = column + i < shape.width ? first[i] : 0;
-    return octet;
-  }
-
-  __device__ void store(const Octet& octet, float* row, int stream) const {
-    float* first = row + stream * shape.width + column;
-    if (shape.width % 8 == 0) return store_octet(octet, first);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      if (column + i < shape.width) first[i] = octet.values[i];
-    }
-  }
-};
 
 // Does the write, if there is one, to these columns of the block's row. `octets` gets what the streams then hold.
 template <int kStreams>
@@ -45,15 +19,11 @@ __device__ inline void update_columns(const StreamWrite& write, const Rows& shar
 #pragma unroll
   for (int stream = 0; stream < kStreams; ++stream)
     logits[stream] = row_of(write.gates, row)[write.shape.weights_start() + stream];
-  const Octet branch = write.routing.experts ? Combination{write.routing, write.expert_outputs, shared_outputs,
-                                                           write.branch, Write::kSet}(row, column)
-                                             : load_input({write.branch}, row, column);
+  const Octet branch = load_branch(write, shared_outputs, row, column);
 #pragma unroll
   for (int stream = 0; stream < kStreams; ++stream) {
     if (stream >= write.shape.count) break;
-    const float weight = 2 * sigmoid(logits[stream]);
-#pragma unroll
-    for (int i = 0; i < 8; ++i) octets[stream].values[i] = fmaf(branch.values[i], weight, octets[stream].values[i]);
+    add_weighted(branch, logits[stream], octets[stream]);
     columns.store(octets[stream], row_of(write.streams, row), stream);
   }
 }
@@ -132,8 +102,6 @@ __global__ void __launch_bounds__(kWarp)
   if (out.rounded) round_chunk(sum, shape.width - chunk, blocks_of(out, row) + chunk / kBlockColumns);
 }
 
-constexpr int kUsualStreams = 4;
-
 void write_and_norm(const Queue& queue, const StreamWrite& write, const Norm& norm, Rows normed) {
   launch(queue,
          write.shape.count <= kUsualStreams ? write_and_norm_kernel<kUsualStreams> : write_and_norm_kernel<kMaxStreams>,
@@ -149,7 +117,7 @@ StreamScratch StreamScratch::take(Arena& arena, const StreamsShape& shape, int r
   Rows hidden{.width = shape.rank,
               .rounded_stride = divide_up(shape.rank, kBlockColumns) * static_cast<int>(sizeof(WideBlock))};
   hidden.rounded = arena.take<std::byte>(static_cast<size_t>(rows) * hidden.rounded_stride);
-  return {normed, logits, {hidden, Input::kNoUp}};
+  return {normed, logits, {hidden, Input::kNoUp}, arena.rows(rows, shape.count * shape.gates_width())};
 }
 
 void write_streams(const Queue& queue, const StreamWrite& write) { write_and_norm(queue, write, {}, {}); }
@@ -160,8 +128,12 @@ void read_streams(const Queue& queue, Path path, const StreamGate& gate, Rows st
   for (int first = 0; first < out.count; first += scratch.normed.count) {
     const int count = std::min(scratch.normed.count, out.count - first);
     const Rows normed = scratch.normed.slice(0, count), logits = scratch.logits.slice(0, count);
-    write_and_norm(queue, pending ? *pending : StreamWrite{.shape = shape, .streams = streams.slice(first, count)},
-                   gate.norm, normed);
+    const StreamWrite write = pending ? *pending : StreamWrite{.shape = shape, .streams = streams.slice(first, count)};
+    if (path == Path::kDecode && can_fuse_gate(gate)) {
+      read_with_fused_gate(queue, gate, write, gates.slice(first, count), scratch, out.slice(first, count));
+      continue;
+    }
+    write_and_norm(queue, write, gate.norm, normed);
     multiply(queue, path, gate.down, {}, {normed}, gates.slice(first, count), Write::kSet);
     Input hidden = scratch.hidden;
     hidden.rows.values = gates.row(first), hidden.rows.count = count, hidden.rows.stride = gates.stride;

@@ -13,6 +13,7 @@ struct SuperblockCodec : Codec<Superblock::kBits, Superblock::kGroup, Superblock
   static constexpr bool kIsWhole = true, kIsFixed = Type::kScheme == Scheme::kQ4K;
   static constexpr bool kPairsUnits = Type::kGroup == kUnitColumns && Type::kFloats > 0;
   static constexpr bool kHasBias = Type::kHasBias;
+  static constexpr bool kAddsBiasesApart = kHasBias && kMultipliesBf16;
   static constexpr int kCentre = Type::kHasTable ? table_offset(Type::kScheme) : 1 << (Type::kBits - 1);
 };
 
@@ -79,7 +80,7 @@ struct Stretch<SuperblockCodec<Type>, kColumns> : StretchSteps<kUnitColumns, kCo
   __device__ Unpacked<Codec> unpack(const Matrix& matrix, int index) const {
     const Plain& step = steps[index];
     int extras[2] = {};
-    if constexpr (Type::kExtraPlanes > 0) share_extras(index, extras);
+    if constexpr (Type::kExtraPlanes > 0 && !Type::kHasBias) share_extras(index, extras);
     Unpacked<Codec> result;
 #pragma unroll
     for (int row = 0; row < 2; ++row) {
@@ -90,39 +91,62 @@ struct Stretch<SuperblockCodec<Type>, kColumns> : StretchSteps<kUnitColumns, kCo
       const uint2 octet = Type::kHasCodebook ? look_up_octet(low, more, extras[row]) : plain_octet(matrix, low, more);
       result.codes[0][row] = octet.x, result.codes[0][2 + row] = octet.y;
     }
+    if constexpr (Type::kHasBias) {
+      // With four factors to a unit, it is quicker to pass on the floats than to have every lane make them.
+      const auto share = [&](float2 pair) {
+        return float2{__shfl_sync(kAllLanes, pair.x, index % 4, 4), __shfl_sync(kAllLanes, pair.y, index % 4, 4)};
+      };
+      const Scaling own = own_scaling(index / 4);
+      result.scales[0] = share(own.scale), result.biases[0] = share(own.bias);
+    } else {
 #pragma unroll
-    for (int run = 0; run < Type::kGroups; ++run) {
-      const int upper = Type::factor(extras[0], run), lower = Type::factor(extras[1], run);
-      float2 scale{__uint_as_float(upper), __uint_as_float(lower)};
-      if constexpr (Type::kFloats > 0) {
-        const float2 own = decode_pair(Type::kFloatType, scales);
-        scale = {own.x * Type::kMultiplier * static_cast<float>(upper),
-                 own.y * Type::kMultiplier * static_cast<float>(lower)};
-      }
-      result.scales[run] = scale;
-      result.biases[run] = {-Codec::kCentre * scale.x, -Codec::kCentre * scale.y};
-      if constexpr (Type::kHasBias) {
-        const float2 own = decode_pair(Type::kFloatType, biases);
-        result.biases[run] = {-own.x * static_cast<float>(Type::bias_factor(extras[0])),
-                              -own.y * static_cast<float>(Type::bias_factor(extras[1]))};
+      for (int run = 0; run < Type::kGroups; ++run) {
+        const float2 scale = result.scales[run] = scale_of(extras, run);
+        result.biases[run] = {-Codec::kCentre * scale.x, -Codec::kCentre * scale.y};
       }
     }
     return result;
   }
 
+  struct Scaling {
+    float2 scale, bias;
+  };
+
+  // Of unit 4 * `four` + t, in a type with biases.
+  __device__ Scaling own_scaling(int four) const {
+    int extras[2] = {};
+    own_extras(four, extras);
+    const float2 own = decode_pair(Type::kFloatType, biases);
+    return {scale_of(extras, 0),
+            {-own.x * static_cast<float>(Type::bias_factor(extras[0])),
+             -own.y * static_cast<float>(Type::bias_factor(extras[1]))}};
+  }
+
  private:
-  __device__ void share_extras(int index, int (&extras)[2]) const {
+  __device__ void own_extras(int four, int (&extras)[2]) const {
 #pragma unroll
     for (int i = 0; i < 2 * kPlanes; ++i) {
-      const auto bytes = static_cast<int>(extra_bytes[index / 4][i / 2]);
+      const auto bytes = static_cast<int>(extra_bytes[four][i / 2]);
       extras[i % 2] |= Type::plane(i / 2).extras(bytes >> i % 2 * 8, lane_index() % 4);
     }
+  }
+
+  __device__ void share_extras(int index, int (&extras)[2]) const {
+    own_extras(index / 4, extras);
     if constexpr (Type::kExtraBits <= 16) {
       const uint32_t both = __shfl_sync(kAllLanes, static_cast<uint32_t>(extras[0] | extras[1] << 16), index % 4, 4);
       extras[0] = static_cast<int>(both & 0xFFFF), extras[1] = static_cast<int>(both >> 16);
     } else {
       for (int& own : extras) own = __shfl_sync(kAllLanes, own, index % 4, 4);
     }
+  }
+
+  __device__ float2 scale_of(const int (&extras)[2], int run) const {
+    const int upper = Type::factor(extras[0], run), lower = Type::factor(extras[1], run);
+    if constexpr (Type::kFloats == 0) return {__uint_as_float(upper), __uint_as_float(lower)};
+    const float2 own = decode_pair(Type::kFloatType, scales);
+    return {own.x * Type::kMultiplier * static_cast<float>(upper),
+            own.y * Type::kMultiplier * static_cast<float>(lower)};
   }
 
   __device__ static uint2 plain_octet(const Matrix& matrix, uint32_t low, uint32_t more) {

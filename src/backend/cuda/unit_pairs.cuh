@@ -51,7 +51,7 @@ class UnitPair {
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
       const float4 input = tokens.floats[i % 2];
-      if constexpr (Codec::kHasBias)
+      if constexpr (Codec::kHasBias && !Codec::kAddsBiasesApart)
         sums[i] = fmaf(biases_[1][i / 2], input.w, fmaf(biases_[0][i / 2], input.z, sums[i]));
       sums[i] = fmaf(scaled[i], input.x * kInputFactor, sums[i]);
     }
@@ -77,6 +77,35 @@ class UnitPair {
   uint32_t codes_[2][4];
   float scales_[2][2], biases_[2][2];  // [unit][row]
   float starts_[2];                    // What cancels the sums' starts.
+};
+
+// The biases of four units times the sums of their activations, as one product on the tensor cores. Each factor is cut
+// into two BF16 floats, which keep 16 bits of it, and lane 4g + t brings unit t.
+class UnitBiases {
+ public:
+  UnitBiases() = default;
+
+  __device__ UnitBiases(float2 scale, float2 bias, float centre) {
+    const uint32_t upper = cut(fmaf(scale.x, centre, bias.x)), lower = cut(fmaf(scale.y, centre, bias.y));
+    parts_[0] = __byte_perm(upper, 0, 0x1010), parts_[1] = __byte_perm(lower, 0, 0x1010);
+    parts_[2] = __byte_perm(upper, 0, 0x3232), parts_[3] = __byte_perm(lower, 0, 0x3232);
+  }
+
+  // `blocks` are token g's two.
+  __device__ static uint32_t load_sum(const WideBlock* blocks) {
+    return cut(blocks[lane_index() % 4 / 2].half_sums[lane_index() % 2]);
+  }
+
+  __device__ void accumulate(uint32_t sum, float (&sums)[4]) const { multiply_16_bf16(parts_, sum, sum, sums); }
+
+ private:
+  __device__ static uint32_t cut(float value) {
+    constexpr uint32_t kHalfStep = 0x8000;
+    const uint32_t high = (__float_as_uint(value) + kHalfStep) & 0xFFFF0000;
+    return __byte_perm(high, __float_as_uint(value - __uint_as_float(high)) + kHalfStep, 0x7632);
+  }
+
+  uint32_t parts_[4];
 };
 
 }  // namespace sluice::cuda

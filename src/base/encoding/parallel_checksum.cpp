@@ -7,12 +7,18 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
-#include <vector>
+#include <memory>
 
 #include "base/encoding/checksum.h"
+#include "base/os/cpu_features.h"
 #include "base/sizes.h"
 #include "base/thread_pool.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
 
 namespace sluice {
 namespace xxh3 {
@@ -43,7 +49,7 @@ const std::byte* default_secret() {
 
 State add_stripes(State state, const std::byte* input, const std::byte* secret, size_t stripes) {
   for (size_t stripe = 0; stripe < stripes; ++stripe, input += kStripeBytes, secret += sizeof(uint64_t)) {
-    __builtin_prefetch(input + kBlockBytes);
+    __builtin_prefetch(input + 2 * kBlockBytes);
 #pragma GCC unroll 8
     for (size_t i = 0; i < state.size(); ++i) {
       const uint64_t keyed = word_at(input, i) ^ word_at(secret, i);
@@ -53,6 +59,30 @@ State add_stripes(State state, const std::byte* input, const std::byte* secret, 
   }
   return state;
 }
+
+State sum_block(const std::byte* block, const std::byte* secret) {
+  return add_stripes({}, block, secret, kBlockBytes / kStripeBytes);
+}
+
+#if defined(__x86_64__)
+// Compilers do not find the multiplication of 32-bit halves.
+[[gnu::target("avx2")]] State sum_block_with_avx2(const std::byte* block, const std::byte* secret) {
+  __m256i sums[2] = {};
+#pragma GCC unroll 32
+  for (size_t i = 0; i < kBlockBytes / sizeof(__m256i); ++i) {
+    if (i % 2 == 0) __builtin_prefetch(block + 2 * kBlockBytes + i / 2 * kStripeBytes);
+    const __m256i input = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(block) + i);
+    const __m256i keyed = input ^ _mm256_loadu_si256(reinterpret_cast<const __m256i*>(secret + i / 2 * 8) + i % 2);
+    sums[i % 2] = _mm256_add_epi64(_mm256_add_epi64(sums[i % 2], _mm256_shuffle_epi32(input, 0x4E)),
+                                   _mm256_mul_epu32(keyed, _mm256_srli_epi64(keyed, 32)));
+  }
+  return std::bit_cast<State>(sums);
+}
+
+auto choose_sum_block() { return has_avx2() ? sum_block_with_avx2 : sum_block; }
+#else
+auto choose_sum_block() { return sum_block; }
+#endif
 
 uint64_t finish(const State& state, size_t length, const std::byte* secret) {
   uint64_t hash = length * kPrime64;
@@ -68,16 +98,22 @@ uint64_t finish(const State& state, size_t length, const std::byte* secret) {
 uint64_t hash_in_parallel(std::span<const std::byte> bytes, ThreadPool& threads) {
   constexpr size_t kTaskBlocks = 64;
   const std::byte* secret = default_secret();
-  std::vector<State> sums((bytes.size() - 1) / kBlockBytes);
+  const auto sum = choose_sum_block();
+  // Not cleared, or this core would take their cache lines away from the others.
+  const size_t blocks = (bytes.size() - 1) / kBlockBytes;
+  const auto memory = std::make_unique_for_overwrite<State[]>(blocks);
+  const std::span sums(memory.get(), blocks);
   threads.run(static_cast<int>(divide_up(sums.size(), kTaskBlocks)), [&](int task) {
     for (size_t block = task * kTaskBlocks; block < std::min(sums.size(), (task + 1) * kTaskBlocks); ++block)
-      sums[block] = add_stripes({}, &bytes[block * kBlockBytes], secret, kBlockBytes / kStripeBytes);
+      sums[block] = sum(&bytes[block * kBlockBytes], secret);
   });
   const std::byte* last_secret = secret + kSecretBytes - kStripeBytes;
   State state = kStart;
-  for (const State& sum : sums) {
+  for (const State& added : sums) {
+    __builtin_prefetch(&added + kTaskBlocks / 2);
+#pragma GCC unroll 8
     for (size_t i = 0; i < state.size(); ++i) {
-      const uint64_t value = state[i] + sum[i];
+      const uint64_t value = state[i] + added[i];
       state[i] = (value ^ value >> 47 ^ word_at(last_secret, i)) * kPrime32;
     }
   }
@@ -90,9 +126,7 @@ uint64_t hash_in_parallel(std::span<const std::byte> bytes, ThreadPool& threads)
 }  // namespace xxh3
 
 uint64_t checksum(std::span<const std::byte> bytes, ThreadPool& threads) {
-  // The library's vector code is about as quick as two of these threads.
-  constexpr int kFewestThreads = 3;
-  const bool is_worth_it = threads.threads() >= kFewestThreads && bytes.size() >= 256 * kKiB;
+  const bool is_worth_it = threads.threads() > 1 && bytes.size() >= 256 * kKiB;
   return is_worth_it ? xxh3::hash_in_parallel(bytes, threads) : checksum(bytes);
 }
 

@@ -25,8 +25,9 @@ class ReadRing {
   // Waits for the reads under way, since the kernel writes to their buffers.
   ~ReadRing();
 
-  // At most `depth` reads may be under way.
-  void start(const FileRange& range, std::byte* out, int tag);
+  // At most `depth` reads may be under way. A bulk read is passed to the disk by a thread of the system's.
+  void start(const FileRange& range, std::byte* out, int tag, bool is_bulk = false);
+  int under_way() const { return under_way_; }
   // Hands the reads started since the last call to the system, all at once.
   void submit();
   // Until there is something to collect. It sleeps only after `poll_seconds`.

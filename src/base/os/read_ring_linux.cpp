@@ -29,9 +29,10 @@ ReadRing::~ReadRing() {
   io_uring_queue_exit(ring_.get());
 }
 
-void ReadRing::start(const FileRange& range, std::byte* out, int tag) {
+void ReadRing::start(const FileRange& range, std::byte* out, int tag, bool is_bulk) {
   io_uring_sqe* entry = io_uring_get_sqe(ring_.get());
   io_uring_prep_read(entry, range.file->descriptor(), out, range.bytes, range.offset);
+  if (is_bulk) entry->flags |= IOSQE_ASYNC;
   entry->user_data = tag;
   ++under_way_;
 }

@@ -10,14 +10,14 @@
 namespace sluice {
 namespace {
 
-const Bell* bell = nullptr;
+const Bell* termination_bell = nullptr;
 
 }  // namespace
 
 void catch_termination() {
-  if (!bell) bell = new Bell;  // Never freed: a signal may come while the program exits.
+  if (!termination_bell) termination_bell = new Bell;  // Never freed: a signal may come while the program exits.
   struct sigaction action {};
-  action.sa_handler = [](int) { bell->ring(); };
+  action.sa_handler = [](int) { termination_bell->ring(); };
   action.sa_flags = SA_RESETHAND | SA_RESTART;
   sigaction(SIGTERM, &action, nullptr);
   sigaction(SIGINT, &action, nullptr);
@@ -26,12 +26,12 @@ void catch_termination() {
 }
 
 void wait_for_termination() {
-  for (pollfd wait{bell->descriptor(), POLLIN, 0}; poll(&wait, 1, -1) <= 0;) {
+  for (pollfd wait{termination_bell->descriptor(), POLLIN, 0}; poll(&wait, 1, -1) <= 0;) {
   }
 }
 
 void request_termination() {
-  if (bell) bell->ring();
+  if (termination_bell) termination_bell->ring();
 }
 
 int process_id() { return getpid(); }

@@ -11,6 +11,7 @@ namespace {
 
 struct BenchArguments : RunArguments {
   int prompt_tokens = 1024, tokens = 128, pass_tokens = 1, streams = 1, depth = 0;
+  bool warm = false;
 };
 
 struct Measurement {
@@ -36,27 +37,35 @@ void decode(Engine& engine, const std::vector<std::vector<int32_t>>& streams, in
   }
 }
 
-Measurement measure(const ModelSource& source, const EngineOptions& options, const BenchArguments& arguments,
-                    int steps) {
-  const int prompt = arguments.prompt_tokens;
-  std::mt19937_64 random(arguments.sampling.seed.value_or(0));
+RunStatistics run_once(Engine& engine, const BenchArguments& arguments, int vocabulary, uint64_t seed) {
+  const int prompt = arguments.prompt_tokens, steps = arguments.tokens;
+  std::mt19937_64 random(seed);
   std::vector streams(arguments.streams, std::vector<int32_t>(prompt + steps));
   for (std::vector<int32_t>& tokens : streams) {
-    for (int32_t& token : tokens) token = static_cast<int32_t>(random() % source.config().vocabulary);
+    for (int32_t& token : tokens) token = static_cast<int32_t>(random() % vocabulary);
   }
-  const auto [engine, load_seconds] = start_engine(source, options);
-  for (int i = 0; i < arguments.streams && arguments.depth > 0; ++i) {
-    engine->resize(engine->sequence(i), arguments.depth);
-    engine->sequence(i).restore(arguments.depth, std::vector<std::byte>(engine->state_layout().recurrent_bytes));
-  }
-  RunMeter meter(*engine);
   for (int i = 0; i < arguments.streams; ++i) {
-    const BatchEntry entry{&engine->sequence(i), std::span(streams[i]).first(prompt)};
-    engine->run({.path = Path::kPrompt, .entries = {&entry, 1}});
+    Sequence& sequence = engine.sequence(i);
+    sequence.reset();
+    if (arguments.depth == 0) continue;
+    engine.resize(sequence, arguments.depth);
+    sequence.restore(arguments.depth, std::vector<std::byte>(engine.state_layout().recurrent_bytes));
+  }
+  RunMeter meter(engine);
+  for (int i = 0; i < arguments.streams; ++i) {
+    const BatchEntry entry{&engine.sequence(i), std::span(streams[i]).first(prompt)};
+    engine.run({.path = Path::kPrompt, .entries = {&entry, 1}});
   }
   meter.end_prefill(arguments.streams * prompt);
-  decode(*engine, streams, prompt, arguments.pass_tokens);
-  const RunStatistics run = meter.finish(arguments.streams * steps, arguments.streams * steps);
+  decode(engine, streams, prompt, arguments.pass_tokens);
+  return meter.finish(arguments.streams * steps, arguments.streams * steps);
+}
+
+Measurement measure(const ModelSource& source, const EngineOptions& options, const BenchArguments& arguments) {
+  const auto [engine, load_seconds] = start_engine(source, options);
+  const uint64_t seed = arguments.sampling.seed.value_or(0);
+  if (arguments.warm) run_once(*engine, arguments, source.config().vocabulary, ~seed);
+  const RunStatistics run = run_once(*engine, arguments, source.config().vocabulary, seed);
   Json json = run_json(run);
   json.update({{"load_seconds", load_seconds}, {"device_name", engine->placement().device->info().name}});
   return {run, engine->placement().plan, json, describe_run(run)};
@@ -124,7 +133,7 @@ int run_bench(const BenchArguments& arguments) {
   if (arguments.depth > 0) options.reserved_bytes = StateLayout(source->config()).recurrent_bytes;
   options.sequences = arguments.streams;
 
-  Measurement result = measure(*source, options, arguments, steps);
+  Measurement result = measure(*source, options, arguments);
   const RunStatistics& run = result.run;
   const MachineLimits limits = MachineLimits::measure(*source, result.plan, options);
   add_limits(limits, result);
@@ -160,6 +169,7 @@ Command bench_command() {
                             "Start after this many positions of zeros, which cost what real ones do"));
   command.add(number_option("--streams", arguments->streams, 1, 64,
                             "Sequences that decode together, each after its own prompt"));
+  command.add(flag_option("--warm", arguments->warm, "First run once untimed, with another seed, to fill the caches"));
   return command;
 }
 

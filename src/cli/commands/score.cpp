@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/os/system.h"
+#include "base/ranking.h"
 #include "cli/commands.h"
 #include "cli/images.h"
 #include "cli/prompt_input.h"

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/cpu_device.h"
 #include "base/error.h"
 #include "base/os/system.h"
 #include "draft/learned_drafter.h"
@@ -162,10 +163,9 @@ class Planner {
 
   // The CPU's scores of every block: for a group of rows, and a copy for each thread that ranks them.
   size_t index_bytes() const {
-    constexpr int kGroupRows = 16;
     const int block = config_.first(&LayerSpec::attention).index.block;
     if (block == 0 || info_.has_own_memory()) return 0;
-    return sizeof(float) * (kGroupRows + std::min(kGroupRows, options_.thread_count())) *
+    return sizeof(float) * (kCpuAttentionRows + std::min(kCpuAttentionRows, options_.thread_count())) *
            (options_.max_context.value_or(config_.max_positions) / block);
   }
 

@@ -2,15 +2,17 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "base/error.h"
-#include "base/function_ref.h"
+#include "base/ranking.h"
+#include "engine/schedule/token_weights.h"
 
 namespace sluice {
 namespace {
 
-// Top-p rarely keeps more tokens than this, so ranking starts with these and widens only if it must.
-constexpr size_t kFirstRanks = 256;
+// Finding up to so many of the largest logits is quicker than weighing them all.
+constexpr int kFewRanks = 128;
 
 void require_finite(bool finite) {
   if (!finite) fail("the model's logits are not finite numbers; its weights are damaged");
@@ -22,24 +24,6 @@ std::vector<Ranked> rank(std::span<const float> logits, size_t count) {
   return ranked;
 }
 
-double total_of(const std::vector<Ranked>& candidates) {
-  double total = 0;
-  for (const Ranked& candidate : candidates) total += candidate.value;
-  return total;
-}
-
-// Min-p alone needs no order, and sorting a whole vocabulary would take as long as a decode step.
-std::vector<Ranked> weigh_unranked(std::span<const float> logits, FunctionRef<float(float)> weigh, float min_p) {
-  std::vector<Ranked> kept;
-  for (size_t id = 0; id < logits.size(); ++id) {
-    if (const float weight = weigh(logits[id]); weight >= min_p && weight > 0)
-      kept.push_back({static_cast<int32_t>(id), weight});
-  }
-  const double total = total_of(kept);
-  for (Ranked& candidate : kept) candidate.value = static_cast<float>(candidate.value / total);
-  return kept;
-}
-
 bool has_penalties(const SamplingSettings& settings) {
   return settings.repetition_penalty != 1 || settings.presence_penalty != 0 || settings.frequency_penalty != 0;
 }
@@ -48,6 +32,7 @@ bool has_penalties(const SamplingSettings& settings) {
 
 Sampler::Sampler(const SamplingSettings& settings, std::span<const int32_t> prompt)
     : settings_(settings), random_(settings.seed) {
+  settings_.top_k = std::max(0, settings.top_k);
   if (!has_penalties(settings)) return;
   for (const int32_t token : prompt) {
     if (token < 0) continue;  // A picture's cell.
@@ -80,46 +65,51 @@ std::span<const float> Sampler::penalize(std::span<const float> logits) {
   return penalized_;
 }
 
-std::vector<Ranked> Sampler::distribution(std::span<const float> logits) {
-  logits = penalize(logits);
-  const bool has_top_k = settings_.top_k > 0;
-  if (settings_.temperature == 0) return {{rank(logits, 1)[0].id, 1}};
+// The standard's distributions differ between libraries, and a seed should mean the same everywhere.
+double Sampler::draw_share() { return static_cast<double>(random_() >> 11) * 0x1p-53; }
 
-  std::vector<Ranked> kept = rank(logits, has_top_k ? settings_.top_k : kFirstRanks);
+int32_t Sampler::draw_ranked(std::span<const float> logits) {
+  std::vector<Ranked> kept = rank(logits, settings_.top_k);
   const float peak = kept[0].value;
-  const auto weigh = [&](float logit) { return std::exp((logit - peak) / settings_.temperature); };
   double total = 0;
-  if (has_top_k) {
-    for (const Ranked& candidate : kept) total += weigh(candidate.value);
-  } else {
-    for (const float logit : logits) total += weigh(logit);
-  }
+  for (Ranked& candidate : kept) total += candidate.value = std::exp((candidate.value - peak) / settings_.temperature);
   require_finite(std::isfinite(total));
-
-  if (!has_top_k && settings_.top_p == 1) return weigh_unranked(logits, weigh, settings_.min_p);
-
-  double sum = 0;
-  size_t count = 0;
-  for (; count == 0 || settings_.top_p == 1 || sum < settings_.top_p * total; ++count) {
-    if (count == kept.size() && !has_top_k && count < logits.size()) kept = rank(logits, 16 * count);
-    if (count == kept.size()) break;
-    const float weight = weigh(kept[count].value);
-    if (weight < settings_.min_p || weight == 0) break;
-    sum += weight;
+  double sum = kept[0].value;
+  size_t count = 1;
+  for (; count < kept.size() && (settings_.top_p == 1 || sum < settings_.top_p * total); ++count) {
+    if (kept[count].value < settings_.min_p || kept[count].value == 0) break;
+    sum += kept[count].value;
   }
-  kept.resize(count);
-  for (Ranked& candidate : kept) candidate.value = static_cast<float>(weigh(candidate.value) / sum);
-  return kept;
+  double left = draw_share() * sum;
+  size_t pick = 0;
+  while (pick + 1 < count && (left -= kept[pick].value) >= 0) ++pick;
+  return kept[pick].id;
+}
+
+int32_t Sampler::draw_unranked(std::span<const float> logits) {
+  thread_local TokenWeights weights;  // One for all of a scheduler's jobs.
+  const double total = weights.weigh(logits, rank(logits, 1)[0].value, settings_.temperature, settings_.min_p);
+  require_finite(std::isfinite(total));
+  while (true) {
+    const int32_t token = weights.draw(draw_share());
+    if (settings_.top_k == 0 && settings_.top_p == 1) return token;
+    const TokenWeights::Totals above = weights.keep_above(token);
+    if (above.count == 0 ||
+        (settings_.top_k > 0 ? above.count < settings_.top_k : above.weight < settings_.top_p * total))
+      return token;
+  }
 }
 
 int32_t Sampler::sample(std::span<const float> logits) {
-  const std::vector<Ranked> candidates = distribution(logits);
-  // The standard's distributions differ between libraries, and a seed should mean the same everywhere.
-  double left = static_cast<double>(random_() >> 11) * 0x1p-53 * total_of(candidates);
-  size_t pick = 0;
-  while (pick + 1 < candidates.size() && (left -= candidates[pick].value) >= 0) ++pick;
-  count_for_penalties(candidates[pick].id);
-  return candidates[pick].id;
+  logits = penalize(logits);
+  if (std::cmp_greater_equal(settings_.top_k, logits.size())) settings_.top_k = 0;
+  // After top-k, top-p needs the sum of what that has left.
+  const bool needs_ranks = settings_.top_k > 0 && (settings_.top_k <= kFewRanks || settings_.top_p < 1);
+  const int32_t token = settings_.temperature == 0 ? rank(logits, 1)[0].id
+                        : needs_ranks              ? draw_ranked(logits)
+                                                   : draw_unranked(logits);
+  count_for_penalties(token);
+  return token;
 }
 
 double log_sum_exp(std::span<const float> logits) {

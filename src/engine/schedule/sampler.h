@@ -9,8 +9,6 @@
 #include <unordered_map>
 #include <vector>
 
-#include "base/ranking.h"
-
 namespace sluice {
 
 // The defaults leave the model's distribution as it is.
@@ -33,14 +31,14 @@ class Sampler {
  public:
   Sampler(const SamplingSettings& settings, std::span<const int32_t> prompt);
 
-  // The tokens that may come next, with their probabilities.
-  std::vector<Ranked> distribution(std::span<const float> logits);
   // Draws a token, and counts it for the penalties.
   int32_t sample(std::span<const float> logits);
 
  private:
   std::span<const float> penalize(std::span<const float> logits);
-
+  int32_t draw_ranked(std::span<const float> logits);
+  int32_t draw_unranked(std::span<const float> logits);
+  double draw_share();
   void count_for_penalties(int32_t token);
 
   SamplingSettings settings_;

@@ -108,7 +108,7 @@ bool Scheduler::wait_for_work() {
       const uint64_t prepared = preparer_.processed_tokens();
       worked = cache_.write_one() ||
                preparer_.prepare_one([this](std::span<const int32_t> tokens) { return has_news_besides(tokens); }) ||
-               (warm_start_ && warm_start_->step());
+               (warm_start_ && warm_start_->step()) || engine_.fill_ram();
       if (preparer_.processed_tokens() > prepared) speculator_.note_prompt();
       publish();
       if (!worked) release_free_memory();

@@ -23,8 +23,6 @@ struct FoundMatrix : StoredMatrix {
   Format converted_format() const { return update ? merged_format(format) : format; }
 };
 
-using StoredExpert = std::array<FoundMatrix, 3>;  // Gate, up, down.
-
 // MLX adds the 1 to the norms in the same step that turns the conv weight from [C, 1, taps] to [C, taps, 1].
 float find_gain_shift(const ModelConfig& config, const Safetensors& stored) {
   if (!config.stores_gains_less_one) return 0;
@@ -100,11 +98,11 @@ class Checkpoint final : public ConvertingSource {
   }
 
   void convert_rows(ExpertMatrix which, RowRange rows, std::byte* panels) const override {
-    convert(find_expert(which.layer, which.expert)[which.part], rows, panels);
+    convert(find_expert(which), rows, panels);
   }
 
   std::optional<StoredRows> locate_rows(ExpertMatrix which, const Matrix& matrix) const override {
-    const FoundMatrix stored = find_expert(which.layer, which.expert)[which.part];
+    const FoundMatrix stored = find_expert(which);
     return stored.update ? std::nullopt : locate_stored_rows(stored, matrix);
   }
 
@@ -186,42 +184,54 @@ class Checkpoint final : public ConvertingSource {
                        tensor.matrix.columns, runs_of(spelling.row, rows));
   }
 
-  StoredExpert find_expert(int layer, int64_t expert) const {
-    const ExpertSpelling& spelling = choose_spelling(config_.experts[layer].checkpoint, [&](const ExpertSpelling& one) {
-      const size_t at = one.gate.find("{}");
-      if (at == std::string::npos) return holds(prefix_ + one.gate);
-      return holds(prefix_ + one.down) && holds(prefix_ + std::string(one.gate).replace(at, 2, "0"));
-    });
-    // `parts` matrices of each expert follow one another.
-    const auto find = [&](std::string name, int rows, int columns, int parts = 1, int part = 0) {
-      if (const size_t at = name.find("{}"); at != std::string::npos)
-        return find_matrix(prefix_ + name.replace(at, 2, std::to_string(expert)), {rows}, columns, {{0, rows}});
-      return find_matrix(prefix_ + name, {config_.moe.experts, int64_t{parts} * rows}, columns,
-                         {{(expert * parts + part) * rows, rows}});
+  FoundMatrix find_expert(ExpertMatrix which) const {
+    if (const auto known = stacks_.find({which.layer, which.part}); known != stacks_.end()) {
+      FoundMatrix matrix = known->second.first_expert;
+      matrix.runs[0].first += which.expert * known->second.rows_apart;
+      return matrix;
+    }
+    const auto is_there = [&](const ExpertSpelling& one) {
+      return holds(prefix_ + numbered(one.gate, 0)) && (!is_numbered(one.gate) || holds(prefix_ + one.down));
     };
-    const int hidden = config_.hidden_size;
-    const int width = config_.moe.width;
-    const int inputs = spelling.gate == spelling.up ? 2 : 1;
-    return {find(spelling.gate, width, hidden, inputs), find(spelling.up, width, hidden, inputs, inputs - 1),
-            find(spelling.down, hidden, width)};
+    const ExpertSpelling& spelling = choose_spelling(config_.experts[which.layer].checkpoint, is_there);
+    const bool is_down = which.part == ExpertMatrix::kDown, is_up = which.part == ExpertMatrix::kUp;
+    const std::string& name = is_down ? spelling.down : is_up ? spelling.up : spelling.gate;
+    const int rows = is_down ? config_.hidden_size : config_.moe.width;
+    const int columns = is_down ? config_.moe.width : config_.hidden_size;
+    if (is_numbered(name)) return find_matrix(prefix_ + numbered(name, which.expert), {rows}, columns, {{0, rows}});
+    // In one stack, each expert's up follows its gate.
+    const int64_t parts = !is_down && spelling.gate == spelling.up ? 2 : 1;
+    return find_matrix(prefix_ + name, {config_.moe.experts, parts * rows}, columns,
+                       {{(which.expert * parts + (is_up ? parts - 1 : 0)) * rows, rows}});
   }
 
-  ExpertLayout find_expert_layout(int layer) const {
-    const StoredExpert first = find_expert(layer, 0);
-    for (int expert = 1; expert < config_.moe.experts; ++expert) {
-      const StoredExpert other = find_expert(layer, expert);
-      if (other[0].weights == first[0].weights) break;  // They are stacked, so the first speaks for all.
-      for (size_t i = 0; i < first.size(); ++i) {
-        if (other[i].converted_format() != first[i].converted_format())
-          other[i].weights->reject("has another type than its layer's first expert");
+  ExpertLayout find_expert_layout(int layer) {
+    const auto format_of = [&](ExpertMatrix::Part part) {
+      const FoundMatrix first = find_expert({layer, 0, part});
+      for (int expert = 1; expert < config_.moe.experts; ++expert) {
+        const FoundMatrix other = find_expert({layer, expert, part});
+        if (other.weights == first.weights) {
+          stacks_[{layer, part}] = {first, other.runs[0].first - first.runs[0].first};
+          break;
+        }
+        if (other.converted_format() != first.converted_format())
+          other.weights->reject("has another type than its layer's first expert");
       }
-    }
-    return ExpertLayout::make(config_, first[0].converted_format(), first[1].converted_format(),
-                              first[2].converted_format());
+      return first.converted_format();
+    };
+    const Format gate = format_of(ExpertMatrix::kGate), up = format_of(ExpertMatrix::kUp);
+    return ExpertLayout::make(config_, gate, up, format_of(ExpertMatrix::kDown));
   }
 
   TensorTable stored_;
   Conventions conventions_;
+  // A matrix of all of a layer's experts. The first speaks for all, which saves each miss the search.
+  struct Stack {
+    FoundMatrix first_expert;
+    int64_t rows_apart = 0;
+  };
+
+  std::map<std::pair<int, ExpertMatrix::Part>, Stack> stacks_;
   std::string prefix_;
   std::map<std::string, FoundMatrix> matrices_;
   std::optional<StoredTable> table_;

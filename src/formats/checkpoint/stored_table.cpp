@@ -9,11 +9,6 @@
 namespace sluice {
 namespace {
 
-std::string shard_name(std::string pattern, size_t number) {
-  const size_t at = pattern.find("{}");
-  return at == std::string::npos ? pattern : pattern.replace(at, 2, std::to_string(number));
-}
-
 // No format of a checkpoint has more in a block's header than floats.
 void copy_lane(const Matrix& matrix, const std::byte* from, int from_lane, std::byte* to, int to_lane) {
   for (size_t at = 0; at < matrix.panel_bytes;) {
@@ -28,17 +23,17 @@ void copy_lane(const Matrix& matrix, const std::byte* from, int from_lane, std::
 
 StoredTable::StoredTable(TensorTable& tensors, const QuantizationConfig& quantization, const std::string& prefix,
                          const Tensor& part, const NgramHash& hash) {
-  const auto is_stored = [&](const Spelling& spelling) { return tensors.holds(shard_name(prefix + spelling.name, 0)); };
+  const auto is_stored = [&](const Spelling& spelling) { return tensors.holds(numbered(prefix + spelling.name, 0)); };
   const std::string pattern = prefix + choose_spelling(part.checkpoint, is_stored).name;
   // In FP8, all shards share the scale of the whole table.
   const StoredTensor* shared_scale = tensors.find(prefix + part.checkpoint.back().name + ".weight_scale");
   const int64_t rows = hash.rows();
   const auto has_next = [&] {
-    return pattern != shard_name(pattern, 0) && tensors.holds(shard_name(pattern, shards_.size()));
+    return pattern != numbered(pattern, 0) && tensors.holds(numbered(pattern, shards_.size()));
   };
   int64_t first = 0;
   for (; first < rows || has_next(); first += shards_.back().rows) {
-    const std::string name = shard_name(pattern, shards_.size());
+    const std::string name = numbered(pattern, shards_.size());
     const StoredTensor& weights = tensors.get(name + ".weight");
     if (weights.shape.size() != 2 || weights.shape[0] > INT32_MAX || (name == pattern && weights.shape[0] < rows))
       weights.expect_shape({rows, part.matrix.columns});

@@ -27,6 +27,7 @@ enum class ModelRole : uint8_t { kModel, kMtpHead, kBlockDraft };
 // What must be known of a learned drafter before it is loaded.
 struct DrafterSpec {
   std::string kind;           // As reports name it.
+  std::string fc = "fc";      // The matrix that takes in the model's hidden states.
   int rows = 1;               // That it drafts in one pass.
   int target_layers = 0;      // Of the model that it was made for; 0 for any.
   int last_tapped_layer = 0;  // Of the model's layers whose output it reads.

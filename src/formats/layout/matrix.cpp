@@ -6,10 +6,15 @@
 #include <cstring>
 
 #include "base/error.h"
+#include "base/os/cpu_features.h"
 #include "base/sizes.h"
 #include "formats/layout/floats.h"
 #include "formats/layout/planes.h"
 #include "formats/layout/superblocks.h"
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
 
 namespace sluice {
 namespace {
@@ -81,8 +86,47 @@ void interleave_floats(const Matrix& matrix, RowPointers rows, int lane, std::by
     store_lines<1>({at + kWordBytes <= bytes ? gather<uint32_t>(rows, at) : gather<uint16_t>(rows, at)}, out);
 }
 
+#if defined(__x86_64__)
+// Every miss of an MLX checkpoint in place passes through here. Each half of a vector takes one unit.
+[[gnu::target("avx2")]] void interleave_nibbles_with_avx2(const Matrix& matrix, RowPointers streams, std::byte* words) {
+  constexpr int kUnitBytes = 4 * kLineBytes;
+  const __m256i middle_bytes_swapped =
+      _mm256_broadcastsi128_si256(_mm_set_epi32(0x0F0D0E0C, 0x0B090A08, 0x07050604, 0x03010200));
+  const int header_bytes = matrix.header_bytes, block_bytes = matrix.block_bytes;
+  size_t offset = 0;
+  for (const std::byte* end = words + matrix.panel_bytes; words < end; words += block_bytes) {
+    for (int at = header_bytes; at < block_bytes; at += 2 * kUnitBytes, offset += sizeof(__m256i)) {
+      __m256i own[4];
+#pragma GCC unroll 4
+      for (int row = 0; row < 4; ++row) {
+        const __m256i bytes = _mm256_shuffle_epi8(
+            _mm256_loadu_si256(reinterpret_cast<const __m256i*>(streams[row] + offset)), middle_bytes_swapped);
+        const __m256i differing = (bytes ^ _mm256_srli_epi16(bytes, 4)) & _mm256_set1_epi16(0x00F0);
+        own[row] = bytes ^ differing ^ _mm256_slli_epi16(differing, 4);
+      }
+      const __m256i first_low = _mm256_unpacklo_epi32(own[0], own[1]), last_low = _mm256_unpacklo_epi32(own[2], own[3]);
+      const __m256i first_high = _mm256_unpackhi_epi32(own[0], own[1]),
+                    last_high = _mm256_unpackhi_epi32(own[2], own[3]);
+      const __m256i lines[] = {_mm256_unpacklo_epi64(first_low, last_low), _mm256_unpackhi_epi64(first_low, last_low),
+                               _mm256_unpacklo_epi64(first_high, last_high),
+                               _mm256_unpackhi_epi64(first_high, last_high)};
+#pragma GCC unroll 4
+      for (int line = 0; line < 4; ++line) {
+        std::byte* out = words + at + line * kLineBytes;
+        _mm256_storeu2_m128i(reinterpret_cast<__m128i*>(out + kUnitBytes), reinterpret_cast<__m128i*>(out),
+                             lines[line]);
+      }
+    }
+  }
+}
+#endif
+
 template <int kBits>
 void interleave_codes(const Matrix& matrix, RowPointers streams, int lane, std::byte* panel) {
+#if defined(__x86_64__)
+  if (kBits == 4 && matrix.format.block_columns() >= 2 * kUnitColumns && has_avx2())
+    return interleave_nibbles_with_avx2(matrix, streams, panel + lane * kWordBytes);
+#endif
   const int header_bytes = matrix.header_bytes;
   const int block_bytes = matrix.block_bytes;
   size_t offset = 0;

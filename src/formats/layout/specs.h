@@ -108,6 +108,8 @@ struct StreamsShape {
 // Adds what a table holds for a row's last tokens to the streams. Its input is one row of a key for each stream and
 // then, from the start of a panel, one value.
 struct NgramShape {
+  static constexpr float kLeastAgreement = 1e-6F;  // Between a key and a stream, before its root is taken.
+
   StreamsShape streams;
   int conv_taps = 0;
   int dilation = 0;

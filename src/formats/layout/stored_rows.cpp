@@ -83,9 +83,15 @@ void StoredExpertRows::rearrange(std::byte* slot, ThreadPool* helpers) const {
     std::byte* own_rows = buffer.data();
     std::byte* scales = own_rows + stretch * kPanelRows * row_bytes;
     std::byte* biases = scales + scale_bytes;
-    std::memcpy(scales, next_array(stored.scales), scale_bytes);
-    std::memcpy(biases, next_array(stored.biases), bias_bytes);
+    const std::byte *stored_scales = next_array(stored.scales), *stored_biases = next_array(stored.biases);
     const std::byte* weights = next_array(stored.weights);
+    const auto move_floats_aside = [&](int row, int end) {
+      const size_t scale_row = stored.scales.row_bytes, bias_row = stored.biases.row_bytes;
+      std::memcpy(scales + row * scale_row, stored_scales + row * scale_row, (end - row) * scale_row);
+      std::memcpy(biases + row * bias_row, stored_biases + row * bias_row, (end - row) * bias_row);
+    };
+    const bool is_one_stretch = stretch >= target.panels;
+    if (!is_one_stretch) move_floats_aside(0, target.rows);
     for (int first = 0; first < target.panels; first += stretch) {
       const int panels = std::min(stretch, target.panels - first);
       // Calls step(row, count, aside) for each panel of the stretch.
@@ -100,6 +106,7 @@ void StoredExpertRows::rearrange(std::byte* slot, ThreadPool* helpers) const {
         helpers ? helpers->run(tasks, run) : run(0);
       };
       for_each_panel([&](int row, int count, std::byte* aside) {
+        if (is_one_stretch) move_floats_aside(row, row + count);
         std::memcpy(aside, weights + row * row_bytes, count * row_bytes);
       });
       for_each_panel([&](int row, int count, const std::byte* aside) {

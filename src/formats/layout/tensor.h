@@ -32,6 +32,12 @@ struct Spelling {
   int first_column = 0;        // Of the stored matrix, in GGUF.
 };
 
+// A name may have "{}" for the number of an expert or a shard.
+inline bool is_numbered(const std::string& name) { return name.find("{}") != std::string::npos; }
+inline std::string numbered(std::string name, size_t number) {
+  return is_numbered(name) ? name.replace(name.find("{}"), 2, std::to_string(number)) : name;
+}
+
 // An importer takes the first spelling that its file has. If there is none, its error names the last.
 using Spellings = std::vector<Spelling>;
 

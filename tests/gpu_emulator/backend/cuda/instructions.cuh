@@ -10,6 +10,7 @@
 namespace sluice::cuda {
 
 constexpr int kMostResidentThreads = 1024;
+constexpr bool kMultipliesBf16 = true;
 
 inline void await_earlier_kernels() { gpu_emulator::races::note_wait(); }
 inline void let_next_kernel_start() { gpu_emulator::races::note_next_may_start(); }
@@ -31,7 +32,7 @@ Element* dynamic_shared_memory() {
   return reinterpret_cast<Element*>(gpu_emulator::dynamic_shared_memory.data());
 }
 
-// Both shapes of product. The first lane to go on does it for the whole warp.
+// Every shape of product. The first lane to go on does it for the whole warp.
 template <class Left, class Right, class Wide, class Sum>
 __attribute__((no_sanitize("alignment", "bounds", "thread"))) void multiply_fragments(const uint32_t (&left)[4],
                                                                                       uint32_t first, uint32_t second,
@@ -67,6 +68,16 @@ void multiply_32_columns(const uint32_t (&codes)[4], uint32_t first, uint32_t se
 
 inline void multiply_16_halves(const uint32_t (&halves)[4], uint32_t first, uint32_t second, float (&sums)[4]) {
   multiply_fragments<__half, __half, float>(halves, first, second, sums);
+}
+
+struct Bf16 {
+  uint16_t bits;
+
+  operator float() const { return std::bit_cast<float>(uint32_t{bits} << 16); }
+};
+
+inline void multiply_16_bf16(const uint32_t (&left)[4], uint32_t first, uint32_t second, float (&sums)[4]) {
+  multiply_fragments<Bf16, Bf16, float>(left, first, second, sums);
 }
 
 inline void load_transposed(const uint4* row, uint32_t (&words)[4]) {

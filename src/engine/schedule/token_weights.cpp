@@ -1,0 +1,82 @@
+#include "engine/schedule/token_weights.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "backend/cpu/kernels.h"
+#include "base/os/system.h"
+#include "base/sizes.h"
+
+namespace sluice {
+namespace {
+
+const cpu::Kernels& best_kernels() {
+  static const cpu::Kernels& kernels = *cpu::supported_kernels(environment("SLUICE_ISA")).front();
+  return kernels;
+}
+
+}  // namespace
+
+double TokenWeights::weigh(std::span<const float> logits, float peak, float temperature, float least) {
+  constexpr float kAny = std::numeric_limits<float>::min();
+  const float factor = std::min(1 / temperature, std::numeric_limits<float>::max());
+  weights_.resize(logits.size());
+  blocks_.resize(divide_up(logits.size(), kBlockTokens));
+  least_ = std::max(least, kAny);
+  ties_end_ = static_cast<int32_t>(logits.size());
+  double all = 0;
+  for (int block = 0; block < std::ssize(blocks_); ++block) {
+    const int first = block * kBlockTokens, count = block_end(block) - first;
+    best_kernels().weigh_logits(&logits[first], count, peak, factor, &weights_[first]);
+    blocks_[block] = tally(first, first + count);
+    all += least_ == kAny ? blocks_[block].weight : best_kernels().tally_from(&weights_[first], count, kAny).sum;
+  }
+  return all;
+}
+
+int32_t TokenWeights::draw(double share) const {
+  double left = 0;
+  for (const Totals& block : blocks_) left += block.weight;
+  left *= share;
+  // Rounding may leave something over, which goes to the last in play.
+  int chosen = 0;
+  double within = 0;
+  for (int block = 0; block < std::ssize(blocks_) && left >= 0; ++block) {
+    if (blocks_[block].count > 0) chosen = block, within = left;
+    left -= blocks_[block].weight;
+  }
+  int32_t token = 0;
+  const float least_after_ties = least_for(ties_end_);
+  for (int id = chosen * kBlockTokens, end = block_end(chosen); id < end && within >= 0; ++id) {
+    if (weights_[id] >= (id < ties_end_ ? least_ : least_after_ties)) token = id, within -= weights_[id];
+  }
+  return token;
+}
+
+TokenWeights::Totals TokenWeights::keep_above(int32_t token) {
+  least_ = weights_[token];
+  ties_end_ = token;
+  Totals all;
+  for (int block = 0; block < std::ssize(blocks_); ++block) {
+    if (blocks_[block].count == 0) continue;
+    const int first = block * kBlockTokens, end = block_end(block), middle = std::clamp(token, first, end);
+    const Totals before = tally(first, middle), after = tally(middle, end);
+    blocks_[block] = {before.weight + after.weight, before.count + after.count};
+    all = {all.weight + blocks_[block].weight, all.count + blocks_[block].count};
+  }
+  return all;
+}
+
+float TokenWeights::least_for(int token) const { return token < ties_end_ ? least_ : std::nextafter(least_, 2.0F); }
+
+int TokenWeights::block_end(int block) const { return std::min<int>((block + 1) * kBlockTokens, weights_.size()); }
+
+// The tokens lie on one side of ties_end_.
+TokenWeights::Totals TokenWeights::tally(int first, int end) const {
+  if (first == end) return {};
+  const cpu::Tally own = best_kernels().tally_from(&weights_[first], end - first, least_for(first));
+  return {own.sum, own.count};
+}
+
+}  // namespace sluice
