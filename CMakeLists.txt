@@ -52,8 +52,8 @@ if(SLUICE_TESTS)
   enable_testing()
 endif()
 
-foreach(folder base formats/layout backend experts model draft families formats vision text chat engine quantize service
-               hub store api server capi terminal cli)
+foreach(folder base formats/layout backend experts model draft families formats vision documents text chat engine
+               quantize service hub store api server capi terminal cli)
   add_subdirectory(src/${folder})
   if(SLUICE_TESTS AND EXISTS ${PROJECT_SOURCE_DIR}/tests/${folder}/CMakeLists.txt)
     add_subdirectory(tests/${folder})

@@ -64,6 +64,7 @@ for group in "$@"; do
       need "libavif-dev libavif-devel libavif libavif" pkg-config --exists libavif
       need "libheif-dev libheif-devel libheif libheif" pkg-config --exists libheif
       need "$hevc - - -" compgen -G '/usr/lib/*/libheif/plugins/libheif-libde265.so'
+      need "python3-pip python3-pip python-pip python" command -v pip3 # It downloads PDFium.
       need "libjs-marked - - -" test -f /usr/share/javascript/marked/marked.min.js
       need "ca-certificates - - -" test -s /etc/ssl/certs/ca-certificates.crt
       ;;

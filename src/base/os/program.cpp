@@ -9,12 +9,12 @@
 
 #include "base/error.h"
 #include "base/io/descriptor.h"
+#include "base/os/os.h"
 #include "base/os/system.h"
 
 extern char** environ;  // POSIX puts it in no header.
 
 namespace sluice {
-namespace {
 
 std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
   std::vector<char*> pointers;
@@ -24,14 +24,23 @@ std::vector<char*> pointers_to(const std::vector<std::string>& texts) {
   return pointers;
 }
 
-}  // namespace
-
 std::filesystem::path find_on_path(const std::string& program) {
   std::istringstream folders(environment("PATH"));
   for (std::string folder; std::getline(folders, folder, ':');) {
     std::filesystem::path path = std::filesystem::path(folder) / program;
     std::error_code unreadable;
     if (std::filesystem::is_regular_file(path, unreadable) && access(path.c_str(), X_OK) == 0) return path;
+  }
+  return {};
+}
+
+std::filesystem::path bundled_program(const std::string& name) {
+  // Beside a build's program, and one or two folders up from bin, lib, lib/ARCHITECTURE or libexec/sluice.
+  std::filesystem::path prefix = os().own_file();
+  for (int up = 0; up < 3 && prefix.is_absolute(); ++up) {
+    prefix = prefix.parent_path();
+    std::filesystem::path path = prefix / "libexec/sluice" / name;
+    if (std::error_code missing; std::filesystem::is_regular_file(path, missing)) return path;
   }
   return {};
 }

@@ -15,6 +15,13 @@ using EnvironmentChanges = std::map<std::string, std::optional<std::string>>;
 std::filesystem::path find_on_path(const std::string& program);
 inline bool is_on_path(const std::string& program) { return !find_on_path(program).empty(); }
 
+// libexec/sluice/NAME, of the build or the installation that this program or library belongs to. Empty if it is
+// missing.
+std::filesystem::path bundled_program(const std::string& name);
+
+// As exec takes its arguments and variables, with a null at the end.
+std::vector<char*> pointers_to(const std::vector<std::string>& texts);
+
 // For a program that this one starts.
 char* const* inherited_environment();
 
