@@ -42,7 +42,7 @@ Json image_reference(const AttachedImage& image) {
 
 void take_file(AttachedImage& image, ImageFiles& files) {
   if (!image.file) return;
-  image.key = sha256_hex(*image.file);
+  image.key = std::string(image.is_document ? kDocumentKeyMark : "") + sha256_hex(*image.file);
   files[image.key] = std::move(image.file);
 }
 

@@ -21,7 +21,10 @@ Json image_reference(const AttachedImage& image);
 // By their keys.
 using ImageFiles = std::map<std::string, std::shared_ptr<const std::string>>;
 
-// Moves the image's file there, and leaves it the key.
+// The keys of documents start with this.
+constexpr std::string_view kDocumentKeyMark = "document:";
+
+// Moves the image's or document's file there, and leaves it the key.
 void take_file(AttachedImage& image, ImageFiles& files);
 
 }  // namespace sluice::api

@@ -30,6 +30,22 @@ std::vector<std::string_view> texts_around_images(const Message& message) {
   return texts;
 }
 
+AttachedImage as_document(AttachedImage attached) {
+  attached.other_kind = "file";
+  attached.is_document = true;
+  return attached;
+}
+
+const Message* newest_question(const Conversation& conversation) {
+  std::vector<const Message*> turns;
+  for (const Message& message : conversation.messages) {
+    if (message.role != Role::kSystem) turns.push_back(&message);
+  }
+  if (conversation.continues_last_message && !turns.empty() && turns.back()->role == Role::kAssistant) turns.pop_back();
+  if (turns.empty() || turns.back()->role != Role::kUser) return nullptr;
+  return turns.size() > 1 && turns[turns.size() - 2]->role == Role::kTool ? nullptr : turns.back();
+}
+
 void note_unreadable_images(Message& message) {
   const std::vector<std::string_view> texts = texts_around_images(message);
   Message noted{.content = std::string(texts[0])};

@@ -22,6 +22,7 @@ struct ToolCall {
 
 struct ImageCells;
 
+// An image, or another file that came with a message.
 struct AttachedImage {
   size_t at = 0;  // Its place in the message's content.
   std::shared_ptr<const std::string> file;
@@ -29,7 +30,8 @@ struct AttachedImage {
   std::string name;                         // For errors; may be empty.
   std::string key;                          // Finds the file again where a conversation is stored without it.
   std::shared_ptr<const ImageCells> cells;  // The service fills this in.
-  const char* other_kind = nullptr;         // Such as "video", if it is no image at all. It then has a problem.
+  const char* other_kind = nullptr;         // Such as "video", if it is no image at all.
+  bool is_document = false;                 // A PDF or a text file. Other kinds have a problem.
 };
 
 struct Message {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "chat/document_text.h"
 #include "chat/history.h"
 #include "chat/markup.h"
 #include "chat/prompt_text.h"
@@ -95,6 +96,19 @@ struct PromptBuilder::State {
     return turns;
   }
 
+  // Where another question about the same documents parts from this one, or 0. The tag's last token is left out, since
+  // it may merge with what follows.
+  size_t documents_end(Tokens tokens, size_t from, size_t to) const {
+    size_t end = 0;
+    std::string tail;
+    for (size_t at = from; at < to; ++at) {
+      tail += tokenizer.piece(tokens[at]);
+      if (tail.find(kDocumentEnd) != std::string::npos) end = at;
+      tail.erase(0, subtract_or_zero(tail.size(), kDocumentEnd.size() - 1));
+    }
+    return end;
+  }
+
   // All but the first of Prompt::branch_points, in order. Templates differ in the turns that they make of results and
   // system messages, so the last query is found by counting answers from the end.
   std::vector<size_t> turn_points(const PromptText& text, Tokens tokens) const {
@@ -116,7 +130,11 @@ struct PromptBuilder::State {
         query_start = turn->start;
       }
     }
-    return {system_end, query_start, first_header_end, last_header_end};
+    const bool has_document =
+        last_query != text.history.rend() && last_query->content.find(kDocumentEnd) != std::string::npos;
+    const size_t document_end =
+        has_document ? documents_end(tokens, query_start, first_header_end > 0 ? first_header_end : tokens.size()) : 0;
+    return {system_end, query_start, document_end, first_header_end, last_header_end};
   }
 
   // What this prompt shares with one that has the same tools and another system text, or none.

@@ -23,8 +23,8 @@ struct Prompt {
   std::vector<int32_t> tokens;
   std::vector<Picture> pictures;
   // Rising lengths, each less than the whole, at which later prompts are likely to part from this one: after the
-  // tools, after the system turn, before the last user message, after the assistant header that follows that
-  // message, and after the last assistant header.
+  // tools, after the system turn, before the last user message, after the last document in that message, after
+  // the assistant header that follows it, and after the last assistant header.
   std::vector<int> branch_points;
   int shared_length = 0;  // Of the tools and the system turn, which other conversations are likely to have too.
   bool opens_reasoning = false;

@@ -12,18 +12,6 @@ namespace {
 // Tokens are counted for prompts longer than the context too, but a few bytes can stand for thousands of cells.
 constexpr size_t kCountedCells = 1 << 18;
 
-// The user's message that is to be answered, or null. An agent cannot take back what a tool returned, and those whose
-// API has no images in results put them into a user's message right after.
-const Message* newest_question(const Conversation& conversation) {
-  std::vector<const Message*> turns;
-  for (const Message& message : conversation.messages) {
-    if (message.role != Role::kSystem) turns.push_back(&message);
-  }
-  if (conversation.continues_last_message && !turns.empty() && turns.back()->role == Role::kAssistant) turns.pop_back();
-  if (turns.empty() || turns.back()->role != Role::kUser) return nullptr;
-  return turns.size() > 1 && turns[turns.size() - 2]->role == Role::kTool ? nullptr : turns.back();
-}
-
 void find_cells(AttachedImage& image, ImageReader& reader, bool is_new) {
   if (!image.file) fail("it is no longer kept");
   const CheckedImage checked = reader.check(image.file, is_new);

@@ -69,7 +69,7 @@ TEST(AnthropicRequest, PutsResultsBeforeTheUsersWordsAndRemindersInsideThem) {
 TEST(AnthropicRequest, ReadsTheTextOfAttachmentsAndHostedTools) {
   const Conversation conversation = anthropic(R"({"messages": [
     {"role": "user", "content": [
-      {"type": "document", "title": "Notes", "source": {"type": "text", "data": "Milk"}},
+      {"type": "document", "title": "Notes", "source": {"type": "content", "content": "Milk"}},
       {"type": "image", "source": {"type": "base64", "data": "AAAA"}}]},
     {"role": "assistant", "content": [
       {"type": "server_tool_use", "id": "s", "name": "web_search", "input": {}},

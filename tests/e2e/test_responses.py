@@ -161,7 +161,7 @@ def test_stored_responses_chain_and_can_be_fetched_and_deleted(demo_server):
         lambda data: user([{"type": "input_image", "image_url": data}]),
         lambda data: user([{"image_url": {"url": data}}]),
         lambda data: user([{"type": "input_audio", "input_audio": {"data": data}}]),
-        lambda data: {"type": "input_file", "file_data": data},
+        lambda data: {"type": "input_file", "file_data": f"{data}!"},
         lambda data: {"type": "function_call_output", "output": [{"type": "input_image", "image_url": data}]},
         lambda data: {"type": "function_call_output", "output": {"content": [{"type": "image", "data": data}]}},
         lambda data: {"type": "computer_call_output", "output": {"type": "computer_screenshot", "image_url": data}},

@@ -13,6 +13,7 @@ import pytest
 from tests.support.chat_client import ask
 from tests.support.command import Sluice
 from tests.support.paths import ROOT
+from tests.support.pdf_files import pdf
 from tests.support.server import Server
 
 FRANCE, PARIS = "What is the capital of France?", "The capital of France is Paris."
@@ -23,11 +24,14 @@ def check_command(program, folder):
     installed = Sluice(program, folder)
     assert installed.run("--version").stdout == f"sluice {VERSION}\n"
     assert installed.json("chat", "demo", "--temperature", 0, FRANCE)["text"] == PARIS
+    (folder / "a.pdf").write_bytes(pdf("Total: 12"))
+    assert installed.json("generate", "demo", "--file", "a.pdf", "--tokens", 1)["prompt_tokens"] > 10
 
 
 def test_cmake_install(prefix, tmp_path):
     (tmp_path / "link").symlink_to(prefix / "bin/sluice")
     check_command(tmp_path / "link", tmp_path)
+    assert list(prefix.glob("share/doc/sluice/pdfium-licenses/**/pdfium.txt"))
 
 
 def test_a_program_without_its_demo_does_not_use_the_checkouts(prefix, tmp_path):

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "api/document_parts.h"
 #include "api/image_parts.h"
 #include "api/request_options.h"
 #include "chat/attachments.h"
@@ -23,16 +24,12 @@ void append(std::string& text, std::string_view piece) {
 Message read_blocks(const Field& content);
 
 Message read_document(const Field& block) {
-  const Field source = block["source"];
-  Message document{.content = block["title"].loose_text()};
+  const bool is_file = is_document_part(block);  // It then has the title as its name.
+  Message document{.content = is_file ? "" : block["title"].loose_text()};
   append(document.content, block["context"].loose_text());
-  if (source["type"].is("content")) {
-    append_content(document, read_blocks(source["content"]), kParagraph);
-  } else if (source["type"].is("text")) {
-    append(document.content, source["data"].loose_text());
-  } else {
-    append_content(document, unreadable_part("document"));
-  }
+  append_content(document,
+                 is_file ? Message{.images = {read_document_part(block)}} : read_blocks(block["source"]["content"]),
+                 kParagraph);
   return document;
 }
 

@@ -6,6 +6,7 @@
 #include <set>
 #include <vector>
 
+#include "api/document_parts.h"
 #include "api/image_parts.h"
 #include "api/responses/request.h"
 
@@ -16,6 +17,7 @@ constexpr int kDefaultPageItems = 20, kMaxPageItems = 100;
 
 Json full_part(const Field& part, bool is_answer) {
   if (is_image_part(part)) return {{"type", "input_image"}, {"detail", "auto"}};  // Its data is not stored with it.
+  if (is_document_part(part)) return {{"type", "input_file"}, {"filename", part["filename"].loose_text()}};
   if (part.is_object() && !part["text"]) return part.json();
   Json full = part.is_object() ? part.json() : Json{{"text", part.loose_text()}};
   full["type"] = is_answer ? "output_text" : "input_text";

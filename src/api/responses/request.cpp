@@ -4,6 +4,7 @@
 #include <array>
 
 #include "api/custom_tools.h"
+#include "api/document_parts.h"
 #include "api/image_parts.h"
 #include "api/request_options.h"
 #include "api/responses/compaction.h"
@@ -134,17 +135,17 @@ bool is_unfinished_answer(const Field& item) {
   return item["role"].is("assistant") && (item["status"].is("in_progress") || item["status"].is("incomplete"));
 }
 
-// Of a part that is neither text nor an image, read_parts() shows only the type.
+// Of a part that is no text, image or document, read_parts() shows only the type.
 Json content_without_payloads(const Field& content, ImageFiles& images) {
   if (content.is_array()) {
     Json parts = Json::array();
     for (const Json& part : content.json()) parts.push_back(content_without_payloads(Field(part), images));
     return parts;
   }
-  if (is_image_part(content)) {
-    AttachedImage image = read_image_part(content);
-    take_file(image, images);
-    return image_reference(image);
+  if (is_image_part(content) || is_document_part(content)) {
+    AttachedImage attached = is_image_part(content) ? read_image_part(content) : read_document_part(content);
+    take_file(attached, images);
+    return attached.is_document ? document_reference(attached) : image_reference(attached);
   }
   if (!content.is_object() || content.first_of({"text", "refusal"})) return content.json();
   const std::string type = content["type"].loose_text();
@@ -157,11 +158,13 @@ Json content_without_payloads(const Field& content, ImageFiles& images) {
 }  // namespace
 
 bool is_bare_part(const Field& item) {
-  return !item.is_object() || item["text"] || item["type"].loose_text().starts_with("input_") || is_image_part(item);
+  return !item.is_object() || item["text"] || item["type"].loose_text().starts_with("input_") || is_image_part(item) ||
+         is_document_part(item);
 }
 
 Json without_payloads(const Field& item, ImageFiles& images) {
-  if (!item.is_object() || item["type"].is("input_image")) return content_without_payloads(item, images);
+  if (!item.is_object() || item["type"].is("input_image") || is_document_part(item))
+    return content_without_payloads(item, images);
   constexpr std::array kPayloads = {"image_url", "file_data", "input_audio", "result"};
   Json::object_t copy;
   copy.reserve(item.json().size());

@@ -21,7 +21,7 @@ struct ResponsesRequest {
 // Whether an item is a part of a user's message, without the message around it.
 bool is_bare_part(const Field& item);
 
-// A copy that reads the same, without the data of recordings and files. That of images moves to `images`.
+// A copy that reads the same, without the data of recordings. That of images and documents moves to `images`.
 Json without_payloads(const Field& item, ImageFiles& images);
 
 // `items` is the whole conversation, in place of the body's `input`. Settings may be refused; items never are.

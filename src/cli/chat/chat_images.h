@@ -1,6 +1,6 @@
 #pragma once
 
-// The images of a terminal chat. Its file names them by their hashes, and they lie in a folder beside it.
+// The images and documents of a terminal chat. Its file names them by their hashes, and they lie in a folder beside it.
 
 #include <filesystem>
 #include <span>
@@ -10,7 +10,7 @@
 
 namespace sluice::cli {
 
-// Of all the images that a chat holds in memory. Older ones become notes.
+// Of all the files that a chat holds in memory. Older ones become notes.
 constexpr size_t kMaxChatImageBytes = kMaxImageFileBytes;
 
 AttachedImage attach_image(const std::string& path);

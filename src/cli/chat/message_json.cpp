@@ -7,6 +7,7 @@
 #include "base/encoding/base64.h"
 #include "base/error.h"
 #include "chat/attachments.h"
+#include "chat/document_text.h"
 
 namespace sluice::cli {
 namespace {
@@ -24,7 +25,10 @@ Json message_json(const Message& message) {
         {{"id", call.id}, {"type", "function"}, {"function", {{"name", call.name}, {"arguments", call.arguments}}}});
   }
   if (!message.call_id.empty()) json["tool_call_id"] = message.call_id;
-  for (const AttachedImage& image : message.images) json["images"].push_back({{"at", image.at}, {"sha256", image.key}});
+  for (const AttachedImage& image : message.images) {
+    json["images"].push_back({{"at", image.at}, {"sha256", image.key}});
+    if (image.is_document) json["images"].back()["document"] = image.name;
+  }
   return json;
 }
 
@@ -37,8 +41,13 @@ Json request_message_json(const Message& message) {
     if (!text.empty()) parts.push_back({{"type", "text"}, {"text", text}});
     if (image == message.images.end()) break;
     // The server goes by the content, whatever the type.
-    const std::string url = "data:image/*;base64," + (image->file ? encode_base64(*image->file) : "");
-    parts.push_back({{"type", "image_url"}, {"image_url", {{"url", url}}}});
+    const std::string data = image->file ? encode_base64(*image->file) : "";
+    if (image->is_document) {
+      const std::string url = "data:application/octet-stream;base64," + data;
+      parts.push_back({{"type", "file"}, {"file", {{"filename", image->name}, {"file_data", url}}}});
+    } else {
+      parts.push_back({{"type", "image_url"}, {"image_url", {{"url", "data:image/*;base64," + data}}}});
+    }
     ++image;
   }
   return json;
@@ -55,8 +64,12 @@ Message message_from(const Json& json) {
     const Json& function = call.at("function");
     message.calls.push_back({text_field(call, "id"), text_field(function, "name"), text_field(function, "arguments")});
   }
-  for (const Json& image : field(json, "images", Json::array()))
-    message.images.push_back({.at = field<size_t>(image, "at", 0), .key = text_field(image, "sha256")});
+  for (const Json& image : field(json, "images", Json::array())) {
+    const AttachedImage attached{.at = field<size_t>(image, "at", 0),
+                                 .name = document_name(text_field(image, "document")),
+                                 .key = text_field(image, "sha256")};
+    message.images.push_back(image.contains("document") ? as_document(attached) : attached);
+  }
   return message;
 }
 

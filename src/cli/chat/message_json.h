@@ -7,7 +7,7 @@
 
 namespace sluice::cli {
 
-// Images are listed apart, by their keys.
+// Images and documents are listed apart, by their keys.
 Json message_json(const Message& message);
 // For a server: they are parts of the content, with their data.
 Json request_message_json(const Message& message);

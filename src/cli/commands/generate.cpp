@@ -1,8 +1,10 @@
 #include "base/error.h"
 #include "base/io/text_file.h"
 #include "base/os/system.h"
+#include "chat/attachments.h"
 #include "chat/template_traits.h"
 #include "cli/commands.h"
+#include "cli/documents.h"
 #include "cli/images.h"
 #include "cli/prompt_input.h"
 #include "cli/report.h"
@@ -19,26 +21,33 @@ struct GenerateArguments : RunArguments {
   std::optional<std::string> prompt, prompt_file, system;
   bool chat = false, no_think = false;
   std::optional<int> tokens;
-  std::vector<std::string> stop, images;
+  std::vector<std::string> stop, images, files;
 };
 
 std::string read_prompt(const GenerateArguments& arguments) {
   const TextLimit limit = prompt_limit(arguments.engine);
   if (arguments.prompt || arguments.prompt_file) {
-    return join_paragraphs(read_prompt_input(arguments.prompt_file, arguments.images, limit),
+    std::vector<std::string> other_files = arguments.images;
+    other_files.insert(other_files.end(), arguments.files.begin(), arguments.files.end());
+    return join_paragraphs(read_prompt_input(arguments.prompt_file, other_files, limit),
                            decode_text(arguments.prompt.value_or(""), "--prompt"));
   }
   if (standard_input_is_terminal()) report("Type the prompt, then Ctrl-D.\n");
   return read_standard_input(limit);
 }
 
-Json chat_variables(const GenerateArguments& arguments, const std::string& text) {
+Json chat_variables(const GenerateArguments& arguments, Message question, const std::string& text) {
   Json variables{{"messages", Json::array()}, {"add_generation_prompt", true}};
   if (arguments.system)
     variables["messages"].push_back({{"role", "system"}, {"content", decode_text(*arguments.system, "--system")}});
-  Json parts(arguments.images.size(), Json{{"type", "image"}});
-  parts.push_back({{"type", "text"}, {"text", text}});
-  variables["messages"].push_back({{"role", "user"}, {"content", arguments.images.empty() ? Json(text) : parts}});
+  append_content(question, {.content = text, .images = std::vector<AttachedImage>(arguments.images.size())});
+  Json parts = Json::array();
+  for (int index = 0; const std::string_view piece : texts_around_images(question)) {
+    if (index++ > 0) parts.push_back({{"type", "image"}});
+    if (!piece.empty()) parts.push_back({{"type", "text"}, {"text", piece}});
+  }
+  variables["messages"].push_back(
+      {{"role", "user"}, {"content", question.images.empty() ? Json(question.content) : parts}});
   if (arguments.no_think) variables["enable_thinking"] = false;
   return variables;
 }
@@ -97,21 +106,25 @@ class Generation {
     images_.emplace(model.source, model.images, arguments_.images);
     request_.options = {
         .sampling = arguments_.sampling, .max_tokens = arguments_.tokens, .stop_strings = arguments_.stop};
+    const Message documents = read_documents(arguments_.files, model.images.obstacle().empty());
+    check_text_size(documents.content.size(), "the text of --file", prompt_limit(arguments_.engine));
+    images_->add_scans(documents);
     const std::string text = read_prompt(arguments_);
     if (arguments_.chat) {
-      encode_chat(text, model);
+      encode_chat(documents, text, model);
     } else {
-      request_.prompt = encode_document(model.tokenizer, text);
+      request_.prompt = images_->encode_raw(documents, text, model.tokenizer);
     }
-    request_.pictures = images_->place(prompt(), model.tokenizer, !arguments_.chat);
+    request_.pictures = images_->place(prompt(), model.tokenizer, false);
     if (prompt().empty()) fail("the prompt is empty; give one with --prompt, --prompt-file or on standard input");
-    options = options_for(model.source.config(), images_->with_memory(options), prompt().size(), "the prompt has");
+    options = options_for(model.source.config(), images_->with_memory(options), prompt().size(),
+                          arguments_.files.empty() ? "the prompt has" : "with the documents of --file, the prompt has");
   }
 
-  void encode_chat(const std::string& text, const OpenedModel& model) {
+  void encode_chat(const Message& documents, const std::string& text, const OpenedModel& model) {
     const ChatTemplate chat_template = ChatTemplate::load(model.source.files(), arguments_.chat_template);
     const Dialect& dialect = find_dialect(model.source.config().dialect);
-    request_.prompt = chat_template.encode(chat_variables(arguments_, text), model.tokenizer);
+    request_.prompt = chat_template.encode(chat_variables(arguments_, documents, text), model.tokenizer);
     if (opens_reasoning(prompt(), model.tokenizer, dialect)) opening_tag_ = fmt::format("{}\n", dialect.reasoning.open);
     request_.may_think =
         TemplateTraits(chat_template, dialect).can_think && !closes_reasoning(prompt(), model.tokenizer, dialect);
@@ -142,7 +155,7 @@ class Generation {
                    {"finish_reason", !ending                     ? "cancelled"
                                      : ending == Ending::kLength ? "length"
                                                                  : "stop"}});
-      if (!arguments_.images.empty()) json["image_seconds"] = images_->seconds();
+      if (!request_.pictures.empty()) json["image_seconds"] = images_->seconds();
       if (const Drafting& drafting = engine_->placement().drafting; drafting.learned || drafting.looks_up)
         json.update({{"drafted_tokens", statistics.drafts.drafted}, {"accepted_tokens", statistics.drafts.accepted}});
       print_json(json);
@@ -180,6 +193,7 @@ Command generate_command() {
   command.add(text_option("--prompt", arguments->prompt, "TEXT", "The prompt; piped text goes before it"));
   command.add(text_option("--prompt-file", arguments->prompt_file, "FILE", kPromptFileHelp));
   add_images(command, arguments->images, "An image file for the prompt");
+  add_files(command, arguments->files, "A PDF or a text file for the prompt");
   command.add(image_tokens_option(*arguments));
   command.add(flag_option("--chat", arguments->chat, "Apply the model's chat template"));
   command.add(chat_template_option(*arguments)).needs = {"--chat"};

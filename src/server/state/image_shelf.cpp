@@ -4,9 +4,10 @@
 
 namespace sluice::server {
 
-void ImageShelf::keep(const api::ImageFiles& files) {
+void ImageShelf::keep(const api::ImageFiles& files, bool can_see) {
   try {
     for (const auto& [key, file] : files) {
+      if (!can_see && !key.starts_with(api::kDocumentKeyMark)) continue;
       if (!store_.find(key)) store_.add(key, std::as_bytes(std::span(*file)));
     }
   } catch (const Error&) {

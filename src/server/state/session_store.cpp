@@ -49,7 +49,7 @@ size_t memory_bytes(const std::vector<Message>& messages) {
   for (const Message& message : messages) {
     bytes += message.content.capacity() + message.reasoning.capacity() + message.call_id.capacity();
     for (const AttachedImage& image : message.images)
-      bytes += sizeof image + image.key.capacity() + image.problem.capacity();
+      bytes += sizeof image + image.key.capacity() + image.name.capacity() + image.problem.capacity();
     for (const ToolCall& call : message.calls) {
       bytes += sizeof(ToolCall) + call.id.capacity() + call.name.capacity() + call.arguments.capacity();
     }
