@@ -299,6 +299,7 @@ def test_one_helper_runs_at_a_time_and_without_secrets(with_helper):
         ("kill -9 $$", 30, "the PDF reader was stopped"),
         ('"$REAL" "$@" | head -c 30', 30, "the PDF reader was stopped"),
         ("exec cat /dev/zero", 30, "the PDF reader gave too much output"),
+        ('cp "$REAL" alone; exec ./alone "$@"', 30, "this installation lacks PDFium"),
         ("", 30, "this installation lacks libexec/sluice/sluice-pdf"),
     ],
 )
