@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "api/custom_tools.h"
+#include "api/document_parts.h"
 #include "api/image_parts.h"
 #include "api/unsupported_fields.h"
 #include "base/encoding/ascii.h"
@@ -73,6 +74,7 @@ std::string read_tool_name(const Field& tool) {
 Message read_part(const Field& part) {
   if (part.is_array()) return read_parts(part);
   if (is_image_part(part)) return {.images = {read_image_part(part)}};
+  if (is_document_part(part)) return {.images = {read_document_part(part)}};
   if (const Field text = part.first_of({"text", "refusal"})) return {.content = text.loose_text()};
   const std::string type = part["type"].loose_text();
   if (type == "tool_result") return read_parts(part["content"]);

@@ -7,6 +7,7 @@
 #include "engine/schedule/scheduler.h"
 #include "families/sampling_advice.h"
 #include "service/chat_job.h"
+#include "service/conversation_documents.h"
 #include "service/conversation_images.h"
 #include "service/model_facts.h"
 
@@ -216,7 +217,7 @@ class ModelService final : public Service {
   }
 
   Conversation with_cells(const Conversation& conversation) const {
-    return with_image_cells(conversation, images_, image_obstacle(), description_.context);
+    return with_image_cells(with_documents(conversation, *this), images_, image_obstacle(), description_.context);
   }
 
   Prompt build(const Conversation& conversation) const {

@@ -136,7 +136,7 @@ def test_a_custom_tool_takes_free_text_in_chat_completions(speaker):
 @pytest.mark.parametrize(
     ("route", "key", "part", "kind"),
     [
-        (CHAT, "messages", FILE_PART, "file"),
+        (CHAT, "messages", {"type": "file", "file": {"file_id": "file-1"}}, "file"),
         (CHAT, "messages", {"type": "input_audio", "input_audio": {"data": PDF, "format": "wav"}}, "recording"),
         (CHAT, "messages", {"type": "video_url", "video_url": {"url": "data:video/mp4;base64,AAAA"}}, "video"),
         ("/v1/responses", "input", {"type": "input_file", "file_id": "file-1"}, "file"),
@@ -159,7 +159,7 @@ def test_older_attachments_and_those_of_tools_become_notes(request, server_name)
     call = {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "read", "arguments": "{}"}}]}
     history = [attached, call, {"role": "tool", "tool_call_id": "1", "content": [FILE_PART]}, attached]
     prompt = server.post("/apply-template", {"messages": history}).json()["prompt"]
-    assert prompt.count("[A file was left out here, because only text can be read.]") == 3
+    assert prompt.count('[The file "invoice.pdf" was left out here, because the PDF is damaged') == 3
     assert ask(server, messages=history, max_tokens=1)["usage"]["completion_tokens"] == 1
 
 

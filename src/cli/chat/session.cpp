@@ -9,6 +9,7 @@
 #include "cli/chat/chat_images.h"
 #include "cli/chat/chat_list.h"
 #include "cli/chat/line_history.h"
+#include "cli/documents.h"
 #include "cli/prompt_input.h"
 #include "terminal/markdown.h"
 #include "terminal/output.h"
@@ -21,6 +22,7 @@ namespace {
 constexpr size_t kReplayedMessages = 6;
 constexpr int kEchoedColumns = 300;
 constexpr std::string_view kHelp = R"(/clear               start a new chat
+/file FILE           add a PDF or a text file to the next message
 /image FILE          add an image to the next message
 /sessions            list the saved chats
 /resume [ID]         go on with one; without an id, with the newest other
@@ -53,7 +55,8 @@ Session::Session(SavedChat chat, ChatDefaults defaults, Answerer& answerer, Turn
 void Session::attach(AttachedImage image) {
   size_t bytes = image.file->size();
   for (const AttachedImage& earlier : attached_) bytes += earlier.file->size();
-  if (bytes > kMaxChatImageBytes) fail("a message's images may take at most {} MiB", kMaxChatImageBytes / kMiB);
+  if (bytes > kMaxChatImageBytes)
+    fail("a message's images and files may take at most {} MiB", kMaxChatImageBytes / kMiB);
   attached_.push_back(std::move(image));
 }
 
@@ -70,7 +73,8 @@ void Session::run_script(const std::vector<std::string>& prompts, std::string in
     if (!take_line(*line)) fail("interrupted");
   }
   if (!input_.empty() && !send("")) fail("interrupted");
-  if (!attached_.empty()) fail("no message follows the image {}", attached_.back().name);
+  if (!attached_.empty())
+    fail("no message follows the {} {}", attached_.back().is_document ? "file" : "image", attached_.back().name);
 }
 
 void Session::run_on_terminal(LineEditor& editor) {
@@ -123,6 +127,10 @@ bool Session::run_command(const std::string& line) {
     if (word.empty()) fail("/image takes the name of a file");
     attach(attach_image(typed_path(word)));
     tell("The image goes with your next message.");
+  } else if (name == "/file") {
+    if (word.empty()) fail("/file takes the name of a file");
+    attach(attach_document(typed_path(word)));
+    tell("The file goes with your next message.");
   } else if (name == "/resume") {
     resume(word);
   } else if (name == "/think") {
@@ -181,7 +189,7 @@ void Session::show_last_messages() const {
     const Message& message = messages[index];
     if (message.role == Role::kUser) {
       std::string marks;
-      for (size_t image = 0; image < message.images.size(); ++image) marks += "[image] ";
+      for (const AttachedImage& file : message.images) marks += file.is_document ? "[" + file.name + "] " : "[image] ";
       echo_message(marks + message.content);
     } else if (message.role == Role::kTool) {
       tell(excerpt(message.content, kEchoedColumns));

@@ -7,6 +7,7 @@
 #include "cli/chat/line_history.h"
 #include "cli/chat/session.h"
 #include "cli/commands.h"
+#include "cli/documents.h"
 #include "cli/prompt_input.h"
 #include "cli/report.h"
 #include "cli/server_client.h"
@@ -15,7 +16,7 @@ namespace sluice::cli {
 namespace {
 
 struct ChatArguments : RunArguments {
-  std::vector<std::string> prompts, images;
+  std::vector<std::string> prompts, images, files;
   std::optional<std::string> url, api_key, system, system_file, prompt_file, resume;
   bool list_sessions = false, no_save = false, no_think = false, hide_thinking = false, shell = false;
   std::optional<int> tokens;
@@ -62,6 +63,7 @@ std::optional<std::string> system_prompt(const ChatArguments& arguments) {
 std::string read_first_input(const ChatArguments& arguments) {
   if (arguments.prompts.empty() && !arguments.prompt_file) return "";
   std::vector<std::string> other_files = arguments.images;
+  other_files.insert(other_files.end(), arguments.files.begin(), arguments.files.end());
   if (arguments.system_file) other_files.push_back(*arguments.system_file);
   std::string text = read_prompt_input(arguments.prompt_file, other_files, {kMaxMessageBytes, "a message"});
   if (arguments.prompts.empty() && trimmed(text).empty()) fail("the prompt is empty");
@@ -106,6 +108,7 @@ int run_chat(const ChatArguments& arguments) {
   const std::string input = read_first_input(arguments);
   std::vector<AttachedImage> images(arguments.images.size());
   std::ranges::transform(arguments.images, images.begin(), attach_image);
+  std::ranges::transform(arguments.files, std::inserter(images, images.begin()), attach_document);
   ChatDefaults defaults{partner_of(arguments), system_prompt(arguments), !arguments.no_save};
   SavedChat chat = arguments.resume ? SavedChat::resume(find_chat(*arguments.resume), defaults.is_kept)
                                     : SavedChat(defaults.partner, "", defaults.is_kept);
@@ -151,6 +154,7 @@ Command chat_command() {
   command.add(text_option("--system-file", arguments->system_file, "FILE", "A file that holds it"));
   command.add(text_option("--resume", arguments->resume, "[ID]", "Go on with a saved chat; the default is the last"));
   add_images(command, arguments->images, "An image for the first message");
+  add_files(command, arguments->files, "A PDF or a text file for the first message");
   command.add(flag_option("--sessions", arguments->list_sessions, "List the saved chats"));
   command.add(flag_option("--no-save", arguments->no_save, "Write nothing of this chat to the disk"));
   command.add(flag_option("--no-think", arguments->no_think, "Answer without reasoning"));

@@ -242,7 +242,7 @@ void save_session(const Call& call, const std::string& id, Conversation conversa
   for (Message& message : conversation.messages) {
     for (AttachedImage& image : message.images) take_file(image, files);
   }
-  if (call.service.model().can_see) call.server.images.keep(files);
+  call.server.images.keep(files, call.service.model().can_see);
   call.server.sessions.save(id, std::move(conversation.messages));
 }
 

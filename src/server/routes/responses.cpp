@@ -130,7 +130,7 @@ void create_response(const Call& call) {
     if (request.only_prewarms) finished.ending = Ending::kEndOfTurn;
     if (!streams) writer.add_whole(finished);
     // Before it is sent, since the client may follow it up at once.
-    if (stores && call.service.model().can_see) call.server.images.keep(images);
+    if (stores) call.server.images.keep(images, call.service.model().can_see);
     Json& response = writer.finish(finished);
     response["store"] = stores && call.server.responses.add({response["id"].get<std::string>(), json_text(response),
                                                              json_text(items), copy_cost(response), copy_cost(items)});

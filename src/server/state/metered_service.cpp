@@ -1,5 +1,7 @@
 #include "server/state/metered_service.h"
 
+#include "service/conversation_documents.h"
+
 namespace sluice::server {
 namespace {
 
@@ -58,9 +60,19 @@ class Loan {
   size_t bytes_;
 };
 
+// What a document costs is known only once it has been read.
+Conversation read_documents(const Conversation& conversation, const Service& service, MemoryLease& memory) {
+  return with_documents(conversation, service, [&memory](size_t bytes) { memory.grow(bytes); });
+}
+
 }  // namespace
 
 std::unique_ptr<Reply> MeteredService::start(const ChatRequest& request) {
+  if (has_documents(request.conversation)) {
+    ChatRequest read = request;
+    read.conversation = read_documents(request.conversation, *this, memory_);
+    return start(read);
+  }
   const Loan loan(memory_, prompt_cost(request.conversation));
   return service_.start(request);
 }
@@ -72,11 +84,13 @@ std::unique_ptr<Reply> MeteredService::start(const TextRequest& request) {
 }
 
 Prompt MeteredService::build_prompt(const Conversation& conversation) const {
+  if (has_documents(conversation)) return build_prompt(read_documents(conversation, *this, memory_));
   const Loan loan(memory_, prompt_cost(conversation));
   return service_.build_prompt(conversation);
 }
 
 std::string MeteredService::render_prompt(const Conversation& conversation) const {
+  if (has_documents(conversation)) return render_prompt(read_documents(conversation, *this, memory_));
   const Loan loan(memory_, prompt_cost(conversation));
   return service_.render_prompt(conversation);
 }
