@@ -53,6 +53,19 @@ sluice_status sluice_chat(sluice_model* model, const sluice_message* messages, s
  * "prompt" counts, which may be token ids. */
 sluice_status sluice_generate(sluice_model* model, const char* prompt, const char* options, sluice_reply** reply);
 
+/* Queues texts for an embedding model. `options` has the fields of /v1/embeddings, such as {"dimensions": 256}; with a
+ * `count` of 0, its "input" counts. The reply's last event is that route's response. */
+sluice_status sluice_embed(sluice_model* model, const char* const* texts, size_t count, const char* options,
+                           sluice_reply** reply);
+
+/* The same for a reranker and /v1/rerank. With a NULL `query` or a `count` of 0, those in `options` count. */
+sluice_status sluice_rerank(sluice_model* model, const char* query, const char* const* documents, size_t count,
+                            const char* options, sluice_reply** reply);
+
+/* Waits for the end of a reply from one of those two. Gives a row for each text, in the order given: its embedding, or
+ * a document's one logit. `values` is valid until sluice_reply_free(). */
+sluice_status sluice_values(sluice_reply* reply, const float** values, size_t* rows, size_t* columns);
+
 /* Later versions may add kinds, so skip those that you do not know. */
 typedef enum sluice_event_kind {
   SLUICE_EVENT_NONE = 0,      /* Nothing came in time. */

@@ -1,24 +1,28 @@
 """Runs large Qwen mixture-of-experts models in a few GB of memory."""
 
 import atexit
+import base64
 import ctypes
 import json
 import os
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, TypeVar, overload
 
 from sluice._handle import Handle
-from sluice._library import Error, RawEvent, Status, check, library
+from sluice._library import Error, Status, check, library
+from sluice._reply import Answer, Event, Reply, result_of
 
-__all__ = ["Answer", "Error", "Event", "Model", "Reply", "Status", "version"]
+__all__ = ["Answer", "Error", "Event", "Model", "Ranked", "Reply", "Status", "version"]
 
-_REASONING, _TEXT, _DONE = 2, 3, 4
-# Between waits, Python gets to handle Ctrl-C.
-_WAIT_MS = 50
+_Item = TypeVar("_Item")
+_Messages = str | Sequence[Mapping[str, Any]]
 # A misspelt keyword is an error.
 _STRICT = {"refuse_unknown_fields": True}
+# Few enough to be within the limits of one request, whatever the model.
+_TEXTS_AT_ONCE = 256
 
 
 def version() -> str:
@@ -26,60 +30,10 @@ def version() -> str:
 
 
 @dataclass(frozen=True)
-class Event:
-    kind: Literal["reasoning", "text"]
-    text: str
-
-
-@dataclass(frozen=True)
-class Answer:
-    message: dict[str, Any]  # In OpenAI's shape, ready to be appended to the history.
-    finish_reason: Literal["stop", "length", "tool_calls"]
-    usage: dict[str, Any]
-    logprobs: list[dict[str, Any]]
-
-    @property
-    def text(self) -> str:
-        return self.message["content"] or ""
-
-
-class Reply:
-    """An answer on its way. Iterating streams it, and dropping it cancels it."""
-
-    def __init__(self, model: "Model", pointer: ctypes.c_void_p) -> None:
-        self._model: Model | None = model  # A model that is forgotten ends its replies.
-        self._handle = Handle(pointer, library().sluice_reply_free, "reply")
-        self._answer: Answer | None = None
-
-    def __iter__(self) -> Iterator[Event]:
-        raw = RawEvent()
-        while self._answer is None:
-            with self._handle.use() as reply:
-                check(library().sluice_next(reply, _WAIT_MS, raw))
-                text = ctypes.string_at(raw.text, raw.size).decode()
-            if raw.kind == _DONE:
-                done = json.loads(text)
-                self._answer = Answer(done["message"], done["finish_reason"], done["usage"], done.get("logprobs", []))
-                self.cancel()
-            elif raw.kind in (_REASONING, _TEXT):
-                yield Event("text" if raw.kind == _TEXT else "reasoning", text)
-
-    def wait(self) -> Answer:
-        for _ in self:
-            pass
-        assert self._answer
-        return self._answer
-
-    def cancel(self) -> None:
-        """Any thread may call it. One that is reading gets an Error whose status is CANCELLED."""
-        self._handle.close()
-        self._model = None
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.cancel()
+class Ranked:
+    index: int  # Among the documents that were given.
+    score: float
+    document: str
 
 
 class Model:
@@ -92,7 +46,7 @@ class Model:
         self._handle = Handle(pointer, library().sluice_model_free, "model")
         _open_models.add(self)
 
-    def chat(self, messages: str | Sequence[Mapping[str, Any]], **options: Any) -> Reply:
+    def chat(self, messages: _Messages, **options: Any) -> Reply:
         """A string is one message of the user. The options are the fields of /v1/chat/completions."""
         history = [{"role": "user", "content": messages}] if isinstance(messages, str) else list(map(dict, messages))
         reply = ctypes.c_void_p()
@@ -107,6 +61,51 @@ class Model:
         with self._handle.use() as model:
             check(library().sluice_generate(model, None, _encode(body), reply))
         return Reply(self, reply)
+
+    def chat_batch(self, conversations: Iterable[_Messages], **options: Any) -> list[Answer]:
+        """Answers any number of conversations, several at a time, and returns the answers in their order."""
+        return self._batch(_items(conversations, "conversations"), lambda messages: self.chat(messages, **options))
+
+    def generate_batch(self, prompts: Iterable[str | Sequence[int]], **options: Any) -> list[Answer]:
+        """The same for prompts without the chat template."""
+        return self._batch(_items(prompts, "prompts"), lambda prompt: self.generate(prompt, **options))
+
+    @overload
+    def embed(self, texts: Iterable[str], *, encoding_format: Literal["base64"], **options: Any) -> list[str]: ...
+    @overload
+    def embed(
+        self, texts: Iterable[str], *, encoding_format: Literal["float"] = "float", **options: Any
+    ) -> list[list[float]]: ...
+    def embed(self, texts: Iterable[str], *, encoding_format: str = "float", **options: Any) -> list[Any]:
+        """A vector for each of any number of texts. The options are the fields of /v1/embeddings."""
+        if encoding_format not in ("float", "base64"):
+            raise Error('encoding_format must be "float" or "base64"', Status.INVALID)
+        listed = list(_items(texts, "texts"))
+        encoded: list[str] = []
+        for first in range(0, len(listed), _TEXTS_AT_ONCE):
+            body = options | _STRICT | {"input": listed[first : first + _TEXTS_AT_ONCE], "encoding_format": "base64"}
+            reply = ctypes.c_void_p()
+            try:
+                with self._handle.use() as model:
+                    check(library().sluice_embed(model, None, 0, _encode(body), reply))
+            except Error as error:
+                if first == 0:
+                    raise
+                raise Error(f"counting from text {first}: {error}", error.status) from None
+            encoded += [item["embedding"] for item in result_of(self, reply)["data"]]
+        if encoding_format == "base64":
+            return encoded
+        return [memoryview(base64.b64decode(vector)).cast("f").tolist() for vector in encoded]
+
+    def rerank(self, query: str, documents: Iterable[str], **options: Any) -> list[Ranked]:
+        """The most relevant first. The options are the fields of /v1/rerank."""
+        listed = list(_items(documents, "documents"))
+        body = options | _STRICT | {"query": query, "documents": listed}
+        reply = ctypes.c_void_p()
+        with self._handle.use() as model:
+            check(library().sluice_rerank(model, None, None, 0, _encode(body), reply))
+        results = result_of(self, reply)["results"]
+        return [Ranked(item["index"], item["relevance_score"], listed[item["index"]]) for item in results]
 
     def tokenize(self, text: str, *, parse_special: bool = True) -> list[int]:
         data, ids, count = text.encode(), ctypes.c_void_p(), ctypes.c_size_t()
@@ -138,6 +137,28 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _batch(self, items: Iterable[_Item], start: Callable[[_Item], Reply]) -> list[Answer]:
+        # Twice what runs together, so that one long answer does not leave the other places empty.
+        at_once = 2 * self.statistics()["model"]["parallel"]
+        answers: list[Answer] = []
+        running: deque[Reply] = deque()
+        try:
+            for item in items:
+                while True:
+                    if len(running) < at_once:
+                        try:
+                            running.append(start(item))
+                            break
+                        except Error as error:
+                            if error.status != Status.BUSY or not running:
+                                raise
+                    answers.append(running[0].wait())
+                    running.popleft()
+            return answers + [reply.wait() for reply in running]
+        finally:
+            for reply in running:
+                reply.cancel()
+
 
 _open_models: "weakref.WeakSet[Model]" = weakref.WeakSet()
 
@@ -146,6 +167,12 @@ _open_models: "weakref.WeakSet[Model]" = weakref.WeakSet()
 def _close_models() -> None:
     for model in list(_open_models):
         model.close()
+
+
+def _items(items: Iterable[_Item], name: str) -> Iterable[_Item]:
+    if isinstance(items, str):  # It would pass for a list of its characters.
+        raise Error(f"{name} must be a list, not one string", Status.INVALID)
+    return items
 
 
 def _encode(options: Mapping[str, Any]) -> bytes:

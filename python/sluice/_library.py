@@ -39,6 +39,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "model_free": (None, c_void_p),
     "chat": (c_int, c_void_p, c_void_p, c_size_t, c_char_p, OUT),
     "generate": (c_int, c_void_p, c_char_p, c_char_p, OUT),
+    "embed": (c_int, c_void_p, c_void_p, c_size_t, c_char_p, OUT),
+    "rerank": (c_int, c_void_p, c_char_p, c_void_p, c_size_t, c_char_p, OUT),
     "next": (c_int, c_void_p, c_int, POINTER(RawEvent)),
     "reply_free": (None, c_void_p),
     "tokenize": (c_int, c_void_p, c_char_p, c_size_t, c_int, OUT, POINTER(c_size_t)),

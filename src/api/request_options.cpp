@@ -82,8 +82,8 @@ Message read_part(const Field& part) {
 
 }  // namespace
 
-SamplingChoices read_sampling(const Field& object) {
-  refuse_unsupported_fields(object);
+SamplingChoices read_sampling(const Field& object, FieldNames taken) {
+  refuse_unsupported_fields(object, taken);
   SamplingChoices sampling;
   sampling.temperature = object["temperature"].number(0, 100);
   sampling.top_p = object["top_p"].number(0, 1);

@@ -8,14 +8,15 @@
 #include <vector>
 
 #include "api/field.h"
+#include "api/unsupported_fields.h"
 #include "service/request.h"
 
 namespace sluice::api {
 
 // From the members of `object`: temperature, top_p, top_k, min_p, presence_penalty, frequency_penalty,
 // repetition_penalty (or repeat_penalty), repeat_last_n, logit_bias and seed. A seed of -1 is no seed. It refuses the
-// fields of other servers that would change the answer.
-SamplingChoices read_sampling(const Field& object);
+// fields of other servers that would change the answer, but for those that are `taken`.
+SamplingChoices read_sampling(const Field& object, FieldNames taken = {});
 
 // A negative number is no limit.
 std::optional<int> read_token_limit(const Field& limit);

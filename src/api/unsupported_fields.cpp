@@ -87,7 +87,7 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
     {"n", is_one_or_off, kOneAnswer},
     {"n_cmpl", is_one_or_off, kOneAnswer},
     {"n_probs", is_off, "use logprobs"},
-    {"prompt_logprobs", is_off, "`sluice score` gives a prompt's probabilities"},
+    {"prompt_logprobs", is_off, "use echo and logprobs on /v1/completions"},
     {"reasoning_format", keeps_reasoning_apart, "the reasoning always comes apart from the answer"},
 
     {"chat_template", is_off, "fill it in, and send a raw prompt"},
@@ -106,8 +106,9 @@ constexpr auto kUnsupportedFields = std::to_array<UnsupportedField>({
 
 }  // namespace
 
-void refuse_unsupported_fields(const Field& object) {
+void refuse_unsupported_fields(const Field& object, FieldNames taken) {
   for (const auto& [name, is_neutral, advice] : kUnsupportedFields) {
+    if (std::ranges::count(taken, name) > 0) continue;
     const Field field = object[name];
     if (field && !is_neutral(field.json())) field.refuse(fmt::format("is not supported; {}", advice));
   }

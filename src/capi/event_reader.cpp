@@ -27,6 +27,18 @@ Json finished_json(const Finished& finished, const api::ToolNames& custom_tools)
 
 }  // namespace
 
+EventReader::Describe describe_answer(api::ToolNames custom_tools) {
+  return
+      [tools = std::move(custom_tools)](const Finished& finished) { return json_text(finished_json(finished, tools)); };
+}
+
+const EventReader::Values& EventReader::values() {
+  if (model_->service().model().task == ModelTask::kGenerate)
+    throw Refusal(Refusal::Kind::kInvalid, "only the replies of sluice_embed() and sluice_rerank() have values");
+  while (!done_) next(-1);
+  return values_;
+}
+
 sluice_event EventReader::next(int timeout_ms) {
   if (done_) throw Refusal(Refusal::Kind::kInvalid, "the reply has ended");
   for (const Stopwatch waited;;) {
@@ -73,7 +85,9 @@ sluice_event_kind EventReader::translate(ReplyEvent event) {
   }
   const auto* finished = std::get_if<Finished>(&event);
   if (!finished) return SLUICE_EVENT_NONE;
-  text_ = json_text(finished_json(*finished, custom_tools_));
+  text_ = describe_(*finished);
+  values_.rows = finished->outputs.size();
+  for (const std::vector<float>& row : finished->outputs) values_.all.insert(values_.all.end(), row.begin(), row.end());
   done_ = true;
   return SLUICE_EVENT_DONE;
 }

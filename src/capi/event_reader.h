@@ -12,10 +12,20 @@ namespace sluice::capi {
 // A reply as the C header's events. One thread reads it, and any may cancel it.
 class EventReader {
  public:
-  EventReader(std::shared_ptr<LoadedModel> model, std::unique_ptr<Reply> reply, api::ToolNames custom_tools)
-      : model_(std::move(model)), custom_tools_(std::move(custom_tools)), reply_(std::move(reply)) {}
+  // Writes the text of the last event.
+  using Describe = std::function<std::string(const Finished&)>;
+
+  struct Values {
+    std::vector<float> all;
+    size_t rows = 0;
+  };
+
+  EventReader(std::shared_ptr<LoadedModel> model, std::unique_ptr<Reply> reply, Describe describe)
+      : model_(std::move(model)), describe_(std::move(describe)), reply_(std::move(reply)) {}
 
   sluice_event next(int timeout_ms);
+  // Waits for the outputs of an embedding model or a reranker.
+  const Values& values();
   void cancel();
 
  private:
@@ -23,12 +33,16 @@ class EventReader {
   sluice_event_kind translate(ReplyEvent event);
 
   std::shared_ptr<LoadedModel> model_;
-  api::ToolNames custom_tools_;
+  Describe describe_;
   std::mutex mutex_;  // Of reply_.
   std::unique_ptr<Reply> reply_;
   std::atomic<bool> cancelled_ = false;
   bool done_ = false;
   std::string text_;
+  Values values_;
 };
+
+// For an answer that the model has written.
+EventReader::Describe describe_answer(api::ToolNames custom_tools);
 
 }  // namespace sluice::capi

@@ -6,6 +6,7 @@
 
 #include "api/http_error.h"
 #include "api/openai/request.h"
+#include "api/retrieval.h"
 #include "capi/event_reader.h"
 
 struct sluice_model {
@@ -110,6 +111,19 @@ constexpr std::array<std::string_view, 9> kIdleFields = {"model",
                                                          "prompt_cache_key",
                                                          "safety_identifier"};
 
+// After the request has been read, which has collected the `known` fields.
+void check_for_unknown_fields(const api::Field& body, const api::Field::Keys& known) {
+  if (body["refuse_unknown_fields"].boolean() != true) return;
+  for (const auto& item : body.json().items()) {
+    if (!known.contains(item.key())) body[item.key()].refuse("is not a field of this request");
+  }
+}
+
+void put_texts(Json& body, const char* key, const char* const* texts, size_t count) {
+  if (count > 0) body[key] = Json::array();
+  for (const char* text : input(texts, count, key)) body[key].push_back(required(text, "a text"));
+}
+
 template <class Request>
 sluice_reply* start(const sluice_model* model, const Json& options, Request (*read)(const api::Field&)) {
   api::Field::Keys known(kIdleFields.begin(), kIdleFields.end());
@@ -117,14 +131,11 @@ sluice_reply* start(const sluice_model* model, const Json& options, Request (*re
   const Request request = read(body);
   if (body["echo"].boolean() == true) body["echo"].refuse("works only in the server");
   if (!body["session_id"].loose_text().empty()) body["session_id"].refuse("works only in the server; send the history");
-  if (body["refuse_unknown_fields"].boolean() == true) {
-    for (const auto& item : options.items()) {
-      if (!known.contains(item.key())) body[item.key()].refuse("is not a field of this request");
-    }
-  }
+  if (api::read_choice_count(body) > 1) body["n"].refuse("must be 1 in the library; start a reply for each answer");
+  check_for_unknown_fields(body, known);
   api::ToolNames custom_tools = api::custom_tool_names(body["tools"]);
   std::unique_ptr<Reply> reply = service_of(model).start(request);
-  return new sluice_reply(model->loaded, std::move(reply), std::move(custom_tools));
+  return new sluice_reply(model->loaded, std::move(reply), capi::describe_answer(std::move(custom_tools)));
 }
 
 }  // namespace
@@ -166,6 +177,56 @@ sluice_status sluice_generate(sluice_model* model, const char* prompt, const cha
     Json body = read_options(options);
     if (prompt) body["prompt"] = prompt;
     result = start(model, body, api::read_completion_request);
+  });
+}
+
+sluice_status sluice_embed(sluice_model* model, const char* const* texts, size_t count, const char* options,
+                           sluice_reply** reply) {
+  return guarded([&] {
+    sluice_reply*& result = output(reply, "reply");
+    Service& service = service_of(model);
+    Json fields = read_options(options);
+    put_texts(fields, "input", texts, count);
+    api::Field::Keys known{"model", "user"};
+    const api::Field body(fields, &known);
+    const EmbeddingRequest request = api::read_embedding_request(body, false);
+    auto describe = [&service, encoding = api::read_vector_encoding(body)](const Finished& finished) {
+      return api::openai_embeddings_text(service.model().name, finished, encoding);
+    };
+    check_for_unknown_fields(body, known);
+    result = new sluice_reply(model->loaded, service.start(request), describe);
+  });
+}
+
+sluice_status sluice_rerank(sluice_model* model, const char* query, const char* const* documents, size_t count,
+                            const char* options, sluice_reply** reply) {
+  return guarded([&] {
+    sluice_reply*& result = output(reply, "reply");
+    Service& service = service_of(model);
+    Json fields = read_options(options);
+    if (query) fields["query"] = query;
+    put_texts(fields, "documents", documents, count);
+    api::Field::Keys known{"model", "user"};
+    const api::Field body(fields, &known);
+    const RerankRequest request = api::read_rerank_request(body);
+    auto describe = [&service, texts = request.documents,
+                     shape = api::read_ranking_shape(body)](const Finished& finished) {
+      return json_text(api::ranking_json(service.model().name, finished, texts, shape));
+    };
+    check_for_unknown_fields(body, known);
+    result = new sluice_reply(model->loaded, service.start(request), std::move(describe));
+  });
+}
+
+sluice_status sluice_values(sluice_reply* reply, const float** values, size_t* rows, size_t* columns) {
+  return guarded([&] {
+    output(values, "values");
+    output(rows, "rows");
+    output(columns, "columns");
+    const capi::EventReader::Values& found = required(reply, "reply")->values();
+    *values = found.all.data();
+    *rows = found.rows;
+    *columns = found.rows == 0 ? 0 : found.all.size() / found.rows;
   });
 }
 

@@ -152,13 +152,19 @@ void declare_output(const Tensors& tensors, const WeightMatrix& embeddings, Netw
   }
   if (!is_model) return;
   if (config.tied_embeddings) return network.head.add(embeddings);
-  network.head.add(tensors.matrix({.name = "lm_head",
-                                   .gguf = "output",
-                                   .rows = config.vocabulary,
-                                   .columns = config.hidden_size,
-                                   .role = Role::kHead,
-                                   .checkpoint_spellings = {{.name = "language_model.lm_head", .has_prefix = false},
-                                                            {.name = "lm_head", .has_prefix = false}}}));
+  Tensors::MatrixSpec head{.name = "lm_head",
+                           .gguf = "output",
+                           .rows = config.vocabulary,
+                           .columns = config.hidden_size,
+                           .role = Role::kHead,
+                           .checkpoint_spellings = {{.name = "language_model.lm_head", .has_prefix = false},
+                                                    {.name = "lm_head", .has_prefix = false}}};
+  if (!config.retrieval) return network.head.add(tensors.matrix(head));
+  // A reranker reads two rows of its head once, and an embedding model none.
+  head.part = Tensor::Part::kTable;
+  if (config.retrieval->head == head.name) tensors.matrix(head);
+  if (config.retrieval->head == kVerdictRowsName)
+    tensors.matrix({kVerdictRowsName, kVerdictRowsName, 2, config.hidden_size, Role::kOther, true, head.part});
 }
 
 }  // namespace sluice

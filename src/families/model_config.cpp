@@ -1,8 +1,10 @@
 #include "families/model_config.h"
 
+#include "families/bert.h"
 #include "families/config_fields.h"
 #include "families/drafters.h"
 #include "families/family.h"
+#include "families/retrieval_fields.h"
 #include "formats/layout/package_files.h"
 #include "model/network.h"
 #include "model/tensors.h"
@@ -17,7 +19,7 @@ const Family& find_family(const JsonFields& top) {
     if (type == family.model_type || type == std::string(family.model_type) + "_text") return family;
     supported += fmt::format("{}{}", supported.empty() ? "" : ", ", family.model_type);
   }
-  fail("{}: the architecture '{}' is not supported; Sluice runs {}", top.file(), type, supported);
+  fail("{}: the architecture '{}' is not supported; Sluice runs {}, bert", top.file(), type, supported);
 }
 
 }  // namespace
@@ -42,7 +44,9 @@ ModelConfig read_model_config(const FileSet& files) {
   for (const auto read_drafter : {read_dflash_config, read_mtp_config}) {
     if (std::optional<ModelConfig> drafter = read_drafter(top)) return *std::move(drafter);
   }
+  if (std::optional<ModelConfig> encoder = read_bert_config(top)) return *std::move(encoder);
   ModelConfig config = read_decoder_config(top);
+  if (top.has(kRetrievalField)) read_decoder_retrieval(top, config);
   list_tensors(config, [&](const Tensors& tensors) { config.build(tensors); });
   return config;
 }

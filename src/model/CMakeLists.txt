@@ -1,2 +1,2 @@
 add_folder_library(sluice_model)
-target_link_libraries(sluice_model PUBLIC sluice_experts)
+target_link_libraries(sluice_model PUBLIC sluice_experts PRIVATE sluice_cpu)

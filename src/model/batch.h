@@ -44,6 +44,8 @@ struct Batch {
   std::function<void(double)> on_progress;
   // Asked after the logits, for each entry that has a draft.
   std::function<int(const BatchEntry&)> count_accepted;
+  // Then `on_logits` gets the normed hidden states in place of logits, and the head does not run.
+  bool gives_hidden_states = false;
 
   bool was_cancelled() const { return is_cancelled && is_cancelled(); }
   PassShape shape() const { return {rows(), std::ranges::any_of(entries, &BatchEntry::draft_tokens)}; }

@@ -2,11 +2,30 @@
 
 #include <algorithm>
 
+#include "base/error.h"
+
 namespace sluice {
+namespace {
+
+[[noreturn]] void refuse_to_predict(const ModelSource& source) {
+  fail("{} {}, and predicts no tokens; `sluice serve` runs it", source.files().describe(),
+       source.config().retrieval.value().reranks ? "is a reranker" : "is an embedding model");
+}
+
+const LayerContext& of_a_decoder(const LayerContext& context) {
+  if (context.source.config().encoder) refuse_to_predict(context.source);
+  return context;
+}
+
+const std::byte* head_on_host(const Projection& head) {
+  return head.count > 0 ? head.matrices[0].at.on_host() : nullptr;
+}
+
+}  // namespace
 
 Decoder::Decoder(const LayerContext& context, EmbeddingPlace embedding_place)
-    : layers_(context),
-      embedding_(context.source, kEmbeddingName, embedding_place, layers_.network->head.matrices[0].at.on_host()),
+    : layers_(of_a_decoder(context)),
+      embedding_(context.source, kEmbeddingName, embedding_place, head_on_host(layers_.network->head)),
       ngram_table_(layers_.config.ngrams.heads.empty()
                        ? nullptr
                        : std::make_unique<NgramTable>(context.source, context.timeline)),
@@ -145,6 +164,18 @@ void Decoder::emit_logits(const Pass& pass) {
     for (int i = rows; i > 0; --i) wanted.push_back({&entry, entry.sequence->length_ - i});
   }
   norm_last_rows();
+  if (pass.batch().gives_hidden_states) {
+    std::vector<float> hidden(layers_.config.hidden_size);
+    for (int row = 0; row < std::ssize(wanted); ++row) {
+      layers_.device.read(std::as_writable_bytes(std::span(hidden)), buffers.normed.row(row));
+      pass.batch().on_logits(*wanted[row].entry, wanted[row].position, hidden);
+    }
+    return;
+  }
+  if (layers_.config.retrieval) {
+    if (pass.batch().on_logits && !wanted.empty()) refuse_to_predict(layers_.source);
+    return;
+  }
   for (int first = 0; first < std::ssize(wanted); first += buffers.logits.count) {
     const Rows logits = buffers.logits.slice(0, std::min<int>(buffers.logits.count, wanted.size() - first));
     const float* values = run_head(pass.batch().path, buffers.normed.slice(first, logits.count), logits);

@@ -60,6 +60,16 @@ TextJob::TextJob(std::vector<int32_t> tokens, const GenerationPlan& plan, const 
       on_token_(request.on_token) {
   pictures = request.pictures;
   result_.message.role = Role::kAssistant;
+  if (request.infill) line_limits_.emplace(*request.infill);
+  scores_prompt = request.scores_prompt && plan.top_logprobs;
+  if (!scores_prompt) return;
+  // Nothing predicts the first token.
+  result_.logprobs.push_back({{prompt[0], std::string(plan.tokenizer.piece(prompt[0])), NAN}});
+  channel_.send(result_.logprobs.back());
+}
+
+void TextJob::on_prompt_logits(int position, std::span<const float> logits) {
+  report_logprobs(prompt[position + 1], logits);
 }
 
 std::optional<int32_t> TextJob::advance(std::span<const float> logits) {
@@ -67,9 +77,13 @@ std::optional<int32_t> TextJob::advance(std::span<const float> logits) {
   const int32_t token = draw_constrained(logits);
   ++result_.usage.generated_tokens;
   if (on_token_) on_token_(token, is_end(token));
+  // Evaluation harnesses ask for one token after the prompt, and drop the last entry unseen.
+  if (!is_end(token) || scores_prompt) report_logprobs(token, logits);
   if (is_end(token)) return finish(Ending::kEndOfTurn);
-  report_logprobs(token, logits);
-  show(stream_.push(plan_.tokenizer.piece(token)));
+  const std::string_view piece = plan_.tokenizer.piece(token);
+  const size_t kept = line_limits_ ? line_limits_->take(piece) : piece.size();
+  show(stream_.push(piece.substr(0, kept)));
+  if (kept < piece.size()) return finish(Ending::kEndOfTurn);
   if (stream_.stopped() || is_out_of_tokens()) return finish(Ending::kLength);
   return token;
 }

@@ -2,6 +2,7 @@
 
 #include "chat/constraint.h"
 #include "engine/schedule/sampler.h"
+#include "service/infill.h"
 #include "service/reply_job.h"
 #include "service/request.h"
 #include "text/text_stream.h"
@@ -46,11 +47,13 @@ class TextJob final : public GeneratingJob {
           std::unique_ptr<Constraint> constraint);
 
  private:
+  void on_prompt_logits(int position, std::span<const float> logits) override;
   std::optional<int32_t> advance(std::span<const float> logits) override;
   std::nullopt_t finish(Ending ending);
   void show(std::string text);
 
   TextStream stream_;
+  std::optional<LineLimits> line_limits_;
   decltype(TextRequest::on_token) on_token_;
 };
 

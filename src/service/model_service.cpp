@@ -8,6 +8,8 @@
 #include "families/sampling_advice.h"
 #include "service/chat_job.h"
 #include "service/conversation_images.h"
+#include "service/decoder_retrieval.h"
+#include "service/encoder_service.h"
 #include "service/model_facts.h"
 
 namespace sluice {
@@ -33,18 +35,6 @@ class JobReply final : public Reply {
  private:
   std::shared_ptr<ReplyJob> job_;
 };
-
-// Whatever goes wrong before a request is queued is the request's fault.
-template <class Work>
-auto or_refuse(const Work& work) {
-  try {
-    return work();
-  } catch (const Refusal&) {
-    throw;
-  } catch (const Error& error) {
-    throw Refusal(Refusal::Kind::kInvalid, error.what());
-  }
-}
 
 SamplingChoices merged(SamplingChoices first, const SamplingChoices& second) {
   for (const auto field : {&SamplingChoices::temperature, &SamplingChoices::top_p, &SamplingChoices::min_p,
@@ -97,21 +87,33 @@ bool has_images(const Conversation& conversation) {
   return std::ranges::any_of(conversation.messages, [](const Message& message) { return !message.images.empty(); });
 }
 
+// The prompt's state is kept up to its last token, which each answer needs for its first logits.
+void share_prompt_among_choices(Job& job, const GenerationOptions& options) {
+  if (!options.choice) return;
+  const int shared = static_cast<int>(job.prompt.size()) - 1;
+  job.shared_length = std::min(job.shared_length, shared - 1);  // It is not worth the disk.
+  job.branch_points.push_back(shared);
+}
+
 class ModelService final : public Service {
  public:
-  ModelService(const ModelLocation& location, ServiceSettings settings)
+  ModelService(const ModelLocation& location, std::shared_ptr<const OpenedFiles> opened,
+               std::unique_ptr<ModelSource> source, ServiceSettings settings)
       : settings_(std::move(settings)),
-        opened_(std::make_shared<OpenedFiles>(location.files)),
-        source_(open_model({opened_, location.entry, location.side_files})),
+        opened_(std::move(opened)),
+        source_(std::move(source)),
         tokenizer_(Tokenizer::load(source_->files())),
         defaults_(read_generation_defaults(source_->files())),
         dialect_(find_dialect(source_->config().dialect)),
         end_tokens_(dialect_.find_end_tokens(tokenizer_, defaults_.end_tokens)),
+        infill_(InfillMarkers::find(tokenizer_, end_tokens_)),
         images_(*source_, settings_.image_tokens.value_or(kDefaultImageTokens)) {
     EngineOptions options = settings_.engine;
     adjust_model(*source_, options);
     if (settings_.plan_only_request) {
       settings_.plan_only_request({*source_, tokenizer_, images_}, options);
+    } else if (source_->config().retrieval) {
+      prepare_for_retrieval(options);
     } else {
       prepare_for_any_request(options);
     }
@@ -120,6 +122,13 @@ class ModelService final : public Service {
     description_ = describe_model(settings_.name, *source_, *engine_);
     description_.can_think = builder_ && builder_->can_think();
     description_.can_see = image_obstacle().empty();
+    description_.can_infill = infill_ && description_.task == ModelTask::kGenerate;
+    if (description_.task != ModelTask::kGenerate) {
+      description_.context = std::min(description_.context, retrieval_context(source_->config(), options));
+      retrieval_ =
+          std::make_unique<DecoderRetrieval>(*source_, tokenizer_, description_.context, description_.parallel,
+                                             [this](std::shared_ptr<ReplyJob> job) { return submit(std::move(job)); });
+    }
     if (settings_.cache_disk_bytes > 0) {
       warm_start_ =
           std::make_unique<WarmStart>(*engine_, expert_uses_file(settings_.cache_folder, model_key(location)));
@@ -129,20 +138,39 @@ class ModelService final : public Service {
   }
 
   std::unique_ptr<Reply> start(const ChatRequest& request) override {
-    return submit(or_refuse([&] { return make_job(request); }));
+    require_task(description_, ModelTask::kGenerate);
+    const std::shared_ptr<ChatJob> job = or_refuse([&] { return make_job(request); });
+    share_prompt_among_choices(*job, request.options);
+    return submit(job);
   }
 
   std::unique_ptr<Reply> start(const TextRequest& request) override {
-    return submit(or_refuse([&] {
-      const auto* text = std::get_if<std::string>(&request.prompt);
-      std::vector<int32_t> tokens =
-          text ? encode_document(tokenizer_, *text) : std::get<std::vector<int32_t>>(request.prompt);
-      const GenerationPlan plan = plan_for(tokens, request.options, request.pictures, request.may_think);
+    const std::shared_ptr<TextJob> job = or_refuse([&] {
+      std::vector<int32_t> tokens = checked_prompt(request);
+      GenerationPlan plan = plan_for(tokens, request.options, request.pictures, request.may_think);
+      if (request.infill) plan.end_tokens = infill_.value().end_tokens();
       return std::make_shared<TextJob>(std::move(tokens), plan, request, constrain({.schema = request.options.schema}));
-    }));
+    });
+    share_prompt_among_choices(*job, request.options);
+    return submit(job);
+  }
+
+  void check(const TextRequest& request) const override {
+    or_refuse([&] { checked_prompt(request); });
+  }
+
+  std::unique_ptr<Reply> start(const EmbeddingRequest& request) override {
+    require_task(description_, ModelTask::kEmbed);
+    return retrieval_->start(request);
+  }
+
+  std::unique_ptr<Reply> start(const RerankRequest& request) override {
+    require_task(description_, ModelTask::kRerank);
+    return retrieval_->start(request);
   }
 
   std::unique_ptr<Reply> start(const ChoiceRequest& request) override {
+    require_task(description_, ModelTask::kGenerate);
     or_refuse([&] {
       check_prompt(request.prompt, request.pictures);
       check_tokens(request.candidates);
@@ -182,6 +210,15 @@ class ModelService final : public Service {
     }
   }
 
+  // Documents are seldom read twice, so their states stay off the disk.
+  void prepare_for_retrieval(EngineOptions& options) {
+    settings_.cache_disk_bytes = 0;
+    options.draft = DraftChoice::kOff;
+    if (options.max_context) options.max_context = retrieval_context(source_->config(), options);
+    options.has_prefix_cache = true;
+    options.reserved_bytes += kServiceBytes;
+  }
+
   void open_cache(const ModelLocation& location) {
     const MemoryPlan& plan = engine_->placement().plan;
     const std::string identity = state_identity(*opened_, *source_, engine_->placement());
@@ -206,6 +243,7 @@ class ModelService final : public Service {
   }
 
   PromptBuilder& builder() const {
+    require_task(description_, ModelTask::kGenerate);
     if (!builder_) fail("{}", template_error_);
     return *builder_;
   }
@@ -237,12 +275,30 @@ class ModelService final : public Service {
     check_tokens(tokens, pictures);
   }
 
+  std::vector<int32_t> checked_prompt(const TextRequest& request) const {
+    require_task(description_, ModelTask::kGenerate);
+    const auto* text = std::get_if<std::string>(&request.prompt);
+    if (request.infill && !infill_) fail("this model's tokenizer has no markers for filling in the middle");
+    if (request.infill && !text) fail("a suffix needs a prompt of text, not of token ids");
+    std::vector<int32_t> tokens = !text            ? std::get<std::vector<int32_t>>(request.prompt)
+                                  : request.infill ? infill_.value().prompt(*text, *request.infill)
+                                                   : encode_document(tokenizer_, *text);
+    check_prompt(tokens, request.pictures);
+    if (const int alternatives = request.options.top_logprobs.value_or(0);
+        request.scores_prompt && tokens.size() * (1 + alternatives) > kMaxLogprobs) {
+      fail("the prompt has {} tokens, but with {} alternatives only {} can be scored; `sluice score` takes more",
+           tokens.size(), alternatives, kMaxLogprobs / (1 + alternatives));
+    }
+    return tokens;
+  }
+
   GenerationPlan plan_for(std::span<const int32_t> prompt, const GenerationOptions& options,
                           std::span<const Picture> pictures, bool is_thinking = false) const {
     SamplingDefaults advised =
         defaults_.sampling.value_or(sampling_advice(source_->config().sampling_advice, is_thinking));
     advised.repetition_penalty = defaults_.repetition_penalty;
-    const SamplingSettings sampling = choose_sampling(merged(options.sampling, settings_.sampling), advised);
+    SamplingSettings sampling = choose_sampling(merged(options.sampling, settings_.sampling), advised);
+    sampling.seed += options.choice.value_or(0);
     check_options(options, sampling);
     for (const auto& [token, bias] : sampling.logit_bias) {
       if (token >= source_->config().vocabulary)
@@ -318,6 +374,7 @@ class ModelService final : public Service {
   GenerationDefaults defaults_;
   const Dialect& dialect_;
   std::vector<int32_t> end_tokens_;
+  std::optional<InfillMarkers> infill_;
   std::optional<ConstraintCompiler> constraints_;
   mutable ImageReader images_;
   std::unique_ptr<ChatTemplate> template_;
@@ -326,6 +383,7 @@ class ModelService final : public Service {
   std::unique_ptr<Engine> engine_;
   std::unique_ptr<PrefixCache> cache_;
   ModelDescription description_;
+  std::unique_ptr<DecoderRetrieval> retrieval_;  // Null for a model that generates.
   std::unique_ptr<WarmStart> warm_start_;
   std::unique_ptr<Scheduler> scheduler_;  // Last, as its thread uses the rest.
 };
@@ -345,7 +403,12 @@ ServiceSettings service_settings(const ModelOptions& options) {
 }
 
 std::unique_ptr<Service> open_service(const ModelLocation& location, ServiceSettings settings) {
-  return std::make_unique<ModelService>(location, std::move(settings));
+  auto opened = std::make_shared<OpenedFiles>(location.files);
+  std::unique_ptr<ModelSource> source = open_model({opened, location.entry, location.side_files});
+  if (settings.plan_only_request)
+    require_task({.name = source->files().describe(), .task = task_of(*source)}, ModelTask::kGenerate);
+  if (source->config().encoder) return open_encoder_service(std::move(source), settings);
+  return std::make_unique<ModelService>(location, std::move(opened), std::move(source), std::move(settings));
 }
 
 }  // namespace sluice

@@ -23,8 +23,8 @@ struct PromptProgress {
 
 struct Logprob {
   int32_t id = 0;
-  std::string bytes;  // Need not be whole characters.
-  double logprob = 0;
+  std::string bytes;   // Need not be whole characters.
+  double logprob = 0;  // Not a number for a prompt's first token.
 };
 
 // Of each token after the reasoning, before the events that it causes. From the model's own distribution.
@@ -54,6 +54,8 @@ struct Finished {
   bool breaks_schema = false;     // Only inside a SchemaViolation.
   std::vector<TokenLogprobs> logprobs;
   std::vector<float> candidate_logits;  // For a ChoiceRequest.
+  // For each text of an EmbeddingRequest its vector, and for each document of a RerankRequest one logit.
+  std::vector<std::vector<float>> outputs;
   Usage usage;
 };
 

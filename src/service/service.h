@@ -20,6 +20,10 @@ class Service {
   virtual std::unique_ptr<Reply> start(const ChatRequest& request) = 0;
   virtual std::unique_ptr<Reply> start(const TextRequest& request) = 0;
   virtual std::unique_ptr<Reply> start(const ChoiceRequest& request) = 0;
+  virtual std::unique_ptr<Reply> start(const EmbeddingRequest& request) = 0;
+  virtual std::unique_ptr<Reply> start(const RerankRequest& request) = 0;
+  // Throws what start() would for a fault in the prompt, and queues nothing.
+  virtual void check(const TextRequest& request) const = 0;
 
   // What start() would process, of whatever length. Throw Refusal.
   virtual Prompt build_prompt(const Conversation& conversation) const = 0;

@@ -7,6 +7,9 @@
 
 namespace sluice {
 
+// A model does only one of these.
+enum class ModelTask : uint8_t { kGenerate, kEmbed, kRerank };
+
 // What does not change while a model is served.
 struct ModelDescription {
   std::string name;
@@ -21,6 +24,8 @@ struct ModelDescription {
   int parallel = 0;
   bool can_think = false;
   bool can_see = false;
+  bool can_infill = false;
+  ModelTask task = ModelTask::kGenerate;
 };
 
 // Since the start.

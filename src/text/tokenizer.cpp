@@ -37,18 +37,25 @@ struct Tokenizer::Pipeline {
   };
 
   explicit Pipeline(TokenizerSpec spec)
-      : bpe(spec.model),
-        added_tokens(std::move(spec.added_tokens)),
+      : added_tokens(std::move(spec.added_tokens)),
         nfc(spec.nfc),
         pre_tokenizer(std::move(spec.pre_tokenizer)),
-        prefix(std::move(spec.prefix)) {
+        prefix(std::move(spec.prefix)),
+        suffix(std::move(spec.suffix)) {
+    if (spec.word_piece) {
+      word_piece = std::make_unique<WordPiece>(*spec.word_piece, spec.model);
+    } else {
+      bpe = std::make_unique<Bpe>(spec.model);
+    }
     std::vector<AddedToken> raw;
     std::vector<AddedToken> normalized;
     for (const AddedToken& token : added_tokens) {
       (token.normalized ? normalized : raw).push_back(token);
       if (token.normalized && nfc) normalized.back().content = NfcText(token.content).text();
+      if (token.normalized && word_piece) normalized.back().content = word_piece->normalize(token.content);
       added_by_id.push_back(&token);
     }
+    std::erase_if(normalized, [](const AddedToken& token) { return token.content.empty(); });
     raw_matcher = AddedTokenMatcher(std::move(raw));
     normalized_matcher = AddedTokenMatcher(std::move(normalized));
     std::sort(added_by_id.begin(), added_by_id.end(), [](auto* a, auto* b) { return a->id < b->id; });
@@ -71,6 +78,7 @@ struct Tokenizer::Pipeline {
 
   // `start` is where `text` lies in the caller's text.
   void normalize_and_encode(std::string_view text, size_t start, const Filter& accept, Output& out) const {
+    if (word_piece) return encode_word_pieces(text, start, accept, out);
     const NfcText normalized(nfc ? text : "");
     if (nfc) text = normalized.text();
     const auto accept_match = [&](const AddedToken& token, ByteRange match) {
@@ -81,26 +89,36 @@ struct Tokenizer::Pipeline {
         text, accept_match, [&](ByteRange part) { split_and_encode(slice(text, part), 0, out); }, out.ids);
   }
 
+  // BERT's normalizer keeps no offsets, so a match counts as all of `text`.
+  void encode_word_pieces(std::string_view text, size_t start, const Filter& accept, Output& out) const {
+    const std::string normalized = word_piece->normalize(text);
+    normalized_matcher.split(
+        normalized, [&](const AddedToken& token, ByteRange) { return accept(token, start, start + text.size() - 1); },
+        [&](ByteRange part) { word_piece->encode(slice(normalized, part), out.ids); }, out.ids);
+  }
+
   void split_and_encode(std::string_view text, size_t step, Output& out) const {
     if (step < pre_tokenizer.splitters.size()) {
       pre_tokenizer.splitters[step].split(text, [&](std::string_view part) { split_and_encode(part, step + 1, out); });
     } else if (pre_tokenizer.add_prefix_space && text[0] != ' ') {
       split_and_encode(std::string(1, ' ').append(text), step, out);
     } else if (pre_tokenizer.word_splitter) {
-      pre_tokenizer.word_splitter->split(text, [&](std::string_view word) { bpe.encode(word, out.scratch, out.ids); });
+      pre_tokenizer.word_splitter->split(text, [&](std::string_view word) { bpe->encode(word, out.scratch, out.ids); });
     } else {
-      bpe.encode(text, out.scratch, out.ids);
+      bpe->encode(text, out.scratch, out.ids);
     }
   }
 
-  Bpe bpe;
+  // One of the two.
+  std::unique_ptr<const Bpe> bpe;
+  std::unique_ptr<const WordPiece> word_piece;
   std::vector<AddedToken> added_tokens;
   std::vector<const AddedToken*> added_by_id;
   AddedTokenMatcher raw_matcher;
   AddedTokenMatcher normalized_matcher;
   bool nfc;
   PreTokenizer pre_tokenizer;
-  std::vector<int32_t> prefix;
+  std::vector<int32_t> prefix, suffix;
 };
 
 Tokenizer Tokenizer::load(const FileSet& model) {
@@ -146,9 +164,12 @@ std::vector<int32_t> Tokenizer::encode_quoted(std::string_view text, std::span<c
 
 std::vector<int32_t> Tokenizer::prefix() const { return pipeline_->prefix; }
 
+std::vector<int32_t> Tokenizer::suffix() const { return pipeline_->suffix; }
+
 std::string_view Tokenizer::piece(int32_t id) const {
   const AddedToken* token = pipeline_->added_token(id);
-  return token != nullptr ? token->content : pipeline_->bpe.piece(id);
+  if (token != nullptr) return token->content;
+  return pipeline_->word_piece ? pipeline_->word_piece->piece(id) : pipeline_->bpe->piece(id);
 }
 
 bool Tokenizer::is_special(int32_t id) const {
@@ -165,7 +186,8 @@ std::optional<int32_t> Tokenizer::find(std::string_view added_token) const {
 
 int32_t Tokenizer::size() const {
   const auto& added = pipeline_->added_by_id;
-  return std::max(pipeline_->bpe.size(), added.empty() ? 0 : added.back()->id + 1);
+  const int32_t pieces = pipeline_->word_piece ? pipeline_->word_piece->size() : pipeline_->bpe->size();
+  return std::max(pieces, added.empty() ? 0 : added.back()->id + 1);
 }
 
 }  // namespace sluice

@@ -13,7 +13,7 @@
 
 namespace sluice {
 
-// A byte-level BPE tokenizer. Immutable, so threads may share one. Text that is not UTF-8 is an error.
+// A byte-level BPE or a WordPiece tokenizer. Immutable, so threads may share one. Text that is not UTF-8 is an error.
 class Tokenizer {
  public:
   // A model's own, from its tokenizer.json or else its tiktoken vocabulary.
@@ -33,6 +33,8 @@ class Tokenizer {
   std::vector<int32_t> encode_quoted(std::string_view text, std::span<const ByteRange> quoted) const;
   // What the post-processor puts before a raw prompt, such as a BOS token. No encode function adds it.
   std::vector<int32_t> prefix() const;
+  // What it puts after a whole text, such as BERT's [SEP]. A prompt that is to be continued does not get it.
+  std::vector<int32_t> suffix() const;
 
   // Raw bytes, which need not be whole characters. Empty for spare rows and ids out of range.
   std::string_view piece(int32_t id) const;

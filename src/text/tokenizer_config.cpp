@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "formats/layout/model_texts.h"
+#include "formats/layout/retrieval_spec.h"
 #include "text/tokenizer_file.h"
 
 namespace sluice {
@@ -108,6 +109,21 @@ void apply_class(const FileSet& files, const Json& config, TokenizerSpec& spec) 
   } else {
     spec.pre_tokenizer.splitters.emplace_back(known->pattern, Splitter::Keep::kBoth);
   }
+}
+
+// transformers' BERT classes make their normalizer anew from these settings.
+void apply_bert_settings(const FileSet& files, const Json& config, WordPieceSpec& spec) {
+  const std::string_view name = text_setting(config, "tokenizer_class");
+  if (!config.empty() && (name.empty() || name.starts_with("BertTokenizer"))) {
+    const Json& strips_accents = setting(config, "strip_accents");
+    spec.lowercases = setting(config, "do_lower_case") != false;
+    spec.isolates_chinese = setting(config, "tokenize_chinese_chars") != false;
+    spec.strips_accents = strips_accents.is_boolean() ? std::optional(strips_accents == true) : std::nullopt;
+  }
+  // sentence-transformers can lower the case by itself, which leaves the accents.
+  if (setting(setting(read_object(files, "config.json"), kRetrievalField), "lowercase") != true) return;
+  spec.strips_accents = spec.strips_accents.value_or(spec.lowercases);
+  spec.lowercases = true;
 }
 
 // Without its id. Its content is empty if `json` is no token.
@@ -266,7 +282,7 @@ const std::string* token_text(const Json& token) {
 
 void apply_tokenizer_config(const FileSet& files, TokenizerSpec& spec) {
   const Json config = read_tokenizer_config(files);
-  apply_class(files, config, spec);
+  spec.word_piece ? apply_bert_settings(files, config, *spec.word_piece) : apply_class(files, config, spec);
   std::vector<AddedToken> named = named_tokens(config);
   add_tokens(listed_tokens(files, config, named), config.contains("added_tokens_decoder"), spec);
   add_tokens(std::move(named), false, spec);

@@ -44,7 +44,9 @@ int32_t checked_id(uint64_t id) {
 // times the memory. Everything else becomes `settings`.
 class FileReader {
  public:
-  FileReader(SortedJson& settings, BpeSpec& model) : settings_(settings), model_(model) {}
+  // Unless `is_byte_level`, pieces are plain text.
+  FileReader(SortedJson& settings, BpeSpec& model, bool is_byte_level)
+      : settings_(settings), model_(model), is_byte_level_(is_byte_level) {}
 
   bool null() { return add(nullptr); }
   bool boolean(bool value) { return add(value); }
@@ -55,8 +57,8 @@ class FileReader {
   bool number_unsigned(uint64_t value) {
     if (table_ != Table::kVocabulary) return add(value);
     // Added tokens may stand in the vocabulary as plain text. No word can reach them, so they are left to that list.
-    if (unspell(key_, bytes_)) {
-      model_.pieces.push_back(bytes_);
+    if (!is_byte_level_ || unspell(key_, bytes_)) {
+      model_.pieces.push_back(is_byte_level_ ? bytes_ : key_);
       model_.ids.push_back(checked_id(value));
     }
     return true;
@@ -154,6 +156,7 @@ class FileReader {
 
   SortedJson& settings_;
   BpeSpec& model_;
+  bool is_byte_level_;
   std::vector<SortedJson*> open_;
   std::string key_;
   std::string bytes_;
@@ -201,7 +204,7 @@ std::vector<const SortedJson*> steps_of(const SortedJson& stage, const std::stri
 void read_model(const SortedJson& model, BpeSpec& spec) {
   if (!model.is_object()) fail("it has no 'model'");
   if (model.contains("type") && text_of(model, "type") != "BPE") {
-    fail("the model type '{}' is not supported, only byte-level BPE", text_of(model, "type"));
+    fail("the model type '{}' is not supported, only byte-level BPE and WordPiece", text_of(model, "type"));
   }
   for (const char* option : {"byte_fallback", "dropout", "continuing_subword_prefix", "end_of_word_suffix"}) {
     const SortedJson& value = member(model, option);
@@ -255,22 +258,64 @@ PreTokenizer read_pre_tokenizer(const SortedJson& stage) {
   return result;
 }
 
-std::vector<int32_t> read_prefix(const SortedJson& post_processor) {
-  std::vector<int32_t> prefix;
+// The oldest files name no type.
+bool is_word_piece(const SortedJson& model) {
+  return member(model, "type") == "WordPiece" || model.contains("max_input_chars_per_word");
+}
+
+WordPieceSpec read_word_piece(const SortedJson& settings) {
+  constexpr uint64_t kLongestWord = 1000;  // Cutting a word takes the cube of its length at worst.
+  const SortedJson &model = member(settings, "model"), &normalizer = member(settings, "normalizer");
+  if (member(normalizer, "type") != "BertNormalizer" ||
+      member(member(settings, "pre_tokenizer"), "type") != "BertPreTokenizer")
+    fail("WordPiece is supported only with BertNormalizer and BertPreTokenizer");
+  const SortedJson& longest = member(model, "max_input_chars_per_word");
+  if (!longest.is_number_unsigned() || longest > kLongestWord)
+    fail("'max_input_chars_per_word' must be a whole number of at most {}", kLongestWord);
+  WordPieceSpec spec{.cleans = flag(normalizer, "clean_text", true),
+                     .isolates_chinese = flag(normalizer, "handle_chinese_chars", true),
+                     .lowercases = flag(normalizer, "lowercase", true)};
+  if (!member(normalizer, "strip_accents").is_null()) spec.strips_accents = flag(normalizer, "strip_accents");
+  spec.unknown = text_of(model, "unk_token");
+  spec.continuation = text_of(model, "continuing_subword_prefix");
+  spec.max_word_characters = longest.get<size_t>();
+  return spec;
+}
+
+void read_post_processor(const SortedJson& post_processor, TokenizerSpec& spec) {
   for (const SortedJson* step : steps_of(post_processor, "processors")) {
     const std::string& type = text_of(*step, "type");
     if (type == "ByteLevel") continue;
+    if (type == "BertProcessing" && spec.word_piece) {
+      for (const auto& [name, ids] : {std::pair{"cls", &spec.prefix}, std::pair{"sep", &spec.suffix}}) {
+        const SortedJson& token = member(*step, name);
+        ids->push_back(id_of(token.is_array() && token.size() == 2 ? token[1] : token));
+      }
+      continue;
+    }
     if (type != "TemplateProcessing") fail("the post-processor '{}' is not supported", type);
     bool after_text = false;
     for (const SortedJson& part : member(*step, "single")) {
-      if (after_text) fail("a TemplateProcessing post-processor that adds tokens after the text is not supported");
-      after_text = part.contains("Sequence");
-      if (after_text) continue;
+      if (part.contains("Sequence")) {
+        after_text = true;
+        continue;
+      }
       const SortedJson& token = member(member(*step, "special_tokens"), text_of(member(part, "SpecialToken"), "id"));
-      for (const SortedJson& id : member(token, "ids")) prefix.push_back(id_of(id));
+      for (const SortedJson& id : member(token, "ids")) (after_text ? spec.suffix : spec.prefix).push_back(id_of(id));
     }
   }
-  return prefix;
+}
+
+void read_byte_level_stages(const SortedJson& settings, TokenizerSpec& spec) {
+  read_model(member(settings, "model"), spec.model);
+  for (const SortedJson* step : steps_of(member(settings, "normalizer"), "normalizers")) {
+    if (text_of(*step, "type") != "NFC") fail("the normalizer '{}' is not supported", text_of(*step, "type"));
+    spec.nfc = true;
+  }
+  spec.pre_tokenizer = read_pre_tokenizer(member(settings, "pre_tokenizer"));
+  for (const SortedJson* step : steps_of(member(settings, "decoder"), "decoders")) {
+    if (text_of(*step, "type") != "ByteLevel") fail("the decoder '{}' is not supported", text_of(*step, "type"));
+  }
 }
 
 AddedToken read_added_token(const SortedJson& entry) {
@@ -296,19 +341,19 @@ std::optional<int32_t> parse_token_id(std::string_view digits) {
 TokenizerSpec parse_tokenizer_file(std::string_view text) {
   TokenizerSpec spec;
   SortedJson settings;
-  FileReader reader(settings, spec.model);
+  FileReader reader(settings, spec.model, true);
   SortedJson::sax_parse(text, &reader);
 
-  read_model(member(settings, "model"), spec.model);
-  for (const SortedJson* step : steps_of(member(settings, "normalizer"), "normalizers")) {
-    if (text_of(*step, "type") != "NFC") fail("the normalizer '{}' is not supported", text_of(*step, "type"));
-    spec.nfc = true;
+  if (is_word_piece(member(settings, "model"))) {
+    // The type may follow the vocabulary, so that has to be read again.
+    spec.model = {};
+    FileReader plain_reader(settings, spec.model, false);
+    SortedJson::sax_parse(text, &plain_reader);
+    spec.word_piece = read_word_piece(settings);
+  } else {
+    read_byte_level_stages(settings, spec);
   }
-  spec.pre_tokenizer = read_pre_tokenizer(member(settings, "pre_tokenizer"));
-  spec.prefix = read_prefix(member(settings, "post_processor"));
-  for (const SortedJson* step : steps_of(member(settings, "decoder"), "decoders")) {
-    if (text_of(*step, "type") != "ByteLevel") fail("the decoder '{}' is not supported", text_of(*step, "type"));
-  }
+  read_post_processor(member(settings, "post_processor"), spec);
   if (const auto rank = reader.first_foreign_merge()) fail("merge {} is not spelled in the byte alphabet", *rank);
   for (const SortedJson& entry : member(settings, "added_tokens")) {
     AddedToken token = read_added_token(entry);

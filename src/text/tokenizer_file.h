@@ -7,6 +7,7 @@
 #include "text/added_tokens.h"
 #include "text/bpe.h"
 #include "text/splitter.h"
+#include "text/word_piece.h"
 
 namespace sluice {
 
@@ -27,7 +28,8 @@ struct TokenizerSpec {
   std::vector<AddedToken> added_tokens;
   bool nfc = false;
   PreTokenizer pre_tokenizer;
-  std::vector<int32_t> prefix;
+  std::vector<int32_t> prefix, suffix;
+  std::optional<WordPieceSpec> word_piece;  // In place of BPE, `nfc` and `pre_tokenizer`. `model` has its pieces.
 };
 
 // Empty unless `digits` is a whole number within the limit.

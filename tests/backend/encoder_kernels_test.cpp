@@ -52,7 +52,7 @@ double dot(const float* a, const float* b, int count) { return std::inner_produc
 TEST_P(EncoderKernels, ProductsAgreeWithDoubles) {
   constexpr int kCount = 13, kOutputs = 37;
   for (const int width : {1, 71, 1152}) {
-    for (const Finish finish : {Finish::kSet, Finish::kAdd, Finish::kGelu}) {
+    for (const Finish finish : {Finish::kSet, Finish::kAdd, Finish::kGelu, Finish::kExactGelu}) {
       const raw::Rows in = random_rows(kCount, width, 1);
       const raw::Rows weights = random_rows(kOutputs, width, 1 / std::sqrt(static_cast<float>(width)));
       const raw::Rows bias = random_rows(1, kOutputs, 1), out = random_rows(kCount + 1, kOutputs, 1);
@@ -62,6 +62,7 @@ TEST_P(EncoderKernels, ProductsAgreeWithDoubles) {
         for (int column = 0; column < kOutputs; ++column) {
           double x = dot(in.row(row), weights.row(column), width) + bias.values[column];
           if (finish == Finish::kAdd) x += before[row * out.stride + column];
+          if (finish == Finish::kExactGelu) x *= std::erfc(-x / std::sqrt(2.0)) / 2;
           if (finish == Finish::kGelu) x *= (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x))) / 2;
           // Five times the rms error of the widest rows, which is 0.0003.
           ASSERT_NEAR(out.row(row)[column], x, 0.0015) << width;

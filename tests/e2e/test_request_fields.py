@@ -53,6 +53,8 @@ DOCUMENT = {"type": "document", "source": {"type": "base64", "media_type": "appl
 @pytest.mark.parametrize("route", ROUTES)
 def test_fields_of_other_servers_are_refused_unless_they_ask_for_nothing(demo_server, route):
     for name, (active, _) in FOREIGN.items():
+        if name == "n" and route.endswith("completions"):
+            continue
         response = demo_server.post(route, ROUTES[route]({name: active}))
         assert (response.status, f"{name}'" in response.text) == (400, True), name
     neutral = {name: default for name, (_, default) in FOREIGN.items()} | {"mirostat_tau": 5, "never_heard_of": 1}

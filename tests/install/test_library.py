@@ -1,5 +1,7 @@
 """The installed libsluice, from C and through the Python package."""
 
+import asyncio
+import base64
 import gc
 import json
 import os
@@ -8,10 +10,12 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 import sluice as package
 from sluice import Error, Model, Status
+from tests.support import tiny_retrieval as tiny
 from tests.support.agent_scripts import CODE_WORD, QUESTION
 from tests.support.chat_client import tool, user
 from tests.support.paths import ROOT
@@ -212,3 +216,70 @@ print(json.dumps([usage["prompt_tokens_details"]["cached_tokens"], model.statist
     assert 0 < statistics["memory_actual"]["peak_bytes"] <= statistics["memory_plan"]["budget_bytes"] == 160 << 20
     assert statistics["warnings"] == []
     assert cold == 0 < warm
+
+
+def test_batch_is_larger_than_the_queue_and_keeps_its_order():
+    prompts = [f"Rule {number} is" for number in range(12)]
+    with Model("demo", device="cpu", threads=1, parallel=2, queue=0, temperature=0) as model:
+        alone = [model.generate(prompt, max_tokens=3, logprobs=0).wait().logprobs for prompt in prompts]
+        assert [answer.logprobs for answer in model.generate_batch(iter(prompts), max_tokens=3, logprobs=0)] == alone
+        assert [answer.text for answer in model.chat_batch([FRANCE, user(FRANCE)])] == [PARIS, PARIS]
+        assert model.chat_batch([]) == []
+        assert refusal(lambda: model.chat_batch(FRANCE)) == (
+            Status.INVALID,
+            "conversations must be a list, not one string",
+        )
+        assert refusal(lambda: model.generate_batch(["Hi", ""]))[1] == "the prompt is empty"
+        assert refusal(lambda: model.chat(FRANCE, n=2))[0] == Status.INVALID
+
+
+def test_async_replies_stream_together_and_cancel_with_their_task(model):
+    async def stream():
+        return "".join([event.text async for event in model.chat(FRANCE, temperature=0) if event.kind == "text"])
+
+    async def main():
+        streamed, answer = await asyncio.gather(stream(), model.chat(FRANCE, temperature=0))
+        assert (streamed, answer.text) == (PARIS, PARIS)
+        reply = model.generate(LONG)
+        task = asyncio.ensure_future(reply)
+        await asyncio.sleep(0)  # Were the loop held up, the reply would end here.
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert refusal(reply.wait)[0] == Status.CANCELLED
+
+    asyncio.run(main())
+
+
+@pytest.mark.parametrize("name", ["bert-mean", "qwen3-lasttoken"])
+def test_embed(tmp_path, name):
+    expected = np.array(json.loads(tiny.REFERENCE.read_text())[name]["vectors"])
+    with Model(tiny.write_retrieval_model(name, tmp_path), device="cpu", threads=1) as model:
+        np.testing.assert_allclose(model.embed(tiny.TEXTS[:4] * 70), np.tile(expected[:4], (70, 1)), atol=3e-4)
+        [short] = model.embed(tiny.TEXTS[:1], dimensions=5, encoding_format="base64")
+        start = expected[0, :5] / np.linalg.norm(expected[0, :5])
+        np.testing.assert_allclose(np.frombuffer(base64.b64decode(short), "<f4"), start, atol=2e-3)
+        status, message = refusal(lambda: model.embed(["a"] * 257 + [tiny.TOO_LONG]))
+        assert (status, message.startswith("counting from text 256: input 1 is too long")) == (Status.TOO_LONG, True)
+        assert refusal(lambda: model.embed(["a"], dimension=5))[0] == Status.INVALID
+        assert "is an embedding model" in refusal(lambda: model.chat("Hi"))[1]
+
+
+def test_rerank(tmp_path):
+    expected = json.loads(tiny.REFERENCE.read_text())["bert-scores"]["logits"]
+    with Model(tiny.write_retrieval_model("bert-scores", tmp_path), threads=1) as model:
+        ranked = model.rerank(tiny.QUERY, tiny.TEXTS, top_n=2, raw_scores=True)
+    assert [item.index for item in ranked] == list(np.argsort(expected)[::-1][:2])
+    for item in ranked:
+        assert (item.document, item.score) == (tiny.TEXTS[item.index], pytest.approx(expected[item.index], abs=5e-3))
+
+
+def test_embed_and_rerank_from_c(compile_c, run, tmp_path):
+    reference = json.loads(tiny.REFERENCE.read_text())
+    program = compile_c("examples/retrieve.c")
+    embedder, reranker = (tiny.write_retrieval_model(name, tmp_path) for name in ("bert-mean", "bert-scores"))
+    rows = [line.split() for line in run(program, embedder, reranker, tiny.TEXTS[0], *tiny.TEXTS[:3]).splitlines()]
+    vectors = np.array(reference["bert-mean"]["vectors"])
+    np.testing.assert_allclose([float(row[0]) for row in rows], vectors[:3] @ vectors[0], atol=1e-3)
+    rows = [line.split() for line in run(program, embedder, reranker, tiny.QUERY, *tiny.TEXTS[:3]).splitlines()]
+    np.testing.assert_allclose([float(row[1]) for row in rows], reference["bert-scores"]["logits"][:3], atol=5e-3)

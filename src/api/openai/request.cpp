@@ -61,11 +61,17 @@ Message read_message(const Field& turn) {
 }
 
 GenerationOptions read_generation_options(const Field& body) {
-  if (body["n"].integer(1).value_or(1) != 1) body["n"].refuse("must be 1; send one request for each answer");
-  return {.sampling = read_sampling(body),
+  return {.sampling = read_sampling(body, {"n"}),
           .max_tokens = read_token_limit(body.first_of({"max_completion_tokens", "max_tokens", "n_predict"})),
           .stop_strings = read_stop_strings(body["stop"]),
           .schema = read_response_format(body["response_format"])};
+}
+
+TextRequest::Prompt read_text_or_ids(const Field& prompt) {
+  if (!prompt.is_array()) return prompt.required().string().value_or("");
+  std::vector<int32_t> ids;
+  for (const Field& id : prompt.items()) ids.push_back(id.required().integer(0).value_or(0));
+  return ids;
 }
 
 }  // namespace
@@ -94,25 +100,41 @@ ChatRequest read_chat_request(const Field& body) {
   return request;
 }
 
-TextRequest read_completion_request(const Field& body) {
-  TextRequest request{.options = read_generation_options(body)};
-  request.options.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
-  if (!body["suffix"].string().value_or("").empty()) {
-    body["suffix"].refuse("is not supported; put the model's fill-in-the-middle tokens in the prompt");
+CompletionRequests read_completion_requests(const Field& body) {
+  CompletionRequests requests;
+  TextRequest& shared = requests.shared;
+  shared.options = read_generation_options(body);
+  shared.options.top_logprobs = body["logprobs"].integer(0, kMaxTopLogprobs);
+  const bool echoes = body["echo"].boolean().value_or(false);
+  shared.scores_prompt = echoes && shared.options.top_logprobs;
+  if (std::string suffix = body["suffix"].string().value_or(""); !suffix.empty()) {
+    if (echoes) body["echo"].refuse("cannot go with a suffix");
+    shared.infill.emplace().suffix = std::move(suffix);
   }
 
-  Field prompt = body["prompt"].required();
-  if (prompt.is_array() && !prompt.json().empty() && !prompt.json().front().is_number()) {
-    if (prompt.json().size() > 1) prompt.refuse("must be one prompt; send one request for each");
-    prompt = prompt.items().front();
+  const Field prompt = body["prompt"].required();
+  if (!prompt.is_array() || prompt.json().empty() || prompt.json().front().is_number()) {
+    requests.prompts.push_back(read_text_or_ids(prompt));
+    return requests;
   }
-  if (!prompt.is_array()) {
-    request.prompt = prompt.required().string().value_or("");
-    return request;
-  }
-  auto& ids = request.prompt.emplace<std::vector<int32_t>>();
-  for (const Field& id : prompt.items()) ids.push_back(id.required().integer(0).value_or(0));
-  return request;
+  if (prompt.json().size() > kMaxBatchSize) prompt.refuse(fmt::format("may hold at most {} prompts", kMaxBatchSize));
+  for (const Field& one : prompt.items()) requests.prompts.push_back(read_text_or_ids(one));
+  return requests;
+}
+
+TextRequest read_completion_request(const Field& body) {
+  CompletionRequests requests = read_completion_requests(body);
+  if (requests.prompts.size() > 1) body["prompt"].refuse("must be one prompt; send one request for each");
+  requests.shared.prompt = std::move(requests.prompts[0]);
+  return std::move(requests.shared);
+}
+
+int read_choice_count(const Field& body, size_t prompts) {
+  constexpr int kMaxChoices = 128;
+  const int count = body["n"].integer(1, kMaxChoices).value_or(1);
+  if (count * prompts > kMaxBatchSize)
+    body["n"].refuse(fmt::format("times the number of prompts may be at most {}", kMaxBatchSize));
+  return count;
 }
 
 }  // namespace sluice::api

@@ -31,15 +31,19 @@ class Job {
   virtual void on_progress(int cached, int processed) = 0;
   // Returns the next token, or nothing to end the job. It must end before the context does.
   virtual std::optional<int32_t> on_logits(std::span<const float> logits) = 0;
+  // If `scores_prompt`: the logits after each of the prompt's tokens but the last, once each and in order.
+  virtual void on_prompt_logits(int /*position*/, std::span<const float> /*logits*/) {}
   // The last call. `error` is set for kFailed.
   virtual void on_end(Outcome outcome, std::exception_ptr error) = 0;
 
-  std::vector<int32_t> prompt;     // Not empty.
-  std::vector<Picture> pictures;   // In the prompt, in order.
-  std::vector<int> branch_points;  // Lengths of the prompt that later ones are likely to share.
-  int shared_length = INT_MAX;     // The branch points up to here serve other conversations too.
-  PromptForecast forecast;         // If it is set when the job completes, it is called in idle time.
-  bool generates = true;           // Else it only reads the prompt's last logits.
+  std::vector<int32_t> prompt;      // Not empty.
+  std::vector<Picture> pictures;    // In the prompt, in order.
+  std::vector<int> branch_points;   // Lengths of the prompt that later ones are likely to share.
+  int shared_length = INT_MAX;      // The branch points up to here serve other conversations too.
+  PromptForecast forecast;          // If it is set when the job completes, it is called in idle time.
+  bool generates = true;            // Else it only reads the prompt's last logits.
+  bool scores_prompt = false;       // Then no saved state can stand in for any of the prompt.
+  bool reads_hidden_state = false;  // on_logits() gets that in place of the logits, and must end the job.
   std::atomic<bool> cancelled = false;
 };
 

@@ -26,7 +26,7 @@ void Task::start(Sequence& sequence, std::span<const int32_t> held, PrefixCache&
   std::ranges::sort(branch_points_);
   // Where this prompt left an earlier one, the next may too; and the same prompt may come again.
   add_branch_point(parting, !is_follow_up);
-  add_branch_point(length() - 1, false);
+  if (!job_->reads_hidden_state) add_branch_point(length() - 1, false);
   if (next_branch_points(length()).empty()) claim_progress(cache);
   job_->on_progress(cached(), cached());
 }
@@ -79,16 +79,19 @@ int Task::run_chunk(Engine& engine, PrefixCache& cache, ChunkSizer& sizer, bool 
   pass_share_ = 0;
   const bool is_last = end == length();
   const bool reports = !has_answer();
-  const BatchEntry entry{sequence_, tokens().subspan(start, end - start), is_last ? 1 : 0, save_points, job_->pictures};
+  const int logit_rows = is_scoring() ? end - start : is_last ? 1 : 0;
+  const BatchEntry entry{sequence_, tokens().subspan(start, end - start), logit_rows, save_points, job_->pictures};
   const bool finished =
       engine.step({.entries = {&entry, 1},
-                   .on_logits = [&](const BatchEntry&, int, std::span<const float> logits) { take_logits(logits); },
+                   .on_logits = [&](const BatchEntry&, int position,
+                                    std::span<const float> logits) { take_prompt_logits(position, logits); },
                    .is_cancelled = is_cancelled,
                    .on_progress =
                        [&](double share) {
                          pass_share_ = share;
                          if (reports) job_->on_progress(cached(), start + static_cast<int>(share * (end - start)));
-                       }});
+                       },
+                   .gives_hidden_states = job_->reads_hidden_state});
   if (!finished) return 0;
   sizer.record(end - start, stopwatch.seconds(), engine.seconds()[Activity::kDiskWait] - waited_before);
   if (lengths.empty()) return end - start;
@@ -96,6 +99,12 @@ int Task::run_chunk(Engine& engine, PrefixCache& cache, ChunkSizer& sizer, bool 
   if (provisional_ > 0) cache.remove_unless_lasting(tokens().first(provisional_));
   provisional_ = std::ranges::binary_search(branch_points_, lengths.back()) ? 0 : lengths.back();
   return end - start;
+}
+
+void Task::take_prompt_logits(int position, std::span<const float> logits) {
+  if (position == length() - 1) return take_logits(logits);
+  // A task that has left its sequence may go on from an earlier state.
+  if (position == scored_) job_->on_prompt_logits(scored_++, logits);
 }
 
 void Task::take_logits(std::span<const float> logits) {

@@ -22,7 +22,8 @@ class Task {
   RequestId id() const { return id_; }
   // The prompt and the tokens chosen since. The last has yet to pass through the model.
   std::span<const int32_t> tokens() const { return tokens_; }
-  std::span<const int32_t> reusable() const { return tokens().first(tokens_.size() - 1); }
+  // Those for which a saved state may stand in.
+  std::span<const int32_t> reusable() const { return tokens().first(is_scoring() ? scored_ : length() - 1); }
   int length() const { return static_cast<int>(tokens_.size()); }
   // Those that its sequence holds, and how many it lacks.
   std::span<const int32_t> processed() const { return tokens().first(sequence_->length()); }
@@ -60,6 +61,8 @@ class Task {
   Stopwatch since_last_token;  // Or since it was submitted.
 
  private:
+  bool is_scoring() const { return job_->scores_prompt && !has_answer(); }
+  void take_prompt_logits(int position, std::span<const float> logits);
   std::vector<int> next_branch_points(int end) const;
 
   std::shared_ptr<Job> job_;
@@ -70,6 +73,7 @@ class Task {
   std::vector<int> branch_points_;  // Rising.
   std::vector<int> shared_points_;  // Those of them that serve other conversations.
   int provisional_ = 0;             // A checkpoint that only guards against a cancellation, until the next.
+  int scored_ = 0;                  // The positions that on_prompt_logits() has had.
   int pass_end_ = 0;
   double pass_share_ = 0;
 };

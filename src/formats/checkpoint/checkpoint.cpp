@@ -7,6 +7,7 @@
 
 #include "families/model_config.h"
 #include "formats/checkpoint/safetensors.h"
+#include "formats/checkpoint/sentence_modules.h"
 #include "formats/checkpoint/stored_matrix.h"
 #include "formats/checkpoint/stored_mtp_head.h"
 #include "formats/checkpoint/stored_table.h"
@@ -305,6 +306,8 @@ std::unique_ptr<ModelSource> open_checkpoint(const std::shared_ptr<const FileSet
     conventions.prefix = head.value_or("mtp.");
     conventions.gain_shifts = guess_mtp_gain_shifts(config, stored.table, *conventions.prefix, nullptr);
   } else {
+    if (const SortedJson retrieval = read_sentence_modules(*files); !retrieval.is_null())
+      amend_config(own_files, config, [&](SortedJson& top) { top[kRetrievalField] = retrieval; });
     adopt_stored_lists(stored.table, own_files, config);
     settle_tied_head(stored.table, own_files, config);
     conventions.gain_shift = find_gain_shift(config, stored);

@@ -205,6 +205,7 @@ class GgufSource final : public ConvertingSource {
     const auto check = [&](const std::string& prefix) {
       const auto& stored = container_->tensors;
       for (auto at = stored.lower_bound(prefix); at != stored.end() && at->first.starts_with(prefix); ++at) {
+        if (config_.retrieval && at->first == "output.weight") continue;  // Such a model predicts no tokens.
         if (!used_.contains(at->first)) fail("{} belongs to a variant that is not supported", at->second.describe());
       }
     };

@@ -9,6 +9,7 @@
 #include "families/config_fields.h"
 #include "families/drafters.h"
 #include "families/family.h"
+#include "families/retrieval_fields.h"
 #include "formats/gguf/ollama_layout.h"
 #include "formats/gguf/tokenizer_files.h"
 #include "formats/layout/package_files.h"
@@ -53,6 +54,7 @@ class ConfigWriter final : public GgufConfig {
     write_attention();
     write_layer_count();
     family_.gguf.translate(*this);
+    write_retrieval();
     if (tower) write_tower(*tower);
   }
 
@@ -122,6 +124,21 @@ class ConfigWriter final : public GgufConfig {
     const int64_t drafting = integer("nextn_predict_layers", 0);
     if (drafting < 0 || drafting >= blocks) reject("nextn_predict_layers", "less than block_count");
     json["num_hidden_layers"] = blocks - drafting;
+  }
+
+  void write_retrieval() {
+    constexpr int64_t kLastTokenPooling = 3, kRankPooling = 4;
+    const int64_t pooling = integer("pooling_type", 0);
+    if (pooling != 0 && pooling != kLastTokenPooling && pooling != kRankPooling)
+      reject("pooling_type", "3 for the last token, or 4 for a reranker");
+    const std::string name = pooling == kLastTokenPooling ? "Qwen3-Embedding"
+                             : pooling == kRankPooling    ? "Qwen3-Reranker"
+                                                          : metadata_.text("general.name", "");
+    SortedJson retrieval = retrieval_implied_by_name(family_.model_type, name);
+    if (retrieval.is_null() && pooling != 0) reject("pooling_type", "absent: of GGUF files, only Qwen3's can pool");
+    if (retrieval.is_null()) return;
+    if (container_.tensors.contains(kVerdictRowsName + std::string(".weight"))) retrieval["has_verdict_rows"] = true;
+    json[kRetrievalField] = retrieval;
   }
 
   void write_tower(const TowerFile& tower) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/layout/ngram_hash.h"
+#include "formats/layout/retrieval_spec.h"
 #include "formats/layout/specs.h"
 #include "formats/layout/tensor.h"
 
@@ -61,6 +62,8 @@ struct ModelConfig {
   NgramHash ngrams;
   std::vector<LayerSpec> layers;
   DrafterSpec drafter;
+  std::optional<RetrievalSpec> retrieval;
+  std::optional<EncoderShape> encoder;  // Then the model runs on a TextEncoder, and has no `build`.
 
   // Declares the tensors and returns the layers that compute with them.
   std::function<std::unique_ptr<Network>(const Tensors&)> build;

@@ -7,6 +7,7 @@
 namespace sluice {
 
 constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr const char* kModulesFile = "modules.json";  // sentence-transformers' list of an embedding model's steps.
 constexpr const char* kTiktokenFile = "tiktoken.model";
 
 // A model's files, with those of its tokenizer and its chat template under their usual names at the top. Qwen4 keeps

@@ -46,7 +46,8 @@ bool has_more_texts(const FileSet& original, const FileSet& copy) {
   const ModelTexts offered(original);
   const ModelTexts held(copy);
   const auto is_missing = [&](const char* name) { return offered.contains(name) && !held.contains(name); };
-  return (offered.has_tokenizer() && !held.has_tokenizer()) || std::ranges::any_of(kEssentialFiles, is_missing);
+  return (offered.has_tokenizer() && !held.has_tokenizer()) || is_missing(kModulesFile) ||
+         std::ranges::any_of(kEssentialFiles, is_missing);
 }
 
 }  // namespace sluice

@@ -14,7 +14,7 @@ std::map<std::string, std::string> read_companion_texts(const FileSet& model);
 // Whether `model` lacks the config, the tokenizer or the chat template.
 bool lacks_essential_texts(const FileSet& model);
 
-// Whether `original` has one of those files that `copy` has not.
+// Whether `original` has one of those files, or an embedding model's list of modules, that `copy` has not.
 bool has_more_texts(const FileSet& original, const FileSet& copy);
 
 }  // namespace sluice

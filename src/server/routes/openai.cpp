@@ -1,6 +1,7 @@
 // OpenAI's chat completions, completions and model list.
 
 #include <algorithm>
+#include <cmath>
 
 #include "api/logprobs.h"
 #include "api/openai/answer.h"
@@ -8,6 +9,7 @@
 #include "base/encoding/utf8.h"
 #include "server/routes/routes.h"
 #include "server/state/state.h"
+#include "service/reply_group.h"
 
 namespace sluice::server {
 namespace {
@@ -17,31 +19,60 @@ using openai::call_json, openai::custom_call_json, openai::finish_reason, openai
 // Writes a response, whole or as chunks. The two kinds of completion differ only in how a choice is spelled.
 class Completion {
  public:
-  Completion(const Call& call, std::string_view id_prefix)
+  // Starts the answer of that index. The answers to one prompt follow each other.
+  using Start = std::function<std::unique_ptr<Reply>(size_t index)>;
+
+  Completion(const Call& call, std::string_view id_prefix, size_t prompts)
       : call_(call),
+        choices_(read_choice_count(call.body, prompts)),
         id_(new_id(id_prefix)),
         streams_(call.body["stream"].boolean().value_or(false)),
         wants_usage_(call.body["stream_options"].object()["include_usage"].boolean().value_or(false)),
-        wants_progress_(call.body["return_progress"].boolean().value_or(false)) {}
+        wants_progress_(call.body["return_progress"].boolean().value_or(false)),
+        answers_(prompts * choices_),
+        unsent_logprobs_(answers_.size()) {}
   virtual ~Completion() = default;
 
-  Finished follow(Reply& reply) {
-    if (!streams_) return await_reply(call_, reply);
-    call_.http.begin_events();
-    write_choice(opening());
-    return stream_reply(
-        call_, reply, [this](const ReplyEvent& event) { write_event(event); }, [this] { keep_alive(); });
+  // For each prompt.
+  size_t choices() const { return choices_; }
+  // What an answer's GenerationOptions need.
+  std::optional<int> choice_of(size_t index) const {
+    return choices_ > 1 ? std::optional(static_cast<int>(index % choices_)) : std::nullopt;
   }
 
-  void finish(const Finished& finished) {
-    Json last = streams_ ? chunk(no_delta(), unsent_logprobs_) : chunk(whole(finished.message), finished.logprobs);
-    last["choices"][0]["finish_reason"] = finish_reason(finished.ending);
-    if (!streams_ || !wants_usage_) last["usage"] = usage_json(finished.usage);
-    if (!streams_) return call_.http.send_json(last);
+  // Sends all but the end of the response, and returns the first answer.
+  const Finished& follow(Start start) {
+    ReplyGroup replies(
+        {.count = answers_.size(),
+         .choices = choices_,
+         .at_once = call_.service.model().parallel,
+         .start = std::move(start),
+         .on_finished = [this](size_t index, Finished answer, Finished&) { keep(index, std::move(answer)); }});
+    if (streams_) {
+      call_.http.begin_events();
+      for (size_t index = 0; index < answers_.size(); ++index) write_choice(index, opening(index));
+      const auto on_event = [&](const ReplyEvent& event) { write_event(replies.source(), event); };
+      usage_ = stream_reply(call_, replies, on_event, [this] { keep_alive(); }).usage;
+    } else {
+      usage_ = await_reply(call_, replies).usage;
+    }
+    return answers_[0];
+  }
+
+  void finish() {
+    Json last = streams_ ? last_chunk(last_finished_) : envelope();
+    if (!streams_ || !wants_usage_) last["usage"] = usage_json(usage_);
+    if (!streams_) {
+      for (size_t index = 0; index < answers_.size(); ++index) {
+        const Finished& answer = answers_[index];
+        last["choices"].push_back(choice(index, whole(index, answer.message), answer.logprobs, &answer));
+      }
+      return call_.http.send_json(last);
+    }
     call_.http.write_event("", last);
     if (wants_usage_) {
       last["choices"] = Json::array();
-      last["usage"] = usage_json(finished.usage);
+      last["usage"] = usage_json(usage_);
       call_.http.write_event("", last);
     }
     call_.http.write("data: [DONE]\n\n");
@@ -50,44 +81,63 @@ class Completion {
  protected:
   virtual const char* object_name(bool streams) const = 0;
   // These four give the members that a choice has beside index, logprobs and finish_reason.
-  virtual Json opening() const = 0;
+  virtual Json opening(size_t index) const = 0;
   virtual Json no_delta() const = 0;
-  virtual Json delta(const ReplyEvent& event) = 0;  // Null for an event that does not show.
-  virtual Json whole(const Message& message) const = 0;
-  virtual Json logprobs_json(const std::vector<TokenLogprobs>& tokens) = 0;
+  virtual Json delta(size_t index, const ReplyEvent& event) = 0;  // Null for an event that does not show.
+  virtual Json whole(size_t index, const Message& message) const = 0;
+  virtual Json logprobs_json(size_t index, const std::vector<TokenLogprobs>& tokens) = 0;
 
  private:
-  Json chunk(Json choice, const std::vector<TokenLogprobs>& logprobs = {}) {
-    choice["index"] = 0;
-    choice["finish_reason"] = nullptr;
-    choice["logprobs"] = logprobs.empty() ? Json() : logprobs_json(logprobs);
-    // The large member comes last, since an ordered object copies its members as it grows.
-    Json result = {{"id", id_},           {"object", object_name(streams_)},
-                   {"created", created_}, {"model", call_.service.model().name},
-                   {"usage", nullptr},    {"choices", Json::array()}};
-    result["choices"].push_back(std::move(choice));
+  // The large member comes last, since an ordered object copies its members as it grows.
+  Json envelope() const {
+    return {{"id", id_},           {"object", object_name(streams_)},
+            {"created", created_}, {"model", call_.service.model().name},
+            {"usage", nullptr},    {"choices", Json::array()}};
+  }
+
+  Json choice(size_t index, Json members, const std::vector<TokenLogprobs>& logprobs, const Finished* finished) {
+    members["index"] = index;
+    members["finish_reason"] = finished ? Json(finish_reason(finished->ending)) : Json();
+    members["logprobs"] = logprobs.empty() ? Json() : logprobs_json(index, logprobs);
+    return members;
+  }
+
+  Json chunk(size_t index, Json members, const std::vector<TokenLogprobs>& logprobs = {},
+             const Finished* finished = nullptr) {
+    Json result = envelope();
+    result["choices"].push_back(choice(index, std::move(members), logprobs, finished));
     return result;
   }
 
-  void write_choice(Json choice) {
-    call_.http.write_event("", chunk(std::move(choice), unsent_logprobs_));
-    unsent_logprobs_.clear();
+  Json last_chunk(size_t index) {
+    return chunk(index, no_delta(), std::exchange(unsent_logprobs_[index], {}), &answers_[index]);
   }
 
-  void write_event(const ReplyEvent& event) {
+  // The end of the answer that finishes last is left to finish().
+  void keep(size_t index, Finished answer) {
+    if (answers_.size() > 1) call_.memory.grow(kCostPerBodyByte * memory_bytes(std::vector{answer.message}));
+    answers_[last_finished_ = index] = std::move(answer);
+    if (streams_ && ++finished_count_ < answers_.size()) call_.http.write_event("", last_chunk(index));
+  }
+
+  void write_choice(size_t index, Json members) {
+    call_.http.write_event("", chunk(index, std::move(members), std::exchange(unsent_logprobs_[index], {})));
+  }
+
+  void write_event(size_t index, const ReplyEvent& event) {
     constexpr size_t kMaxUnsent = 16;  // Some clients fail on long lines.
     if (const auto* token = std::get_if<TokenLogprobs>(&event)) {
-      if (unsent_logprobs_.size() == kMaxUnsent) write_choice(no_delta());
-      unsent_logprobs_.push_back(*token);
+      if (unsent_logprobs_[index].size() == kMaxUnsent) write_choice(index, no_delta());
+      unsent_logprobs_[index].push_back(*token);
     } else if (const auto* progress = std::get_if<PromptProgress>(&event)) {
-      if (wants_progress_) write_progress(*progress);
-    } else if (Json choice = delta(event); !choice.is_null()) {
-      write_choice(std::move(choice));
+      if (wants_progress_) write_progress(index, *progress);
+    } else if (Json members = delta(index, event); !members.is_null()) {
+      write_choice(index, std::move(members));
     }
   }
 
-  void write_progress(const PromptProgress& progress) {
-    Json sign = sign_of_life();
+  void write_progress(size_t index, const PromptProgress& progress) {
+    Json sign = sign_of_life(index);
     sign["prompt_progress"] = {{"total", progress.total},
                                {"cache", progress.cached},
                                {"processed", progress.processed},
@@ -95,47 +145,58 @@ class Completion {
     call_.http.write_event("", sign);
   }
 
-  void keep_alive() { call_.http.write_event("", sign_of_life()); }
+  // It speaks for an answer that has not ended.
+  void keep_alive() {
+    const auto open = std::ranges::find(answers_, 0, [](const Finished& answer) { return answer.usage.prompt_tokens; });
+    call_.http.write_event("", sign_of_life(open == answers_.end() ? last_finished_ : open - answers_.begin()));
+  }
 
   // Some clients count an empty chunk only if it has usage. Zeros do no harm to those that add usage up.
-  Json sign_of_life() {
-    Json sign = chunk(no_delta());
+  Json sign_of_life(size_t index) {
+    Json sign = chunk(index, no_delta());
     if (wants_usage_) sign["usage"] = usage_json({});
     return sign;
   }
 
   const Call& call_;
+  const size_t choices_;
   const std::string id_;
   const int64_t created_ = unix_seconds();
   const bool streams_, wants_usage_, wants_progress_;
-  std::vector<TokenLogprobs> unsent_logprobs_;
+  std::vector<Finished> answers_;
+  std::vector<std::vector<TokenLogprobs>> unsent_logprobs_;
+  size_t finished_count_ = 0, last_finished_ = 0;
+  Usage usage_;
 };
 
 class ChatCompletion final : public Completion {
  public:
   explicit ChatCompletion(const Call& call)
-      : Completion(call, "chatcmpl-"), custom_tools_(custom_tool_names(call.body["tools"])) {}
+      : Completion(call, "chatcmpl-", 1),
+        custom_tools_(custom_tool_names(call.body["tools"])),
+        custom_inputs_(choices()) {}
 
  private:
   static Json with_delta(const char* key, Json value) { return {{"delta", {{key, std::move(value)}}}}; }
 
   const char* object_name(bool streams) const override { return streams ? "chat.completion.chunk" : "chat.completion"; }
-  Json opening() const override { return {{"delta", {{"role", "assistant"}, {"content", ""}}}}; }
+  Json opening(size_t) const override { return {{"delta", {{"role", "assistant"}, {"content", ""}}}}; }
   Json no_delta() const override { return {{"delta", Json::object()}}; }
 
-  Json delta(const ReplyEvent& event) override {
+  Json delta(size_t index, const ReplyEvent& event) override {
+    std::optional<CustomInputReader>& custom_input = custom_inputs_[index];
     if (const auto* thought = std::get_if<ReasoningDelta>(&event))
       return with_delta("reasoning_content", thought->text);
     if (const auto* text = std::get_if<TextDelta>(&event)) return with_delta("content", text->text);
     Json piece;
     if (const auto* start = std::get_if<CallStart>(&event)) {
-      custom_input_ = custom_tools_.contains(start->name) ? std::optional(CustomInputReader()) : std::nullopt;
-      piece = (custom_input_ ? custom_call_json : call_json)(start->id, start->name, "");
+      custom_input = custom_tools_.contains(start->name) ? std::optional(CustomInputReader()) : std::nullopt;
+      piece = (custom_input ? custom_call_json : call_json)(start->id, start->name, "");
       piece["index"] = start->index;
     } else if (const auto* more = std::get_if<CallDelta>(&event)) {
       piece["index"] = more->index;
-      if (custom_input_) {
-        piece["custom"]["input"] = custom_input_->push(more->arguments);
+      if (custom_input) {
+        piece["custom"]["input"] = custom_input->push(more->arguments);
       } else {
         piece["function"]["arguments"] = more->arguments;
       }
@@ -143,58 +204,86 @@ class ChatCompletion final : public Completion {
     return piece.is_null() ? piece : with_delta("tool_calls", Json::array({piece}));
   }
 
-  Json whole(const Message& message) const override { return {{"message", message_json(message, custom_tools_)}}; }
+  Json whole(size_t, const Message& message) const override {
+    return {{"message", message_json(message, custom_tools_)}};
+  }
 
-  Json logprobs_json(const std::vector<TokenLogprobs>& tokens) override {
+  Json logprobs_json(size_t, const std::vector<TokenLogprobs>& tokens) override {
     Json result = {{"content", Json::array()}, {"refusal", nullptr}};
     for (const TokenLogprobs& token : tokens) result["content"].push_back(logprob_entry(token));
     return result;
   }
 
   const ToolNames custom_tools_;
-  std::optional<CustomInputReader> custom_input_;  // While a custom tool's call streams.
+  std::vector<std::optional<CustomInputReader>> custom_inputs_;  // Of each answer, while a custom tool's call streams.
 };
 
 class TextCompletion final : public Completion {
  public:
-  TextCompletion(const Call& call, const TextRequest& request) : Completion(call, "cmpl-") {
-    const Field echo = call.body["echo"];
-    const auto* prompt = std::get_if<std::string>(&request.prompt);
-    if (prompt) offset_ = count_characters(*prompt);
-    if (!echo.boolean().value_or(false)) return;
-    if (request.options.top_logprobs || !prompt) {
-      echo.refuse("works only with a prompt of text and without logprobs; `sluice score` gives those of a prompt");
+  TextCompletion(const Call& call, const CompletionRequests& requests)
+      : Completion(call, "cmpl-", requests.prompts.size()) {
+    const bool echoes = call.body["echo"].boolean().value_or(false);
+    const Tokenizer& tokenizer = call.service.tokenizer();
+    for (const TextRequest::Prompt& prompt : requests.prompts) {
+      const auto* given = std::get_if<std::string>(&prompt);
+      std::string text = given ? *given : "";
+      if (!given && echoes) text = spelled(call, std::get<std::vector<int32_t>>(prompt));
+      const TextPlace start = requests.shared.scores_prompt ? TextPlace{0, given ? tokenizer.prefix().size() : 0}
+                                                            : TextPlace{count_characters(text), 0};
+      places_.insert(places_.end(), choices(), start);
+      if (echoes) call.memory.grow(kCostPerBodyByte * choices() * text.size());
+      echoes_.push_back(echoes ? std::move(text) : "");
     }
-    echo_ = *prompt;
   }
 
  private:
-  const char* object_name(bool) const override { return "text_completion"; }
-  Json opening() const override { return {{"text", echo_}}; }
-  Json no_delta() const override { return {{"text", ""}}; }
-  Json whole(const Message& message) const override { return {{"text", echo_ + message.content}}; }
+  // How far an answer's logprobs have come.
+  struct TextPlace {
+    size_t characters;
+    size_t unwritten_tokens;  // The next ones, which the tokenizer has put before the text.
+  };
 
-  Json delta(const ReplyEvent& event) override {
+  static std::string spelled(const Call& call, const std::vector<int32_t>& ids) {
+    check_prompt_fits(ids.size(), call.service.model().context);
+    std::string text;
+    for (const int32_t id : ids) text += call.service.tokenizer().piece(id);
+    return text;
+  }
+
+  const char* object_name(bool) const override { return "text_completion"; }
+  Json opening(size_t index) const override { return whole(index, {}); }
+  Json no_delta() const override { return {{"text", ""}}; }
+  Json whole(size_t index, const Message& message) const override {
+    return {{"text", echoes_[index / choices()] + message.content}};
+  }
+
+  Json delta(size_t, const ReplyEvent& event) override {
     const auto* text = std::get_if<TextDelta>(&event);
     return text ? Json{{"text", text->text}} : Json();
   }
 
-  Json logprobs_json(const std::vector<TokenLogprobs>& tokens) override {
+  Json logprobs_json(size_t index, const std::vector<TokenLogprobs>& tokens) override {
+    TextPlace& place = places_[index];
     Json result = {{"tokens", {}}, {"token_logprobs", {}}, {"top_logprobs", {}}, {"text_offset", {}}};
     for (const TokenLogprobs& token : tokens) {
-      Json top = Json::object();
+      const bool is_predicted = !std::isnan(token.chosen.logprob);
+      Json top = is_predicted ? Json::object() : Json();
       for (const Logprob& other : token.top) top.emplace(other.bytes, finite_logprob(other.logprob));
       result["tokens"].push_back(token.chosen.bytes);
-      result["token_logprobs"].push_back(finite_logprob(token.chosen.logprob));
+      result["token_logprobs"].push_back(is_predicted ? Json(finite_logprob(token.chosen.logprob)) : Json());
       result["top_logprobs"].push_back(std::move(top));
-      result["text_offset"].push_back(offset_);
-      offset_ += count_characters(token.chosen.bytes);
+      result["text_offset"].push_back(place.characters);
+      if (place.unwritten_tokens > 0) {
+        --place.unwritten_tokens;
+      } else {
+        place.characters += count_characters(token.chosen.bytes);
+      }
     }
     return result;
   }
 
-  std::string echo_;
-  size_t offset_ = 0;
+  std::vector<std::string> echoes_;  // By prompt.
+  std::vector<TextPlace> places_;    // By answer.
 };
 
 // Nothing can be sent during this wait, since the response's headers depend on the turn before.
@@ -253,21 +342,37 @@ void complete_chat(const Call& call) {
   if (session.size() > kMaxSessionIdBytes) {
     call.body["session_id"].refuse(fmt::format("may have at most {} bytes", kMaxSessionIdBytes));
   }
+  if (!session.empty() && completion.choices() > 1)
+    call.body["n"].refuse("must be 1 in a session, which keeps one answer");
   SessionStore::Turn turn = session.empty() ? nullptr : begin_turn(call, session);
   if (turn) recall_session(call, session, request.conversation);
-  const Finished finished = completion.follow(*call.service.start(request));
+  const Finished& finished = completion.follow([&](size_t index) {
+    request.options.choice = completion.choice_of(index);
+    return call.service.start(request);
+  });
   // Before the response ends, since the client's next turn may follow at once.
   if (turn && finished.ending != Ending::kLength) {
     save_session(call, session, std::move(request.conversation), finished.message);
   }
   turn.reset();
-  completion.finish(finished);
+  completion.finish();
 }
 
 void complete_text(const Call& call) {
-  const TextRequest request = read_completion_request(call.body);
-  TextCompletion completion(call, request);
-  completion.finish(completion.follow(*call.service.start(request)));
+  CompletionRequests requests = read_completion_requests(call.body);
+  TextCompletion completion(call, requests);
+  TextRequest& request = requests.shared;
+  // The later prompts start only as the earlier ones end, which is too late to refuse them.
+  for (const TextRequest::Prompt& prompt : std::span(requests.prompts).subspan(1)) {
+    request.prompt = prompt;
+    call.service.check(request);
+  }
+  completion.follow([&](size_t index) {
+    request.prompt = requests.prompts[index / completion.choices()];
+    request.options.choice = completion.choice_of(index);
+    return call.service.start(request);
+  });
+  completion.finish();
 }
 
 // OpenAI's and Anthropic's clients ask at the same path, so this has the fields of both.

@@ -13,6 +13,8 @@ std::vector<Route> all_routes() {
   add(ollama_routes());
   add(system_one_routes());
   add(judgment_routes());
+  add(retrieval_routes());
+  add(infill_routes());
   return routes;
 }
 

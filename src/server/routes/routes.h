@@ -24,6 +24,7 @@ struct Route {
   // An unknown path gets the writer of the route whose path starts most like it.
   ErrorWriter write_error;
   Access access = Access::kKey;
+  ModelTask task = ModelTask::kGenerate;  // Of the models that can answer it.
 };
 
 std::vector<Route> all_routes();
@@ -46,5 +47,7 @@ std::vector<Route> page_routes();
 std::vector<Route> ollama_routes();
 std::vector<Route> system_one_routes();
 std::vector<Route> judgment_routes();
+std::vector<Route> retrieval_routes();
+std::vector<Route> infill_routes();
 
 }  // namespace sluice::server

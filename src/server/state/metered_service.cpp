@@ -45,6 +45,29 @@ size_t prompt_cost(const Conversation& conversation) {
   return cost;
 }
 
+size_t prompt_cost(const TextRequest& request) {
+  const auto* text = std::get_if<std::string>(&request.prompt);
+  size_t cost = text ? text_cost(*text) : 0;
+  if (!request.infill) return cost;
+  for (const Infill::OtherFile& file : request.infill->other_files) cost += text_cost(file.name) + text_cost(file.text);
+  return cost + text_cost(request.infill->suffix);
+}
+
+// Texts are tokenized one after another.
+size_t tokenizing_cost(const std::vector<std::string>& texts) {
+  size_t longest = 0;
+  for (const std::string& text : texts) longest = std::max(longest, text.size());
+  return longest * kCostPerPromptByte;
+}
+
+// No byte gives more than one token. `shared_bytes` go before each text, besides a prompt or a template of the model's.
+size_t token_cost(const std::vector<std::string>& texts, size_t shared_bytes, int context) {
+  size_t cost = 0;
+  for (const std::string& text : texts)
+    cost += kCostPerPromptPart + sizeof(int32_t) * std::min<size_t>(shared_bytes + text.size(), context);
+  return cost;
+}
+
 // Holds more of a lease for the length of a scope.
 class Loan {
  public:
@@ -66,9 +89,28 @@ std::unique_ptr<Reply> MeteredService::start(const ChatRequest& request) {
 }
 
 std::unique_ptr<Reply> MeteredService::start(const TextRequest& request) {
-  const auto* text = std::get_if<std::string>(&request.prompt);
-  const Loan loan(memory_, text ? text_cost(*text) : 0);
+  const Loan loan(memory_, prompt_cost(request));
   return service_.start(request);
+}
+
+// The tokens and the vectors stay until the request ends.
+std::unique_ptr<Reply> MeteredService::start(const EmbeddingRequest& request) {
+  const ModelDescription& model = service_.model();
+  memory_.grow(token_cost(request.texts, 0, model.context) + request.texts.size() * model.hidden_size * sizeof(float));
+  const Loan loan(memory_, tokenizing_cost(request.texts));
+  return service_.start(request);
+}
+
+std::unique_ptr<Reply> MeteredService::start(const RerankRequest& request) {
+  const size_t shared_bytes = request.query.size() + (request.instruction ? request.instruction->size() : 0);
+  memory_.grow(token_cost(request.documents, shared_bytes, service_.model().context));
+  const Loan loan(memory_, shared_bytes * kCostPerPromptByte + tokenizing_cost(request.documents));
+  return service_.start(request);
+}
+
+void MeteredService::check(const TextRequest& request) const {
+  const Loan loan(memory_, prompt_cost(request));
+  service_.check(request);
 }
 
 Prompt MeteredService::build_prompt(const Conversation& conversation) const {

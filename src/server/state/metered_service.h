@@ -13,6 +13,9 @@ class MeteredService final : public Service {
   std::unique_ptr<Reply> start(const ChatRequest& request) override;
   std::unique_ptr<Reply> start(const TextRequest& request) override;
   std::unique_ptr<Reply> start(const ChoiceRequest& request) override { return service_.start(request); }
+  std::unique_ptr<Reply> start(const EmbeddingRequest& request) override;
+  std::unique_ptr<Reply> start(const RerankRequest& request) override;
+  void check(const TextRequest& request) const override;
   Prompt build_prompt(const Conversation& conversation) const override;
   std::string render_prompt(const Conversation& conversation) const override;
 

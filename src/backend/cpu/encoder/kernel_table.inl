@@ -79,6 +79,17 @@ template <class Take>
 // The tanh form.
 inline Floats gelu(Floats x) { return x * sigmoid(x * multiply_add(x * x, splat(0.0713548163F), splat(1.59576912F))); }
 
+// With the error function of Abramowitz and Stegun's formula 7.1.26, which is within 2e-7.
+inline Floats exact_gelu(Floats x) {
+  const Floats size = larger(x, -x);
+  const Floats t = 1.0F / multiply_add(size, splat(0.3275911F * 0.70710678F), splat(1));
+  constexpr float kSeries[] = {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F};
+  Floats series = splat(1.061405429F);
+#pragma GCC unroll 4
+  for (const float coefficient : kSeries) series = multiply_add(series, t, splat(coefficient));
+  return larger(x, Floats{}) - 0.5F * size * t * series * exponential(x * x * -0.5F);
+}
+
 [[gnu::noinline]] inline void dot_tile(const int16_t* rows, const int16_t* panel, size_t pairs,
                                        Floats (*dots)[kPanelVectors]) {
   run_tile(rows, 2 * pairs, panel, pairs, [&](int row, int v, Floats values) { dots[row][v] = values; });
@@ -100,6 +111,7 @@ inline void multiply(const Product& product) {
               load<Floats>(product.weights.scales + left + v * kLanes) * product.rows.scales[top + row];
           Floats sum = multiply_add(dots[row][v], scale, load<Floats>(product.bias + left + v * kLanes));
           if (product.finish == Finish::kAdd) sum += load<Floats>(out + v * kLanes);
+          if (product.finish == Finish::kExactGelu) sum = exact_gelu(sum);
           store(out + v * kLanes, product.finish == Finish::kGelu ? gelu(sum) : sum);
         }
       }

@@ -34,7 +34,7 @@ struct RoundedPanels {
   int pairs;
 };
 
-enum class Finish : uint8_t { kSet, kAdd, kGelu };
+enum class Finish : uint8_t { kSet, kAdd, kGelu, kExactGelu };
 
 // out[row][16 * panel + lane] from the dot product of the two rows, plus the bias.
 struct Product {
