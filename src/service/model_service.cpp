@@ -213,9 +213,10 @@ class ModelService final : public Service {
   // Documents are seldom read twice, so their states stay off the disk.
   void prepare_for_retrieval(EngineOptions& options) {
     settings_.cache_disk_bytes = 0;
+    settings_.cache_folder.clear();
     options.draft = DraftChoice::kOff;
     if (options.max_context) options.max_context = retrieval_context(source_->config(), options);
-    options.has_prefix_cache = true;
+    options.has_prefix_cache = task_of(*source_) == ModelTask::kRerank;  // For the query.
     options.reserved_bytes += kServiceBytes;
   }
 

@@ -10,6 +10,8 @@ namespace {
 
 // A thread can wait for only one reply, so it looks at the others this often.
 constexpr std::chrono::milliseconds kGroupLookInterval{2};
+// Each try builds the prompt again.
+constexpr std::chrono::milliseconds kGroupRetryInterval{100};
 
 }  // namespace
 
@@ -25,13 +27,15 @@ void ReplyGroup::start_one() {
 }
 
 void ReplyGroup::start_more() try {
+  if (running_.empty()) std::this_thread::sleep_until(next_try_);
+  if (std::chrono::steady_clock::now() < next_try_) return;
   while (started_ < plan_.count && std::ssize(running_) < plan_.at_once &&
          std::ranges::none_of(running_, &Member::holds_up_choices))
     start_one();
 } catch (const Refusal& refusal) {
   // The group was taken on, so it waits for a place.
   if (refusal.kind() != Refusal::Kind::kBusy) throw;
-  if (running_.empty()) std::this_thread::sleep_for(10 * kGroupLookInterval);
+  next_try_ = std::chrono::steady_clock::now() + kGroupRetryInterval;
 }
 
 std::optional<ReplyEvent> ReplyGroup::next(std::chrono::milliseconds patience) {
@@ -65,6 +69,7 @@ std::optional<ReplyEvent> ReplyGroup::take(std::list<Member>::iterator member, R
   if (!finished) return event;
 
   running_.erase(member);
+  next_try_ = {};
   const Usage& own = finished->usage;
   Usage& total = whole_.usage;
   total.generated_tokens += own.generated_tokens;

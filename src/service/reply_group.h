@@ -44,6 +44,7 @@ class ReplyGroup final : public Reply {
   std::list<Member> running_;
   size_t started_ = 0, source_ = 0;
   int prompt_tokens_ = 0;
+  std::chrono::steady_clock::time_point next_try_;  // After the queue was full.
   Finished whole_;
 };
 

@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -74,6 +75,13 @@ def test_leaving_cancels_all_choices(speaker):
     server.wait_until(lambda status: status["scheduler"]["decoding"] == 2)
     connection.close()
     assert server.wait_until(lambda status: status["requests"]["cancelled"] == 2)["requests"]["submitted"] == 2
+
+
+def test_choices_wait_for_places_that_another_client_holds(speaker):
+    server = speaker(["on"], "--parallel", 2, "--queue", 0, end=None)
+    with closing(server.send("POST", COMPLETIONS, {"prompt": "a"})):
+        server.wait_until(lambda status: status["scheduler"]["decoding"])
+        assert texts(complete(server, prompt="b", n=4, max_tokens=2)) == ["onon"] * 4
 
 
 def test_limits(demo_server):

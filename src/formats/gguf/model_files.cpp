@@ -26,6 +26,11 @@ const Family& find_family(const Metadata& metadata) {
     fail("{} is an importance matrix for llama.cpp's quantiser, not a model", metadata.file_name());
   const std::string name = metadata.text("general.architecture");
   if (name == "clip") fail("{} is a vision tower; name the model that it goes with", metadata.file_name());
+  if (name == "bert")
+    fail(
+        "{}: BERT runs from safetensors, not from GGUF; pull the original, such as "
+        "sentence-transformers/all-MiniLM-L6-v2",
+        metadata.file_name());
   if (name == dflash_family().gguf.architecture) return dflash_family();
   std::string supported;
   for (const Family& family : all_families()) {
