@@ -216,7 +216,8 @@ class ModelService final : public Service {
     settings_.cache_folder.clear();
     options.draft = DraftChoice::kOff;
     if (options.max_context) options.max_context = retrieval_context(source_->config(), options);
-    options.has_prefix_cache = task_of(*source_) == ModelTask::kRerank;  // For the query.
+    // For a reranker's query, and so that a long text that gives way to a short one need not start over.
+    options.has_prefix_cache = true;
     options.reserved_bytes += kServiceBytes;
   }
 

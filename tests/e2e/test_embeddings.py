@@ -274,6 +274,7 @@ def test_commands_that_predict_tokens_refuse(sluice, model, name):
         ("bert-max", "config.json", {"position_embedding_type": "relative_key"}, "position_embedding_type"),
         ("bert-max", "config.json", {"hidden_act": "relu"}, "hidden_act"),
         ("bert-scores", "config.json", {"id2label": {"0": "a", "1": "b"}}, "several labels"),
+        ("qwen3-lasttoken", "sentence_bert_config.json", {"modality_config": {"message": {}}}, "chat template"),
         ("qwen3-lasttoken", "1_Pooling/config.json", {"pooling_mode": "mean"}, "only with the pooling 'lasttoken'"),
     ],
 )

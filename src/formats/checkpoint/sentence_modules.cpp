@@ -53,6 +53,15 @@ void read_module(const FileSet& files, const JsonFields& module, SortedJson& res
   }
 }
 
+// Sluice would give such a model other tokens than it was trained on.
+void refuse_other_inputs(const FileSet& files) {
+  const SortedJson document = read_if_present(files, "sentence_bert_config.json");
+  const JsonFields settings(document, files.describe("sentence_bert_config.json"));
+  if (settings.object("modality_config").has("message"))
+    fail("{}: embedding models that put their texts into a chat template are not supported", settings.file());
+  if (settings.flag("do_lower_case", false)) settings.reject("do_lower_case", "false in a decoder");
+}
+
 // The Hugging Face cache has the name two folders up.
 std::string folder_name(const FileSet& files) {
   std::filesystem::path path = std::filesystem::absolute(files.describe()).lexically_normal();
@@ -86,8 +95,7 @@ SortedJson read_sentence_modules(const FileSet& files) {
   copy("tokenizer_config.json", {{"model_max_length", "max_tokens"}});
   copy("sentence_bert_config.json", {{"max_seq_length", "max_tokens"}, {"do_lower_case", "lowercase"}});
   copy("config_sentence_transformers.json", {{"prompts", "prompts"}, {"default_prompt_name", "default_prompt"}});
-  if (type != "bert" && result.contains("lowercase") && result["lowercase"] == true)
-    fail("{}: 'do_lower_case' is supported only for BERT", files.describe("sentence_bert_config.json"));
+  if (type != "bert" && !result.contains("reranks")) refuse_other_inputs(files);
   return result;
 }
 
