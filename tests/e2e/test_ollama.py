@@ -227,7 +227,7 @@ def test_odd_history_is_answered(demo_server, name, ending):
         ("chat", {"top_logprobs": 21}, "'top_logprobs'"),
         ("chat", {"stream": "no"}, "'stream'"),
         ("generate", {"raw": True, "system": "x"}, "'system'"),
-        ("generate", {"suffix": "x"}, "'suffix'"),
+        ("generate", {"suffix": "x", "system": "y"}, "'system'"),
         ("generate", {"template": "{{ .Prompt }}"}, "'template'"),
         ("generate", {"context": ["x"]}, "'context.0'"),
         ("generate", {"context": [1] * 40_000}, "prompt is too long"),
@@ -249,7 +249,7 @@ def test_too_long_a_prompt_is_refused_and_not_cut(client, stream):
 def test_guards_and_missing_routes_answer_in_ollamas_shape(serve):
     server = serve("demo", "--api-key", "sesame")
     allowed = connect(server, headers={"Authorization": "Bearer sesame"})
-    for status, request in (401, connect(server).list), (404, lambda: allowed.embed("any", "x")):
+    for status, request in (401, connect(server).list), (404, lambda: allowed.push("any")):
         with pytest.raises(ollama.ResponseError) as error:
             request()
         assert (error.value.status_code, type(error.value.error)) == (status, str)
@@ -262,7 +262,7 @@ def test_the_model_is_described(client, demo_server):
     assert re.fullmatch("[0-9a-f]{64}", listed.digest)
     assert listed.details == running.details == shown.details
     assert listed.modified_at < running.expires_at
-    assert shown.capabilities == ["completion", "tools", "thinking"]
+    assert shown.capabilities == ["completion", "tools", "insert", "thinking"]
     assert shown.modelinfo[f"{shown.modelinfo['general.architecture']}.context_length"] == context
     assert running.context_length == context
     assert re.fullmatch(r"\d+\.\d+\.\d+", demo_server.get("/api/version").json()["version"])

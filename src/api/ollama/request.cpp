@@ -118,8 +118,6 @@ std::vector<Message> read_context(const Field& context, const Service& service) 
 bool is_given(const Field& field) { return !field.is("") && !field.json().empty(); }
 
 void refuse_unsupported(const Field& body) {
-  if (is_given(body["suffix"]))
-    body["suffix"].refuse("is not supported: send a raw prompt with the model's own markers");
   if (is_given(body["template"])) body["template"].refuse("is not supported: fill it in and send a raw prompt");
 }
 
@@ -153,9 +151,11 @@ ChatRequest read_ollama_generate(const Field& body, const Service& service) {
 TextRequest read_ollama_raw(const Field& body) {
   refuse_unsupported(body);
   for (const char* name : {"system", "context", "images"}) {
-    if (is_given(body[name])) body[name].refuse("cannot go with a raw prompt");
+    if (is_given(body[name])) body[name].refuse("cannot go with a raw prompt or a suffix");
   }
-  return {.prompt = body["prompt"].string().value_or(""), .options = read_ollama_options(body)};
+  TextRequest request{.prompt = body["prompt"].string().value_or(""), .options = read_ollama_options(body)};
+  if (is_given(body["suffix"])) request.infill.emplace().suffix = body["suffix"].string().value_or("");
+  return request;
 }
 
 std::vector<int32_t> ollama_context(const std::vector<Message>& messages, const Tokenizer& tokenizer) {

@@ -128,8 +128,9 @@ void chat(const Call& call) {
 
 void generate(const Call& call) {
   Responder responder(call, Endpoint::kGenerate);
-  if (call.body["prompt"].string().value_or("").empty()) return responder.acknowledge();
-  if (call.body["raw"].boolean().value_or(false)) {
+  const bool has_suffix = !call.body["suffix"].string().value_or("").empty();
+  if (call.body["prompt"].string().value_or("").empty() && !has_suffix) return responder.acknowledge();
+  if (call.body["raw"].boolean().value_or(false) || has_suffix) {
     return responder.finish(responder.follow(*call.service.start(read_ollama_raw(call.body))));
   }
   ChatRequest request = read_ollama_generate(call.body, call.service);
@@ -172,6 +173,9 @@ void show(const Call& call) {
   const ModelDescription& model = call.service.model();
   const std::string prefix = model.architecture + ".";
   Json capabilities = Json::array({"completion", "tools"});
+  if (model.task != ModelTask::kGenerate)
+    capabilities = Json::array({model.task == ModelTask::kEmbed ? "embedding" : "rerank"});
+  if (model.can_infill) capabilities.push_back("insert");
   if (model.can_think) capabilities.push_back("thinking");
   if (model.can_see) capabilities.push_back("vision");
   call.http.send_json({{"modelfile", ""},
