@@ -2,16 +2,28 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(unpackers REQUIRED IMPORTED_TARGET libzstd zlib)
 
-# The chat page.
-find_file(SLUICE_MARKED_JS marked.min.js PATHS /usr/share/javascript/marked /usr/local/share/javascript/marked)
-file(GLOB page_files CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
-if(SLUICE_MARKED_JS)
-  list(APPEND page_files ${SLUICE_MARKED_JS})
-else()
-  message(NOTICE "The chat page will show plain text. For Markdown, give CMake -DSLUICE_MARKED_JS=PATH/marked.min.js, of marked 4.")
-  file(CONFIGURE OUTPUT marked.js CONTENT "// This build has no marked.\n")
-  list(APPEND page_files ${CMAKE_CURRENT_BINARY_DIR}/marked.js)
-endif()
+# The chat page. Its libraries come from the system. An empty file stands in for a missing one, and the page does without.
+file(GLOB_RECURSE page_files CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
+function(add_page_library variable folder name loss)
+  find_file(${variable} ${name} PATHS /usr/share/javascript /usr/local/share/javascript PATH_SUFFIXES ${folder})
+  set(path ${${variable}})
+  if(NOT EXISTS "${path}")
+    message(NOTICE "The chat page will show ${loss} as plain text. To change that, give CMake -D${variable}=PATH/${name}.")
+    set(path ${CMAKE_CURRENT_BINARY_DIR}/missing/${name})
+    file(CONFIGURE OUTPUT ${path} CONTENT "")
+  endif()
+  set(page_files ${page_files} ${path} PARENT_SCOPE)
+endfunction()
+add_page_library(SLUICE_MARKED_JS marked marked.min.js "Markdown")
+add_page_library(SLUICE_HIGHLIGHT_JS highlight.js highlight.min.js "code")
+add_page_library(SLUICE_KATEX_JS katex katex.min.js "formulas")
+# KaTeX's style sheet and fonts lie beside its script. Every browser that runs the page reads WOFF2.
+list(GET page_files -1 katex_script)
+cmake_path(GET katex_script PARENT_PATH katex_folder)
+file(CONFIGURE OUTPUT missing/katex.min.css CONTENT "")
+file(GLOB katex_files ${katex_folder}/katex.min.css ${katex_folder}/fonts/*.woff2)
+list(APPEND page_files ${katex_files})
+
 set(page_source ${CMAKE_CURRENT_BINARY_DIR}/page_files.cpp)
 add_custom_command(
   OUTPUT ${page_source}

@@ -6,15 +6,16 @@
 namespace sluice::server {
 namespace {
 
-// With no Trusted Types policy allowed, the browser refuses to parse any string as HTML or script.
+// The browser refuses to parse any string as HTML or script: the one Trusted Types policy only names the page's worker.
 constexpr std::string_view kContentSecurityPolicy =
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; base-uri "
-    "'none'; "
-    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+    "default-src 'none'; script-src 'self'; style-src 'self'; font-src 'self'; img-src 'self' data:; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'; trusted-types colour-worker";
 
 std::string_view content_type(std::string_view name) {
   if (name.ends_with(".html")) return "text/html; charset=utf-8";
   if (name.ends_with(".css")) return "text/css; charset=utf-8";
+  if (name.ends_with(".woff2")) return "font/woff2";
   return name.ends_with(".svg") ? "image/svg+xml" : "text/javascript; charset=utf-8";
 }
 

@@ -9,7 +9,7 @@ struct PageFile {
   std::string_view name, bytes;
 };
 
-// The files of src/server/web and the Markdown library. The build writes the definition with embed_files.cmake.
+// The files of src/server/web and of its libraries. The build writes the definition with embed_files.cmake.
 std::span<const PageFile> page_files();
 
 }  // namespace sluice::server

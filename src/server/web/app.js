@@ -1,48 +1,84 @@
-// Ties the page's parts together: which conversation is open, and what the controls do to it.
+// Ties the page's parts together: which chat is open, and what the controls do to it.
 
-import { byId, setText } from "./dom.js";
-import { ImageTray } from "./images.js";
-import { watchEngine } from "./monitor.js";
-import { Run, isBlank } from "./run.js";
-import { showHistory } from "./sidebar.js";
-import { Store, newConversation } from "./store.js";
-import { Transcript } from "./transcript.js";
+import { branchOf, childrenByParent, isBlank, newChat, newestLeaf } from "./chats/chat.js";
+import { rescueAnswers } from "./chats/rescue.js";
+import { Store } from "./chats/store.js";
+import { Turns } from "./chats/turns.js";
+import { announce, byId, hasTouchScreen, setText } from "./dom.js";
+import { icon } from "./icons.js";
+import { loadModel } from "./server/api.js";
+import { Models } from "./server/models.js";
+import { DraftBox, acceptDrops } from "./views/draft_box.js";
+import { Editor } from "./views/editor.js";
+import { showEngine } from "./views/engine.js";
+import { manage, setUpTransfer } from "./views/manage.js";
+import { showContext, showModels } from "./views/model_bar.js";
+import { closeCoveringPanel, openPanel, setUpPanels } from "./views/panels.js";
+import { setUpSettings, showSettings } from "./views/settings.js";
+import { Sidebar } from "./views/sidebar.js";
+import { Transcript } from "./views/transcript.js";
+
+/**
+ * @typedef {import("./chats/chat.js").Chat} Chat
+ * @typedef {import("./chats/chat.js").Draft} Draft
+ * @typedef {import("./chats/chat.js").Message} Message
+ * @typedef {import("./server/run.js").Run} Run
+ */
 
 const DRAW_EVERY_MS = 50;
-const SAVE_EVERY_MS = 2000;
-const TITLE_CHARACTERS = 60;
-const NOT_SAVED =
-  "The browser's storage is full or blocked, so the conversations listed in red are not saved. " +
-  "Download them before you close this tab, or delete others to make room.";
-const IMAGES_NOT_SAVED = "The browser's storage has no room for this conversation's images, so only its text is saved.";
-const BLANK = { content: "", images: [] };
+// The arrow keys pick each model that they pass, and those should not all be loaded.
+const LOAD_AFTER_MS = 700;
+/** @type {Draft} */
+const BLANK = { content: "", files: [] };
 
-const draft = byId("draft");
-const tray = new ImageTray();
-const wide = matchMedia("(min-width: 69rem)");
-/** @type {Map<import("./store.js").Conversation, Run>} */
-const runs = new Map();
-const drafts = new WeakMap();
-const store = new Store((conversation) => runs.has(conversation), followOtherTab);
-const transcript = new Transcript({ retry, edit: startEditing });
-let current = store.find(location.hash.slice(1)) ?? newConversation("", true);
+let current = newChat();
+/** @type {Editor | null} */
+let editor = null;
+/** @type {any} */
+let status = null;
+let loadFailure = "";
 let drawTimer = 0;
-// What the message box held before it was given the last message to edit.
-let draftBeforeEdit = null;
+let loadTimer = 0;
 
-function draw(jumpToEnd = false) {
-  const run = runs.get(current);
-  transcript.show(current.messages, run, jumpToEnd);
-  showHistory(store, current, { open, remove });
+const models = new Models();
+const model = () => models.choose(current.settings.model);
+const canSee = () => model()?.canSee ?? true;
+const store = new Store(followStore);
+const turns = new Turns(store, drawSoon);
+/** @type {WeakMap<Chat, Draft>} */
+const drafts = new WeakMap();
+const composer = new DraftBox("Message", canSee, send);
+const sidebar = new Sidebar(store, { open, manage: (entry) => manage(store, entry) });
+const transcript = new Transcript({ edit, retry, turnTo, readFile: (id) => store.fileData(current, id) });
+
+function notice() {
+  const wanted = current.settings.model;
+  const standIn = model()?.id;
+  return [
+    store.loadProblem && `The saved chats cannot be opened: ${store.loadProblem}.`,
+    store.unsaved.size &&
+      "The browser's storage is full or blocked, so the chats marked in the list are not saved, or lack their files. " +
+        "Export them before you close this tab, or delete others to make room.",
+    wanted && standIn && wanted !== standIn && `The server no longer offers ${wanted}, so ${standIn} will answer.`,
+    loadFailure,
+  ].filter(Boolean).join(" ");
+}
+
+function draw() {
+  const run = turns.runs.get(current);
+  transcript.show(current, { run, model: run && models.choose(run.answer.model ?? "") }, editor);
+  sidebar.show(current);
+  showModels(models, model(), status);
+  showContext(current, model());
+  showSettings(current.settings, model());
+  const stopHadFocus = document.activeElement === byId("stop");
   byId("send").hidden = Boolean(run);
   byId("stop").hidden = !run;
-  byId("editing").hidden = draftBeforeEdit === null;
-  const notice = store.unsaved.size ? NOT_SAVED : store.isSavedWithoutImages(current) ? IMAGES_NOT_SAVED : "";
-  byId("notice").hidden = !notice;
-  setText(byId("notice"), notice);
+  if (stopHadFocus && !run) focusComposer();
+  setText(byId("notice"), notice());
+  byId("notice").hidden = !byId("notice").textContent;
+  setText(byId("chat-title"), current.title || "New chat");
   document.title = current.title ? `${current.title} – Sluice` : "Sluice";
-  const hash = store.find(current.id) ? `#${current.id}` : "";
-  if (hash !== location.hash) history.replaceState(null, "", hash || location.pathname);
 }
 
 function drawSoon() {
@@ -53,194 +89,197 @@ function drawSoon() {
   }, DRAW_EVERY_MS);
 }
 
-const getDraft = () => ({ content: draft.value, images: tray.images });
-
-function setDraft({ content, images = [] }) {
-  draft.value = content;
-  tray.images = images;
-  fitDraft();
+function showAddress() {
+  history.replaceState(null, "", store.find(current.id) ? `#${current.id}` : location.pathname);
 }
 
-function fitDraft() {
-  draft.style.height = "auto";
-  draft.style.height = `${draft.scrollHeight}px`;
-}
+const focusComposer = () => (hasTouchScreen() ? byId("scroller") : composer.text).focus();
 
-function setOpen(name, isOpen) {
-  byId(name).hidden = !isOpen;
-  byId(`toggle-${name}`).ariaExpanded = String(isOpen);
-}
+/** @param {Draft[]} parts */
+const joined = (...parts) => ({
+  content: parts.map((part) => part.content).filter(Boolean).join("\n"),
+  files: parts.flatMap((part) => part.files),
+});
 
-function resetPanels() {
-  setOpen("history", wide.matches);
-  setOpen("engine", wide.matches);
-}
-
-function showSettings() {
-  byId("thinking").checked = current.thinking;
-  byId("system").value = current.system;
-  setOpen("system", current.system !== "");
-}
-
-function open(conversation) {
-  stopEditing();
-  if (conversation !== current) {
-    // Words typed into a chat that was never sent have no entry in the list to come back to.
-    const parts = [drafts.get(conversation) ?? BLANK, current.messages.length ? BLANK : getDraft()];
-    drafts.set(current, getDraft());
-    const content = parts.map((part) => part.content).filter(Boolean).join("\n");
-    setDraft({ content, images: parts.flatMap((part) => part.images) });
+/** @param {Chat} chat */
+function switchTo(chat) {
+  if (chat !== current) {
+    // Words typed into a chat that is not in the list would have no place to come back to.
+    const draft = joined(drafts.get(chat) ?? BLANK, store.find(current.id) ? BLANK : composer.draft);
+    drafts.set(current, composer.draft);
+    composer.draft = draft;
+    [current, editor, loadFailure] = [chat, null, ""];
   }
-  current = conversation;
-  showSettings();
-  if (!wide.matches) resetPanels();
-  draw(true);
-  draft.focus();
+  showAddress();
+  draw();
+  transcript.jumpToEnd();
+}
+
+/**
+ * @param {Chat} chat
+ * @param {Message} [found] A message that a search has found.
+ */
+function open(chat, found) {
+  const isElsewhere = found && chat.messages.includes(found) && !branchOf(chat).includes(found);
+  if (isElsewhere && !turns.runs.has(chat)) store.save(chat, { leaf: newestLeaf(chat, found) });
+  closeCoveringPanel();
+  switchTo(chat);
+  if (found) transcript.reveal(found);
+  else focusComposer();
 }
 
 function openNew() {
-  open(current.messages.length ? newConversation(current.system, current.thinking) : current);
+  open(store.find(current.id) ? newChat(current.settings) : current);
 }
 
-function remove(id) {
-  const conversation = store.find(id);
-  if (conversation) {
-    runs.get(conversation)?.stop();
-    runs.delete(conversation);
+function followStore() {
+  for (const [chat, run] of turns.runs) if (!store.find(chat.id)) run.stop();
+  if (current.messages.length && !store.find(current.id)) switchTo(newChat(current.settings));
+  if (editor && !branchOf(current).includes(editor.message)) editor = null;
+  draw();
+}
+
+/** @param {Partial<import("./chats/chat.js").Settings>} part */
+function changeSettings(part) {
+  const settings = { ...current.settings, ...part };
+  if (store.find(current.id)) store.save(current, { settings });
+  else current.settings = settings;
+  draw();
+}
+
+function pickModel() {
+  const id = byId("model").value;
+  loadFailure = "";
+  changeSettings({ model: id });
+  clearTimeout(loadTimer);
+  loadTimer = setTimeout(async () => {
+    if (models.choose(id)?.state !== "stored") return;
+    await loadModel(id).catch((error) => (loadFailure = `${id} could not be loaded: ${error.message}`));
+    draw();
+  }, LOAD_AFTER_MS);
+}
+
+/**
+ * @param {(chat: Chat) => Promise<Run>} start
+ * @returns {Promise<Run>}
+ */
+async function follow(start) {
+  const chat = current;
+  const id = model()?.id;
+  // From now on the chat keeps its model, whatever becomes the server's default.
+  if (id && id !== chat.settings.model) changeSettings({ model: id });
+  const ended = start(chat);
+  [editor, loadFailure] = [null, ""];
+  announce("Waiting for the answer");
+  switchTo(chat);
+  focusComposer();
+  const run = await ended;
+  draw();
+  if (chat === current) announce(run.answer.content);
+  return run;
+}
+
+async function send() {
+  await loaded;
+  if (!(await composer.reading) || composer.isEmpty || turns.runs.has(current)) return;
+  if (editor) return composer.complain("Send or cancel your edit first.");
+  const [chat, { draft }] = [current, composer];
+  composer.draft = BLANK;
+  const { wasRefused, answer } = await follow(() => turns.ask(chat, chat.leaf, draft));
+  // In a chat that is no longer open, the message stays, with the error under it.
+  if (!wasRefused || !isBlank(answer) || chat !== current) return;
+  composer.draft = joined(draft, composer.draft);
+  await turns.takeBack(chat, answer);
+  composer.complain(answer.error ?? "");
+}
+
+/** @param {Message} answer */
+function retry(answer) {
+  if (editor) editor.focus();
+  else follow((chat) => turns.retry(chat, answer));
+}
+
+/** @param {Message} message */
+async function edit(message) {
+  if (editor) return editor.focus();
+  const chat = current;
+  const loading = (message.files ?? []).map(async (file) => ({ ...file, data: await store.fileData(chat, file.id) }));
+  const files = await Promise.all(loading);
+  if (chat !== current) return;
+  editor = new Editor(message, files, { canSee, submit: submitEdit, cancel: cancelEdit });
+  draw();
+  editor.focus();
+}
+
+async function submitEdit() {
+  const submitted = editor;
+  if (!submitted || !(await submitted.box.reading) || submitted !== editor || submitted.box.isEmpty) return;
+  const { message, box } = submitted;
+  if (message.role === "user") return void follow((chat) => turns.ask(chat, message.parent, box.draft));
+  editor = null;
+  const edited = turns.rewrite(current, message, box.draft.content);
+  draw();
+  transcript.reveal(edited, ".edit");
+}
+
+function cancelEdit() {
+  const message = editor?.message;
+  editor = null;
+  draw();
+  if (message) transcript.reveal(message, ".edit");
+}
+
+/** @type {(message: Message, step: number) => void} */
+function turnTo(message, step) {
+  if (editor) return editor.focus();
+  const siblings = childrenByParent(current).get(message.parent) ?? [];
+  const index = siblings.indexOf(message) + step;
+  store.save(current, { leaf: newestLeaf(current, siblings[index]) });
+  draw();
+  const isAtAnEnd = !siblings[index + step];
+  transcript.reveal(siblings[index], `.versions > button${isAtAnEnd ? "" : step < 0 ? ":first-child" : ":last-child"}`);
+  announce(`Version ${index + 1} of ${siblings.length}`);
+}
+
+/** @param {KeyboardEvent} event */
+function onKey(event) {
+  if (event.isComposing || document.querySelector("dialog[open]")) return;
+  if (event.key === "k" && (event.ctrlKey || event.metaKey)) {
+    event.preventDefault();
+    openPanel("history");
+    byId("search").focus();
+  } else if (event.key === "Escape" && !(event.target === byId("search") && byId("search").value)) {
+    if (closeCoveringPanel()) return;
+    if (editor) cancelEdit();
+    else turns.runs.get(current)?.stop();
   }
-  store.remove(id);
-  if (conversation === current) openNew();
-  draw();
 }
 
-function followOtherTab(conversation) {
-  if (conversation === current) {
-    stopEditing();
-    showSettings();
-  }
-  draw();
-}
-
-// `earlier` is the answer that a retry replaces. It comes back if the retry brings nothing.
-async function answer(conversation, earlier) {
-  const run = new Run(conversation);
-  const save = () => {
-    if (runs.has(conversation) && !(earlier && isBlank(run.answer))) store.save(conversation);
-  };
-  runs.set(conversation, run);
-  const completed = run.complete(drawSoon);
-  const saver = setInterval(save, SAVE_EVERY_MS);
-  addEventListener("pagehide", save);
-  save();
-  setText(byId("announcer"), "");
-  draw(true);
-  draft.focus();
-
-  await completed;
-  clearInterval(saver);
-  removeEventListener("pagehide", save);
-  if (!runs.delete(conversation)) return;
-  if (earlier && isBlank(run.answer)) conversation.messages.splice(-1, 1, { ...earlier, error: run.answer.error });
-  store.save(conversation);
-  const stopHadFocus = document.activeElement === byId("stop");
-  draw();
-  if (stopHadFocus) draft.focus();
-  if (conversation === current) setText(byId("announcer"), run.answer.content);
-}
-
-function send() {
-  const { content, images } = getDraft();
-  if ((!content.trim() && !images.length) || runs.has(current)) return;
-  if (draftBeforeEdit === null) setDraft(BLANK);
-  else current.messages.splice(-2);
-  stopEditing();
-  if (!current.messages.length) {
-    current.title = [...content.trim().replace(/\s+/g, " ")].slice(0, TITLE_CHARACTERS).join("") || "Image";
-  }
-  current.messages.push({ role: "user", content, ...(images.length && { images }) });
-  answer(current, undefined);
-}
-
-function retry() {
-  stopEditing();
-  const earlier = current.messages.pop();
-  answer(current, isBlank(earlier) ? undefined : earlier);
-}
-
-function startEditing() {
-  draftBeforeEdit ??= getDraft();
-  setDraft(current.messages[current.messages.length - 2]);
-  draw();
-  draft.focus();
-}
-
-function stopEditing() {
-  if (draftBeforeEdit !== null) setDraft(draftBeforeEdit);
-  draftBeforeEdit = null;
-}
-
-function cancelEditing() {
-  stopEditing();
-  draw();
-  draft.focus();
-}
-
-function changeSettings() {
-  Object.assign(current, { system: byId("system").value, thinking: byId("thinking").checked });
-  if (store.find(current.id)) store.save(current);
-  draw();
-}
-
-const coveringPanel = () => ["history", "engine"].find((name) => !wide.matches && !byId(name).hidden);
-
-function closePanel(name) {
-  setOpen(name, false);
-  byId(`toggle-${name}`).focus();
-}
-
-function escape() {
-  const panel = coveringPanel();
-  if (panel) closePanel(panel);
-  else if (draftBeforeEdit !== null) cancelEditing();
-  else runs.get(current)?.stop();
-}
-
-for (const name of ["history", "engine", "system"]) {
-  const close = byId(name).querySelector(".close");
-  close?.addEventListener("click", () => closePanel(name));
-  byId(`toggle-${name}`).onclick = () => {
-    const opening = byId(name).hidden;
-    if (close && !wide.matches) resetPanels();
-    setOpen(name, opening);
-    if (opening) (close ?? byId(name)).focus();
-  };
-}
-document.querySelector("main")?.addEventListener("pointerdown", () => coveringPanel() && resetPanels());
-wide.onchange = resetPanels;
-
-byId("composer").onsubmit = (event) => {
-  event.preventDefault();
-  send();
-};
-draft.oninput = fitDraft;
-draft.onkeydown = (event) => {
-  // While an input method composes, Enter belongs to it. Safari tells only by this key code.
-  if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
-  event.preventDefault();
-  send();
-};
-byId("stop").onclick = () => runs.get(current)?.stop();
+for (const button of document.querySelectorAll("[data-icon]")) button.prepend(icon(button.getAttribute("data-icon") ?? ""));
+composer.text.id = "draft";
+byId("composer").prepend(composer.node);
+byId("effort").before(composer.attachButton);
+byId("send").onclick = send;
+byId("stop").onclick = () => turns.runs.get(current)?.stop();
 byId("new-chat").onclick = openNew;
-byId("cancel-edit").onclick = cancelEditing;
-byId("system").onchange = changeSettings;
-byId("thinking").onchange = changeSettings;
-addEventListener("keydown", (event) => {
-  if (event.key === "Escape" && !event.isComposing && !byId("key-dialog").open) escape();
-});
-addEventListener("beforeunload", (event) => {
-  if (store.unsaved.size) event.preventDefault();
-});
+byId("search").oninput = draw;
+byId("model").onchange = pickModel;
+addEventListener("keydown", onKey);
+addEventListener("beforeunload", (event) => store.unsaved.size && event.preventDefault());
+acceptDrops(() => (editor?.message.role === "user" ? editor.box : composer));
+setUpPanels();
+setUpSettings(() => current.settings, changeSettings);
+setUpTransfer(store);
+focusComposer();
 
-resetPanels();
-open(current);
-watchEngine();
+const openAddressed = () => switchTo(store.find(location.hash.slice(1)) ?? current);
+const loaded = store.load().then(() => rescueAnswers(store)).then(openAddressed);
+addEventListener("hashchange", () => loaded.then(openAddressed));
+models.watch(
+  () => current.settings.model,
+  (latest) => {
+    status = latest;
+    showEngine(status);
+    draw();
+  },
+);

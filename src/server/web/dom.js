@@ -1,4 +1,6 @@
-// Every node of the page is made here, from names and text. Nothing is ever parsed as HTML.
+// Nodes are made from names and text. Nothing is ever parsed as HTML.
+
+import { icon } from "./icons.js";
 
 /** @type {(id: string) => any} */
 export const byId = (id) => document.getElementById(id);
@@ -10,18 +12,37 @@ export function element(tag, properties = {}, ...children) {
   return made;
 }
 
-export const quietButton = (label, onclick) => element("button", { type: "button", className: "quiet", onclick }, label);
+/** @type {(label: string, onclick: () => unknown) => HTMLButtonElement} */
+export const quietButton = (label, onclick) =>
+  element("button", { type: "button", className: "quiet", onclick }, label);
 
-// Leaves equal text alone, so that a selection in it survives.
+/** @type {(name: string, label: string, onclick: () => unknown) => HTMLButtonElement} */
+export const iconButton = (name, label, onclick) =>
+  element("button", { type: "button", className: "quiet square", title: label, ariaLabel: label, onclick }, icon(name));
+
+// On a touch screen, the focus in a text box brings up a keyboard over half the page.
+export const hasTouchScreen = () => matchMedia("(pointer: coarse)").matches;
+
+/**
+ * Tells a screen reader.
+ * @param {string} text
+ */
+export const announce = (text) => setText(byId("announcer"), text);
+
+/**
+ * Leaves equal text alone, so that a selection in it survives.
+ * @type {(node: Node, text: string) => void}
+ */
 export function setText(node, text) {
   if (node.textContent !== text) node.textContent = text;
 }
 
+/** @param {string} text */
 async function copy(text) {
   if (navigator.clipboard) return navigator.clipboard.writeText(text);
   // A page that came over plain HTTP from another machine has no clipboard API.
-  const fill = (event) => {
-    event.clipboardData.setData("text/plain", text);
+  const fill = (/** @type {ClipboardEvent} */ event) => {
+    event.clipboardData?.setData("text/plain", text);
     event.preventDefault();
   };
   document.addEventListener("copy", fill);
@@ -30,16 +51,21 @@ async function copy(text) {
   if (!copied) throw new Error("The browser refused to copy.");
 }
 
-export function copyButton(getText) {
-  const button = quietButton("Copy", async () => {
-    button.textContent = await copy(getText()).then(() => "Copied", () => "Could not copy");
-    setTimeout(() => (button.textContent = "Copy"), 2000);
+/** @type {(label: string, getText: () => string) => HTMLButtonElement} */
+export function copyButton(label, getText) {
+  const button = iconButton("copy", label, async () => {
+    const outcome = await copy(getText()).then(() => "Copied", () => "Could not copy");
+    button.replaceChildren(outcome);
+    announce(outcome);
+    setTimeout(() => button.replaceChildren(icon("copy")), 2000);
   });
   return button;
 }
 
-export function download(name, text) {
-  const href = URL.createObjectURL(new Blob([text], { type: "application/json" }));
+/** @type {(name: string, content: BlobPart) => void} */
+export function download(name, content) {
+  // With this type, no browser would run the content as a page of this site.
+  const href = URL.createObjectURL(new Blob([content], { type: "application/octet-stream" }));
   element("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 60_000);
 }

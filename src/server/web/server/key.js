@@ -1,6 +1,6 @@
 // The API key, which is kept for as long as the tab is open.
 
-import { byId } from "./dom.js";
+import { byId } from "../dom.js";
 
 const STORAGE_KEY = "sluice.key";
 
@@ -16,6 +16,7 @@ try {
 
 export const currentKey = () => key;
 
+/** @param {string} newKey */
 function keep(newKey) {
   key = newKey;
   try {
@@ -25,7 +26,10 @@ function keep(newKey) {
   }
 }
 
-// Resolves to whether there is another key to try. Requests that are refused together share one dialog.
+/**
+ * Resolves to whether there is another key to try. Requests that are refused together share one dialog.
+ * @param {string} refusedKey
+ */
 export async function askForKey(refusedKey) {
   if (refusedKey !== key) return true;
   question ??= new Promise((resolve) => {

@@ -1,17 +1,19 @@
 // The live picture of the engine, from /status. Its counts are since the start, so rates come from differences.
 
-import { fetchStatus } from "./api.js";
-import { byId, element, setText } from "./dom.js";
-import { bytes, count, duration, percent, speed } from "./format.js";
+import { byId, element, setText } from "../dom.js";
+import { bytes, count, duration, percent, speed } from "../format.js";
 
-const POLL_MS = 1000;
 const CHART_POINTS = 60;
 const RECENT_POINTS = 5;
 
-/** @type {{seconds: number, status: any}[]} */
+/** @typedef {{seconds: number, status: any}} Sample */
+/** @type {Sample[]} */
 let samples = [];
 
-// Each row is a name, a value and perhaps the tint of its part of a bar.
+/** @type {(used: number, allowed: number) => string} */
+const usedOf = (used, allowed) => `${bytes(used)} of ${bytes(allowed)}`;
+
+/** @type {(id: string, rows: [name: string, value: string, tint?: string][]) => void} */
 function showFacts(id, rows) {
   const cells = rows.flatMap(([name, value, tint]) => [
     element("dt", {}, tint ? element("span", { className: `swatch tint-${tint}` }) : "", name),
@@ -20,6 +22,7 @@ function showFacts(id, rows) {
   if (cells.map((cell) => cell.textContent).join("") !== byId(id).textContent) byId(id).replaceChildren(...cells);
 }
 
+/** @type {(id: string, parts: [tint: string, amount: number][], whole: number) => void} */
 function showBar(id, parts, whole) {
   const pieces = parts.map(([tint, amount]) => {
     const piece = element("span", { className: `tint-${tint}` });
@@ -29,6 +32,7 @@ function showBar(id, parts, whole) {
   byId(id).replaceChildren(...pieces);
 }
 
+/** @type {(id: string, values: number[]) => void} */
 function showChart(id, values) {
   const highest = Math.max(...values, Number.MIN_VALUE);
   const padded = [...Array(CHART_POINTS - values.length).fill(0), ...values];
@@ -39,7 +43,10 @@ function showChart(id, values) {
   chart.querySelector("polygon").setAttribute("points", `0,1 ${points} ${CHART_POINTS - 1},1`);
 }
 
-// For each pair of neighbouring samples, the growth of one count over that of another.
+/**
+ * For each pair of neighbouring samples, the growth of one count over that of another.
+ * @type {(amount: (sample: Sample) => number, time: (sample: Sample) => number) => number[]}
+ */
 function rates(amount, time) {
   return samples.slice(1).map((sample, index) => {
     const elapsed = time(sample) - time(samples[index]);
@@ -47,6 +54,7 @@ function rates(amount, time) {
   });
 }
 
+/** @param {any} status */
 function showSpeed({ metrics }) {
   const series = rates(({ status }) => status.metrics.generated_tokens, ({ status }) => status.metrics.decode_seconds);
   setText(byId("speed"), speed(series.filter(Boolean).pop() ?? metrics.decode_tokens_per_second));
@@ -58,25 +66,34 @@ function showSpeed({ metrics }) {
   ]);
 }
 
-function showMemory({ model, cache, memory_plan: plan, memory_actual: actual }) {
+/** @param {any} status */
+function showMemoryUsed({ memory_plan: { budget_bytes: budget }, memory_actual: actual }) {
+  setText(byId("memory"), bytes(actual.current_bytes));
+  showBar("memory-bar", [["used", actual.current_bytes]], Math.max(budget, actual.current_bytes));
+  showFacts("memory-facts", [
+    ["RAM used now", usedOf(actual.current_bytes, budget), "used"],
+    ["At the peak", bytes(actual.peak_bytes)],
+  ]);
+}
+
+/** @param {any} status */
+function showMemoryAllowed({ model, cache, memory_plan: plan }) {
   const budget = model.on_gpu ? plan.gpu_budget_bytes : plan.budget_bytes;
+  /** @type {[name: string, amount: number, tint: string][]} */
   const parts = [
     ["Dense weights", plan.dense_bytes, "dense"],
     ["Expert cache", plan.expert_cache_bytes, "experts"],
     ["Conversations", plan.sequences_bytes, "sequences"],
     ["Workspace", plan.workspace_bytes, "workspace"],
-    ...(model.on_gpu ? [] : [["Prefix cache", cache.memory_limit_bytes, "prefixes"]]),
   ];
+  if (!model.on_gpu) parts.push(["Prefix cache", cache.memory_limit_bytes, "prefixes"]);
   const planned = parts.reduce((sum, [, amount]) => sum + amount, 0);
-  setText(byId("memory"), `${bytes(actual.current_bytes)} of RAM`);
-  showBar("memory-bar", parts.map(([, amount, tint]) => [tint, amount]), Math.max(budget, planned));
-  showFacts("memory-facts", [
-    ...parts.map(([name, amount, tint]) => [name, bytes(amount), tint]),
-    [model.on_gpu ? "GPU budget" : "Budget", bytes(budget), "rest"],
-    ["Peak RAM", bytes(actual.peak_bytes)],
-  ]);
+  setText(byId("plan"), `${bytes(budget)}${model.on_gpu ? " on the GPU" : ""}`);
+  showBar("plan-bar", parts.map(([, amount, tint]) => [tint, amount]), Math.max(budget, planned));
+  showFacts("plan-facts", parts.map(([name, amount, tint]) => [name, `up to ${bytes(amount)}`, tint]));
 }
 
+/** @param {any} status */
 function showExperts({ experts }) {
   const before = samples[Math.max(0, samples.length - 1 - RECENT_POINTS)].status.experts;
   const [hits, misses] = [experts.hits - before.hits, experts.misses - before.misses];
@@ -91,6 +108,7 @@ function showExperts({ experts }) {
   ]);
 }
 
+/** @param {any} status */
 function showDisk({ experts }) {
   const series = rates(({ status }) => status.experts.disk_bytes_read, ({ seconds }) => seconds);
   setText(byId("disk"), `${bytes(series[series.length - 1] ?? 0)}/s`);
@@ -101,42 +119,29 @@ function showDisk({ experts }) {
   ]);
 }
 
+/** @param {any} status */
 function showReuse({ cache, metrics }) {
   setText(byId("reuse"), percent(cache.reused_tokens, cache.reused_tokens + metrics.prompt_tokens));
   showFacts("reuse-facts", [
     ["Tokens reused", count(cache.reused_tokens)],
-    ["State in memory", bytes(cache.memory_bytes)],
-    ["State on disk", bytes(cache.disk_bytes)],
+    ["RAM used", usedOf(cache.memory_bytes, cache.memory_limit_bytes)],
+    ["Disk used", usedOf(cache.disk_bytes, cache.disk_limit_bytes)],
   ]);
 }
 
-function showActivity(text, isDown) {
-  setText(byId("activity"), text);
-  byId("activity").classList.toggle("down", isDown);
-  byId("engine").classList.toggle("stale", isDown);
-}
-
-function show(status) {
-  if (samples[0]?.status.instance.id !== status.instance.id) samples = [];
+/** @param {any} status Null if the server did not answer. Its `model` is null while that is not loaded. */
+export function showEngine(status) {
+  byId("engine").classList.toggle("stale", !status);
+  setText(byId("engine-note"), !status ? "The server does not answer." : status.model ? "" : "The model is not loaded.");
+  if (!status) return;
+  showMemoryUsed(status);
+  for (const section of byId("engine").querySelectorAll(".of-model")) section.hidden = !status.model;
+  // Counts start again with each server, and with each load of a model.
+  const source = (/** @type {any} */ each) => JSON.stringify([each?.instance.id, each?.model?.name]);
+  const last = samples.at(-1)?.status;
+  const isSame = source(last) === source(status) && last.requests.submitted <= status.requests.submitted;
+  if (!isSame) samples = [];
+  if (!status.model) return;
   samples = [...samples.slice(-CHART_POINTS), { seconds: performance.now() / 1000, status }];
-  const { queued, prefilling, decoding } = status.scheduler;
-  const work = decoding ? "Writing" : prefilling ? "Reading" : "Ready";
-  showActivity(queued ? `${work}, ${queued} waiting` : work, false);
-  setText(byId("model"), status.model.name);
-  byId("model").title = `${status.model.device}, ${count(status.model.context)} tokens of context`;
-  byId("thinking-switch").hidden = !status.model.can_think;
-  byId("attach").hidden = !status.model.can_see;
-  for (const showPart of [showSpeed, showMemory, showExperts, showDisk, showReuse]) showPart(status);
-}
-
-// Only the first poll asks for a key, so that a dismissed dialog stays away until a message needs it.
-export async function watchEngine() {
-  for (let isFirst = true; ; isFirst = false) {
-    try {
-      if (isFirst || !document.hidden) show(await fetchStatus(isFirst));
-    } catch (error) {
-      showActivity(error.status === 401 ? "Needs an API key" : error.status ? error.message : "Not connected", true);
-    }
-    await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-  }
+  for (const showPart of [showSpeed, showMemoryAllowed, showExperts, showDisk, showReuse]) showPart(status);
 }

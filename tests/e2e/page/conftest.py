@@ -1,0 +1,55 @@
+import pytest
+
+from tests.support.chat_page import ChatPage, chromium
+from tests.support.page_mocks import MockModels, mock_documents
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def context(browser):
+    """A fresh profile."""
+    size = {"width": 1360, "height": 860}
+    with browser.new_context(viewport=size, permissions=["clipboard-read", "clipboard-write"]) as profile:
+        yield profile
+
+
+@pytest.fixture
+def open_tab(context, demo_server):
+    """A script error, a policy violation or an outside request in any tab fails the test."""
+    tabs = []
+
+    def open_one(url=demo_server.url):
+        tabs.append(ChatPage(context, url))
+        return tabs[-1]
+
+    yield open_one
+    assert [fault for tab in tabs for fault in tab.faults] == []
+
+
+@pytest.fixture
+def tab(open_tab):
+    return open_tab()
+
+
+@pytest.fixture
+def reading_tab(context, open_tab):
+    """On a server that reads documents."""
+    mock_documents(context)
+    return open_tab()
+
+
+@pytest.fixture
+def mock_models(context, demo_server):
+    """For tests that must hold a model in the middle of loading."""
+    return MockModels(context, demo_server)
+
+
+@pytest.fixture
+def two_models(mock_models, demo_server):
+    """The address of a server that offers "demo", which is loaded, and then "other", a copy of it that is not."""
+    return demo_server.url
