@@ -2,13 +2,13 @@ find_package(Boost 1.74 REQUIRED CONFIG)
 pkg_check_modules(crypto REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(unpackers REQUIRED IMPORTED_TARGET libzstd zlib)
 
-# The chat page. Its libraries come from the system. An empty file stands in for a missing one, and the page does without.
+# The chat page. Its libraries come from the system, and an empty file stands in for a missing one.
 file(GLOB_RECURSE page_files CONFIGURE_DEPENDS web/*.html web/*.css web/*.js web/*.svg)
 function(add_page_library variable folder name loss)
   find_file(${variable} ${name} PATHS /usr/share/javascript /usr/local/share/javascript PATH_SUFFIXES ${folder})
   set(path ${${variable}})
   if(NOT EXISTS "${path}")
-    message(NOTICE "The chat page will show ${loss} as plain text. To change that, give CMake -D${variable}=PATH/${name}.")
+    message(NOTICE "The chat page will show ${loss} as plain text, unless CMake gets -D${variable}=PATH/${name}.")
     set(path ${CMAKE_CURRENT_BINARY_DIR}/missing/${name})
     file(CONFIGURE OUTPUT ${path} CONTENT "")
   endif()

@@ -205,7 +205,7 @@ async function edit(message) {
   const chat = current;
   const loading = (message.files ?? []).map(async (file) => ({ ...file, data: await store.fileData(chat, file.id) }));
   const files = await Promise.all(loading);
-  if (chat !== current) return;
+  if (chat !== current || turns.runs.has(chat)) return;
   editor = new Editor(message, files, { canSee, submit: submitEdit, cancel: cancelEdit });
   draw();
   editor.focus();
@@ -255,7 +255,9 @@ function onKey(event) {
   }
 }
 
-for (const button of document.querySelectorAll("[data-icon]")) button.prepend(icon(button.getAttribute("data-icon") ?? ""));
+for (const button of document.querySelectorAll("[data-icon]")) {
+  button.prepend(icon(button.getAttribute("data-icon") ?? ""));
+}
 composer.text.id = "draft";
 byId("composer").prepend(composer.node);
 byId("effort").before(composer.attachButton);

@@ -37,7 +37,7 @@ def test_settings_reach_the_model_and_belong_to_their_chat(tab):
     tab.page.get_by_label("Top-p").fill("7")
     tab.button("Save").click()
     expect(tab["#settings-dialog :invalid[name=top_p]"]).to_be_visible()
-    for label, value in {"Top-p": "0.5", "Temperature": "0", "Most tokens in all": "3"}.items():
+    for label, value in {"Top-p": "0.5", "Temperature": "0", "Token limit": "3"}.items():
         tab.page.get_by_label(label).fill(value)
     tab.button("Save").click()
     answer = tab.ask(FRANCE)

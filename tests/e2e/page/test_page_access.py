@@ -6,6 +6,11 @@ from playwright.sync_api import expect
 
 from tests.support.chat_page import FRANCE, PARIS, SAMPLE, SHOWPIECE, VERSION_1, ChatPage, screenshot_path, upload
 
+# These two have every colour and every layout between them. The other two are for the pictures.
+LOOKS = [("desktop", "light"), ("phone", "dark")]
+if screenshot_path(""):
+    LOOKS += [("desktop", "dark"), ("phone", "light")]
+
 
 def inspect(tab, name):
     """No rule of axe's is broken, and nothing sticks out sideways."""
@@ -17,8 +22,7 @@ def inspect(tab, name):
         assert part.evaluate("node => node.scrollWidth <= node.clientWidth"), f"{name}: {part}"
 
 
-@pytest.mark.parametrize("scheme", ["light", "dark"])
-@pytest.mark.parametrize("screen", ["desktop", "phone"])
+@pytest.mark.parametrize(("screen", "scheme"), LOOKS)
 def test_every_view_passes_axe_and_fits(browser, demo_server, scheme, screen):
     is_phone = screen == "phone"
     size = {"width": 360, "height": 740} if is_phone else {"width": 1360, "height": 900}

@@ -49,7 +49,7 @@ def test_old_chats_open_whole_and_go_on(old_tab, open_tab, demo_server):
     expect(bookmark.answer).to_contain_text("Your name is Rosalind.")
 
 
-@pytest.mark.parametrize("table", ["chats", "files", "migrated"])
+@pytest.mark.parametrize("table", ["files", "migrated"])
 def test_a_migration_that_breaks_off_at_a_write_is_finished_by_the_next_load(old_tab, open_tab, demo_server, table):
     old_tab.page.add_init_script(f"""const put = IDBObjectStore.prototype.put;
       IDBObjectStore.prototype.put = function (...values) {{

@@ -99,10 +99,13 @@ def test_two_tabs_follow_each_other_and_a_conflict_becomes_two_branches(open_tab
     expect(first[".versions:visible"]).to_have_text("1 / 2")
     first.expect_texts(FRANCE, PARIS, "Left", "left")
     second.expect_texts(FRANCE, PARIS, "Right", "right")
+    first.send("Under way")
     first["#draft"].fill("unsent")
     second.delete("Both")
     expect(first["#welcome"]).to_be_visible()
     expect(first["#draft"]).to_have_value("unsent")
+    exchange(first, "Next", "one")
+    assert first.saved_contents() == [["Next", "one"]]
 
 
 def test_search_finds_words_on_any_branch_and_new_names(tab):

@@ -56,6 +56,12 @@ def test_formulas_that_link_load_loop_or_are_wrong_stay_text(tab):
     assert text.locator(".katex").bounding_box()["height"] < 860
 
 
+def test_formulas_past_the_limit_on_their_number_stay_text(tab):
+    text = tab.show_markdown("`$a$` " * 1999 + "$b$ $c_1 * d_1 * e$")
+    expect(text.locator("annotation")).to_have_text(["b"])
+    expect(text).to_contain_text("$c_1 * d_1 * e$")
+
+
 def test_markdown_around_formulas_and_prices_still_counts(tab):
     lines = ["**$5** or **$10**, **$HOME** and **$PATH**, **R**ed", r"**area w*h**, **\(a*b\)** and `$a*b$`"]
     text = tab.show_markdown("\n\n".join([*lines, "| a | b |\n|-|-|\n| $|x|$ | 2 |"]))

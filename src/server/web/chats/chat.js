@@ -54,8 +54,8 @@ export const SAMPLING = [
   { name: "presence_penalty", label: "Presence penalty", min: -100, max: 100 },
   { name: "frequency_penalty", label: "Frequency penalty", min: -100, max: 100 },
   { name: "seed", label: "Seed", min: 0, isWhole: true },
-  { name: "max_tokens", label: "Most tokens in all", min: 1, isWhole: true },
-  { name: "thinking_budget", label: "Most thinking tokens", min: 0, isWhole: true },
+  { name: "max_tokens", label: "Token limit", min: 1, isWhole: true },
+  { name: "thinking_budget", label: "Thinking budget", min: 0, isWhole: true },
 ];
 
 const TITLE_CHARACTERS = 60;

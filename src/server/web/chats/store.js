@@ -39,7 +39,11 @@ export class Store {
   /** @param {() => void} onChange */
   constructor(onChange) {
     this.#onChange = onChange;
-    this.#tabs.onmessage = ({ data: id }) => this.#inTurn(() => this.#reread(id));
+    this.#tabs.onmessage = ({ data: { id, isDeleted } }) => {
+      // This tab deletes it again, because a save of its own may have brought the record back meanwhile.
+      if (isDeleted && this.find(id)) this.remove(id);
+      else this.#inTurn(() => this.#reread(id));
+    };
     addEventListener("storage", ({ key, newValue }) => {
       if (!key?.startsWith(OLD_PREFIX) || !newValue) return;
       this.#inTurn(() => this.#migrate(key.slice(OLD_PREFIX.length), newValue));
@@ -108,7 +112,7 @@ export class Store {
       await transact("readwrite", (tables) => bundles.forEach((bundle) => putChat(tables, bundle)));
       for (const { chat } of bundles) {
         this.#chats.set(chat.id, chat);
-        this.#tabs.postMessage(chat.id);
+        this.#tabs.postMessage({ id: chat.id });
       }
     });
   }
@@ -131,7 +135,7 @@ export class Store {
       this.#chats.delete(id);
       this.#unreadable.delete(id);
       if (chat) this.#settle(chat);
-      this.#tabs.postMessage(id);
+      this.#tabs.postMessage({ id, isDeleted: true });
       // There may be room now.
       for (const waiting of [...this.#unsaved]) await this.#flush(waiting);
     });
@@ -176,7 +180,7 @@ export class Store {
       // If the files do not fit, the words still may.
       if (pending.files.size) await this.#write(chat, { ...pending, files: new Map() }).catch(() => {});
     }
-    this.#tabs.postMessage(chat.id);
+    this.#tabs.postMessage({ id: chat.id });
   }
 
   /** @type {(chat: Chat, pending: Pending) => Promise<void>} */
@@ -213,6 +217,7 @@ export class Store {
     const isFurther = branchOf(chat).some(({ id }) => id === shown);
     if (!isFurther && messages.some(({ id }) => id === shown)) chat.leaf = shown;
     Object.assign(chat, pending?.fields);
+    if (!messages.some(({ id }) => id === chat.leaf)) chat.leaf = messages.at(-1)?.id ?? "";
   }
 
   /** @param {string} id */
@@ -224,10 +229,7 @@ export class Store {
   #take(id, record) {
     const chat = this.find(id);
     this.#unreadable.delete(id);
-    if (record === undefined) {
-      if (chat && !this.#pending.has(chat)) this.#chats.delete(id);
-      return;
-    }
+    if (record === undefined) return;
     try {
       const stored = readStoredChat(record);
       if (chat) this.#merge(chat, stored);
@@ -254,7 +256,7 @@ export class Store {
     }
     try {
       const written = await migrate(bundle, record.revision);
-      if (written) this.#tabs.postMessage(written);
+      if (written) this.#tabs.postMessage({ id: written });
       await this.#reread(written ?? id);
     } catch {
       // It opens from its original, and the next load tries again.

@@ -30,7 +30,8 @@ async function filesOf(store, chat) {
  * @param {Chat[]} chats
  */
 export async function* exportJson(store, chats) {
-  const wrapped = (/** @type {BlobPart[]} */ parts) => new Blob([`{"version":${VERSION},"chats":[\n`, ...parts, "\n]}\n"]);
+  /** @param {BlobPart[]} parts */
+  const wrapped = (parts) => new Blob([`{"version":${VERSION},"chats":[\n`, ...parts, "\n]}\n"]);
   /** @type {BlobPart[]} */
   let parts = [];
   let size = 0;

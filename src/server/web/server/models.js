@@ -39,10 +39,11 @@ export class Models {
    * @param {() => string} wanted The open chat's model.
    * @param {(status: any) => void} onPoll Gets null after a failure.
    */
-  async watch(wanted, onPoll) {
-    for (let isFirst = true; ; isFirst = false) {
+  async watch(wanted, onPoll, isFirst = true) {
+    try {
       if (isFirst || !document.hidden) onPoll(await this.#poll(wanted, isFirst));
-      await new Promise((resolve) => setTimeout(resolve, POLL_MS));
+    } finally {
+      setTimeout(() => this.watch(wanted, onPoll, false), POLL_MS);
     }
   }
 

@@ -25,7 +25,6 @@ function runsOf(html) {
 }
 
 onmessage = ({ data: { code, language } }) => {
-  // This order of arguments is the one that releases 9 to 11 all take.
   postMessage(hljs?.getLanguage(language) ? runsOf(hljs.highlight(language, code, true).value) : []);
 };
 postMessage("ready");

@@ -2,6 +2,8 @@
 // noncharacters, and swapped back when the text is shown.
 
 const SHIELDED = "\t\n\\*_~[]<>&|#+-=@:.\"'";
+// Each takes about a millisecond to typeset.
+const MAX_FORMULAS = 2000;
 const FIRST_NONCHARACTER = 0xfdd0;
 const STAND_INS = /[\ufdd0-\ufdef]/g;
 // Two more of them mark where a formula starts and ends.
@@ -37,14 +39,17 @@ function marked(formula, before) {
   return `\ufdee${hidden(isQuoted ? formula.replace(/\n[ >]*>/g, "\n") : formula)}\ufdef`;
 }
 
-/** @param {string} text */
-const shieldProse = (text) =>
+/** @type {(text: string, allowance: {formulas: number}) => string} */
+const shieldProse = (text, allowance) =>
   text
-    .replace(FORMULAS, (formula, _environment, offset) => marked(formula, text.slice(0, offset)))
+    .replace(FORMULAS, (formula, _environment, offset) =>
+      allowance.formulas-- > 0 ? marked(formula, text.slice(0, offset)) : hidden(formula),
+    )
     .replace(STARS, (stars, emphasis) => (emphasis ? stars : hidden(stars)));
 
 /** @param {string} text */
 export function shielded(text) {
+  const allowance = { formulas: MAX_FORMULAS };
   const done = [];
   const prose = [];
   let fence = "";
@@ -53,7 +58,7 @@ export function shielded(text) {
     if (!fence) {
       prose.push(line);
       fence = marks && !rest.includes("`") ? marks : "";
-      if (fence) done.push(shieldProse(prose.splice(0).join("\n")));
+      if (fence) done.push(shieldProse(prose.splice(0).join("\n"), allowance));
     } else if (marks.startsWith(fence) && !rest.trim()) {
       fence = "";
       done.push(line);
@@ -62,7 +67,7 @@ export function shielded(text) {
       done.push(line.replaceAll("\t", hidden("\t")));
     }
   }
-  return [...done, ...(prose.length ? [shieldProse(prose.join("\n"))] : [])].join("\n");
+  return [...done, ...(prose.length ? [shieldProse(prose.join("\n"), allowance)] : [])].join("\n");
 }
 
 /**

@@ -9,7 +9,8 @@ import { icon } from "../icons.js";
 export function attachmentView({ name, kind, size }, getData) {
   const detail = element("span", { className: "hint" }, bytes(size));
   const label = element("span", {}, element("bdi", {}, name), detail);
-  const card = element("button", { type: "button", className: "file", title: `Download ${name}` }, icon("document"), label);
+  const card = element("button", { type: "button", className: "file", title: `Download ${name}` });
+  card.append(icon("document"), label);
   const load = async () => {
     const data = await getData().catch(() => "");
     if (!data) setText(detail, "Not saved");

@@ -132,7 +132,8 @@ function showReuse({ cache, metrics }) {
 /** @param {any} status Null if the server did not answer. Its `model` is null while that is not loaded. */
 export function showEngine(status) {
   byId("engine").classList.toggle("stale", !status);
-  setText(byId("engine-note"), !status ? "The server does not answer." : status.model ? "" : "The model is not loaded.");
+  const note = !status ? "The server does not answer." : status.model ? "" : "The model is not loaded.";
+  setText(byId("engine-note"), note);
   if (!status) return;
   showMemoryUsed(status);
   for (const section of byId("engine").querySelectorAll(".of-model")) section.hidden = !status.model;

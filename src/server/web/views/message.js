@@ -70,8 +70,10 @@ function controls(message, actions) {
   return { node: element("footer", {}, versions, copy, edit, retry), update };
 }
 
-// The heading lets a screen reader jump from turn to turn.
-/** @type {(message: Message, ...parts: Node[]) => HTMLElement} */
+/**
+ * The heading lets a screen reader jump from turn to turn.
+ * @type {(message: Message, ...parts: Node[]) => HTMLElement}
+ */
 function article({ role }, ...parts) {
   const heading = element("h2", { className: "unseen" }, role === "user" ? "You" : "Assistant");
   return element("article", { className: role, tabIndex: -1 }, heading, ...parts);
@@ -140,4 +142,5 @@ function answerView(message, actions) {
 }
 
 /** @type {(message: Message, actions: Actions) => View} */
-export const messageView = (message, actions) => (message.role === "user" ? questionView : answerView)(message, actions);
+export const messageView = (message, actions) =>
+  (message.role === "user" ? questionView : answerView)(message, actions);

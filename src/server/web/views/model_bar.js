@@ -49,7 +49,7 @@ export function showContext(chat, model) {
   const exact = `${count(used)} of ${count(limit)} tokens of context used`;
   const short = new Intl.NumberFormat("en", { notation: "compact" }).format;
   Object.assign(byId("context-meter"), { max: limit, value: used, ariaValueText: exact });
-  setText(byId("context-text"), `${short(used)} / ${short(limit)}`);
+  setText(byId("context-text"), `${short(used)}/${short(limit)}`);
   byId("context").title = exact;
   byId("context").classList.toggle("full", used >= NEARLY_FULL * limit);
 }

@@ -12,7 +12,8 @@ export function setUpSettings(getSettings, change) {
   /** @type {HTMLInputElement[]} */
   const inputs = [];
   for (const { name, label, min, max = LARGEST_WHOLE, isWhole } of SAMPLING) {
-    const input = element("input", { type: "number", name, min, max, step: isWhole ? 1 : "any", placeholder: "Default" });
+    const step = isWhole ? 1 : "any";
+    const input = element("input", { type: "number", name, min, max, step, placeholder: "Default" });
     inputs.push(input);
     byId("sampling").append(element("label", {}, label, input));
   }
@@ -36,7 +37,8 @@ export function setUpSettings(getSettings, change) {
 export function showSettings({ system, effort, sampling }, model) {
   if (byId("effort").value !== effort) byId("effort").value = effort;
   byId("effort").hidden = model?.canThink === false;
-  const inForce = [system.trim() && "a system prompt", Object.keys(sampling).length && "its own sampling"].filter(Boolean);
-  byId("open-settings").classList.toggle("changed", inForce.length > 0);
-  byId("open-settings").title = inForce.length ? `This chat has ${inForce.join(" and ")}` : "System prompt and sampling";
+  const parts = [system.trim() && "a system prompt", Object.keys(sampling).length && "its own sampling"];
+  const inForce = parts.filter(Boolean).join(" and ");
+  byId("open-settings").classList.toggle("changed", inForce !== "");
+  byId("open-settings").title = inForce ? `This chat has ${inForce}` : "System prompt and sampling";
 }

@@ -49,7 +49,9 @@ export class Transcript {
     const list = byId("messages");
     const staying = new Set(nodes);
     for (const node of [...list.children]) if (!staying.has(node)) node.remove();
-    nodes.forEach((node, index) => list.children[index] === node || list.insertBefore(node, list.children[index] ?? null));
+    nodes.forEach((node, index) => {
+      if (list.children[index] !== node) list.insertBefore(node, list.children[index] ?? null);
+    });
     byId("welcome").hidden = nodes.length > 0;
     this.#follow();
   }
