@@ -63,6 +63,10 @@ FLAGS = [
     "--no-pings",
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-gpu",
+    # The address bar's own pages cost a second for each new profile. This list replaces Playwright's, hence the rest.
+    "--disable-features=WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup,SpareRendererForSitePerProcess,"
+    "MediaRouter,DialMediaRouteProvider,OptimizationHints,Translate,PaintHolding",
 ]
 
 # Stands in for the server's answers, so that a test can look at the page between any two pieces.
