@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "api/custom_tools.h"
+#include "api/document_parts.h"
 #include "api/image_parts.h"
 #include "api/unsupported_fields.h"
 #include "base/encoding/ascii.h"
@@ -73,6 +74,7 @@ std::string read_tool_name(const Field& tool) {
 Message read_part(const Field& part) {
   if (part.is_array()) return read_parts(part);
   if (is_image_part(part)) return {.images = {read_image_part(part)}};
+  if (is_document_part(part)) return {.images = {read_document_part(part)}};
   if (const Field text = part.first_of({"text", "refusal"})) return {.content = text.loose_text()};
   const std::string type = part["type"].loose_text();
   if (type == "tool_result") return read_parts(part["content"]);
@@ -82,8 +84,8 @@ Message read_part(const Field& part) {
 
 }  // namespace
 
-SamplingChoices read_sampling(const Field& object) {
-  refuse_unsupported_fields(object);
+SamplingChoices read_sampling(const Field& object, FieldNames taken) {
+  refuse_unsupported_fields(object, taken);
   SamplingChoices sampling;
   sampling.temperature = object["temperature"].number(0, 100);
   sampling.top_p = object["top_p"].number(0, 1);
