@@ -1,31 +1,11 @@
-"""Stand-ins for parts of the server, between the chat page and a real server of `demo`."""
+"""A stand-in for a server of several models, between the chat page and a real server of `demo`."""
 
-import base64
-import json
 import re
 from urllib.parse import parse_qs, urlsplit
 
 from playwright.sync_api import BrowserContext, Route
 
 from tests.support.server import Server
-
-
-def mock_documents(context: BrowserContext) -> None:
-    """Passes text files on as text, and refuses a PDF that has no end."""
-
-    def chat(route: Route) -> None:
-        body = route.request.post_data_json
-        for message in body["messages"]:
-            for part in message["content"] if isinstance(message["content"], list) else []:
-                if file := part.pop("file", None):
-                    data = base64.b64decode(file["file_data"].split(",")[1])
-                    if data.startswith(b"%PDF-") and b"%%EOF" not in data:
-                        error = {"message": f"{file['filename']} is damaged", "type": "invalid_request_error"}
-                        return route.fulfill(status=400, json={"error": error})
-                    part.update(type="text", text=data.decode(errors="replace")[:200])
-        route.continue_(post_data=json.dumps(body))
-
-    context.route("**/v1/chat/completions", chat)
 
 
 class MockModels:

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support.chat_page import ChatPage, chromium
-from tests.support.page_mocks import MockModels, mock_documents
+from tests.support.page_mocks import MockModels
 
 
 @pytest.fixture(scope="module")
@@ -33,13 +33,6 @@ def open_tab(context, demo_server):
 
 @pytest.fixture
 def tab(open_tab):
-    return open_tab()
-
-
-@pytest.fixture
-def reading_tab(context, open_tab):
-    """On a server that reads documents."""
-    mock_documents(context)
     return open_tab()
 
 

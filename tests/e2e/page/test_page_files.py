@@ -27,8 +27,7 @@ def file_part(name, kind, data):
     return {"type": "file", "file": {"filename": name, "file_data": url}}
 
 
-def test_documents_are_picked_dropped_pasted_sent_and_saved(reading_tab):
-    tab = reading_tab
+def test_documents_are_picked_dropped_pasted_sent_and_saved(tab, demo_server):
     odd_name, notes = "<img src=x>.txt", "Grüße\r\n".encode("utf-16")
     tab.pick(upload("invoice.pdf", PDF, "application/pdf"))
     tab.hand_over("drop", "main.ts", b"let x = 1;", "video/mp2t")
@@ -59,10 +58,11 @@ def test_documents_are_picked_dropped_pasted_sent_and_saved(reading_tab):
         text_part("Read."),
     ]
     assert [request["messages"][0]["content"] for request in tab.chat_requests] == [[parts[0], *parts[2:]], parts]
+    prompt = demo_server.post("/apply-template", {"messages": tab.chat_requests[1]["messages"]}).json()["prompt"]
+    assert all(text in prompt for text in ("The total of this invoice is 42 euros.", "let x = 1;", "Grüße"))
 
 
-def test_a_document_that_the_server_refuses_gives_the_draft_back(reading_tab):
-    tab = reading_tab
+def test_a_document_that_the_server_refuses_gives_the_draft_back(tab):
     tab.ask(FRANCE)
     tab.pick(upload("cut.pdf", PDF[:40]))
     tab.submit("What is the total?")
