@@ -4,7 +4,7 @@ from tests.support.chat_page import ChatPage, chromium
 from tests.support.page_mocks import MockModels
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="package")
 def browser():
     with chromium() as running:
         yield running

@@ -242,6 +242,8 @@ def test_the_engine_panel_tells_what_is_used_from_what_is_allowed(open_tab, serv
     expect(tab["#disk-facts dd"].last).to_have_text(re.compile(r"^[\d.,]+ MiB$"))
     expect(tab["#speed"]).to_have_text(re.compile(r"^[\d.,]+ tokens/s$"))
     expect(tab["#memory-facts dd"].first).to_have_text(re.compile(r"^[\d.]+ MiB of 2.0 GiB$"))
+    expect(tab["#memory-facts dt"]).to_contain_text(["Dense weights", "Conversations", "Workspace", "Prefix cache"])
+    expect(tab["#plan-facts dt"]).to_have_text(["Expert cache", "Prefix cache"])
     expect(tab["#plan"]).to_have_text("2.0 GiB")
     expect(tab["#reuse-facts dd"].nth(1)).to_have_text(re.compile(r"^[\d.]+ [KM]iB of 48.0 MiB$"))
     expect(tab["#plan-facts dt:has-text('Prefix cache') + dd"]).to_have_text("up to 48.0 MiB")

@@ -67,30 +67,37 @@ function showSpeed({ metrics }) {
 }
 
 /** @param {any} status */
-function showMemoryUsed({ memory_plan: { budget_bytes: budget }, memory_actual: actual }) {
+function showMemoryUsed({ model, cache, memory_plan: plan, memory_actual: actual }) {
+  const place = model?.on_gpu ? ", GPU" : "";
+  /** @type {[name: string, value: string, tint?: string][]} */
+  const rows = [
+    ["RAM now", usedOf(actual.current_bytes, plan.budget_bytes), "used"],
+    ["RAM at the peak", bytes(actual.peak_bytes)],
+  ];
+  // Despite the name `memory_plan`, these are what the model holds now.
+  if (model) {
+    rows.push(
+      [`Dense weights${place}`, bytes(plan.dense_bytes)],
+      [`Conversations${place}`, bytes(plan.sequences_bytes)],
+      [`Workspace${place}`, bytes(plan.workspace_bytes)],
+      ["Prefix cache", bytes(cache.memory_bytes)],
+    );
+  }
   setText(byId("memory"), bytes(actual.current_bytes));
-  showBar("memory-bar", [["used", actual.current_bytes]], Math.max(budget, actual.current_bytes));
-  showFacts("memory-facts", [
-    ["RAM used now", usedOf(actual.current_bytes, budget), "used"],
-    ["At the peak", bytes(actual.peak_bytes)],
-  ]);
+  showBar("memory-bar", [["used", actual.current_bytes]], Math.max(plan.budget_bytes, actual.current_bytes));
+  showFacts("memory-facts", rows);
 }
 
 /** @param {any} status */
 function showMemoryAllowed({ model, cache, memory_plan: plan }) {
-  const budget = model.on_gpu ? plan.gpu_budget_bytes : plan.budget_bytes;
-  /** @type {[name: string, amount: number, tint: string][]} */
-  const parts = [
-    ["Dense weights", plan.dense_bytes, "dense"],
-    ["Expert cache", plan.expert_cache_bytes, "experts"],
-    ["Conversations", plan.sequences_bytes, "sequences"],
-    ["Workspace", plan.workspace_bytes, "workspace"],
+  /** @type {[name: string, amount: number][]} */
+  const limits = [
+    [model.on_gpu ? "Expert cache, GPU" : "Expert cache", plan.expert_cache_bytes],
+    ["Prefix cache", cache.memory_limit_bytes],
   ];
-  if (!model.on_gpu) parts.push(["Prefix cache", cache.memory_limit_bytes, "prefixes"]);
-  const planned = parts.reduce((sum, [, amount]) => sum + amount, 0);
-  setText(byId("plan"), `${bytes(budget)}${model.on_gpu ? " on the GPU" : ""}`);
-  showBar("plan-bar", parts.map(([, amount, tint]) => [tint, amount]), Math.max(budget, planned));
-  showFacts("plan-facts", parts.map(([name, amount, tint]) => [name, `up to ${bytes(amount)}`, tint]));
+  if (model.on_gpu) limits.unshift(["GPU memory", plan.gpu_budget_bytes]);
+  setText(byId("plan"), bytes(plan.budget_bytes));
+  showFacts("plan-facts", limits.map(([name, amount]) => [name, `up to ${bytes(amount)}`]));
 }
 
 /** @param {any} status */
