@@ -27,13 +27,13 @@ has_header() {
   "${CXX:-c++}" -E -I/opt/homebrew/include -include "$1" -x c++ /dev/null
 }
 
-# Debian 12 has a newer Boost than its default one. Ubuntu's Chromium is a snap, which the tests cannot drive,
+# Debian 12 has a newer Boost than its default one. Ubuntu's browsers are snaps, which the tests cannot drive,
 # and its later releases leave HEIC's decoder out of libheif.
-boost='' hevc=- chromium=chromium python=python3
+boost='' hevc=- chromium=chromium firefox=firefox-esr python=python3
 case $(. /etc/os-release 2>/dev/null && echo "${UBUNTU_CODENAME:+ubuntu-}${UBUNTU_CODENAME:-${VERSION_CODENAME-}}") in
   bookworm) boost=1.81 ;;
-  ubuntu-jammy) chromium=- python=python3.11 ;;
-  ubuntu-*) chromium=- hevc=libheif-plugin-libde265 ;;
+  ubuntu-jammy) chromium=- firefox=- python=python3.11 ;;
+  ubuntu-*) chromium=- firefox=- hevc=libheif-plugin-libde265 ;;
 esac
 
 for group in "$@"; do
@@ -66,6 +66,8 @@ for group in "$@"; do
       need "$hevc - - -" compgen -G '/usr/lib/*/libheif/plugins/libheif-libde265.so'
       need "python3-pip python3-pip python-pip python" command -v pip3 # It downloads PDFium.
       need "libjs-marked - - -" test -f /usr/share/javascript/marked/marked.min.js
+      need "libjs-katex - - -" test -f /usr/share/javascript/katex/katex.min.js
+      need "libjs-highlight.js - - -" test -f /usr/share/javascript/highlight.js/highlight.min.js
       need "ca-certificates - - -" test -s /etc/ssl/certs/ca-certificates.crt
       ;;
     test)
@@ -77,6 +79,7 @@ for group in "$@"; do
       ;;
     browser)
       need "$chromium chromium chromium -" eval 'command -v chromium || command -v chromium-browser'
+      need "$firefox firefox firefox -" eval 'command -v firefox-esr || command -v firefox'
       ;;
     python)
       need "$python-venv python3 python python" eval "python3 -c 'import ensurepip, tomllib' || $python -c 'import ensurepip'"
