@@ -14,6 +14,9 @@ from tests.support.paths import BINARY  # noqa: E402
 from tests.support.tiny_cases import BULKY, CASES  # noqa: E402
 from tests.support.tiny_models import write_checkpoint  # noqa: E402
 
+# Vulkan is tested only on request, and then a test fails without it.
+DEVICES = ["cpu", "cuda", *(["vulkan"] if os.environ.get("SLUICE_TEST_VULKAN") else [])]
+
 
 def pytest_configure() -> None:
     # `nohup` and `&` ignore these, which programs under test would inherit. They do not inherit a handler.
@@ -29,7 +32,7 @@ def binary() -> Path:
     return BINARY
 
 
-@pytest.fixture(scope="session", params=["cpu", "cuda"])
+@pytest.fixture(scope="session", params=DEVICES)
 def device(request: pytest.FixtureRequest, binary: Path, checkpoint: Callable[[str], Path]) -> str:
     if request.param == "cuda":
         model = checkpoint("qwen3")

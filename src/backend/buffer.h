@@ -17,8 +17,12 @@ class Buffer {
 
   // Bytes that stay inside keep their values, and queued operations are not disturbed. New bytes are unspecified.
   virtual void resize(size_t bytes) = 0;
+  // As resize(), but no byte keeps its value. So a device that would move the buffer need not hold it twice.
+  virtual void renew(size_t bytes) { resize(bytes); }
   // Null if the host cannot reach this memory. Unless the buffer has chunks, resize() may move it.
   virtual std::byte* host_address(size_t offset) const = 0;
+  // Then the disk cannot read straight into it, the host may be slow to read it, and resize() may move even chunks.
+  virtual bool is_mapped_by_driver() const { return false; }
 };
 
 // A place in a buffer, which stays valid wherever the device moves the memory.

@@ -26,6 +26,7 @@ constexpr int kStateColumns = 16;
 
 // A page of the KV cache holds 64 positions of all layers. In it, each KV head of a layer has its keys as
 // [padded_size][64] and then its values as [64][padded_size]. Unused places hold finite numbers.
+// Vulkan orders the keys otherwise, in the same room.
 constexpr int kPagePositions = 64;
 
 // After the bytes of kInt8 come their F32 scales: [64] for the values, then [64] for each group of the keys' columns.

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
+#include <numeric>
 #include <span>
 #include <string>
 
@@ -18,13 +20,16 @@ enum class MemoryKind : uint8_t {
 struct DeviceInfo {
   std::string backend;  // As --device spells it. Saved states belong to one.
   std::string name;
+  // What else decides its bits, such as the model of GPU and its driver. Saved states belong to that too.
+  std::string arithmetic;
   MemoryKind memory = MemoryKind::kHost;
-  size_t granule = 0;         // Buffers hold multiples of this.
-  size_t free_bytes = 0;      // Of its own memory, before any buffer.
-  size_t overhead_bytes = 0;  // What the process holds there besides buffers.
-  size_t host_bytes = 0;      // What the back end may yet take of the host's memory.
-  int slice_rows = 0;         // Rows that a mixer takes at once to run at full speed.
-  int block_bytes = 0;        // Of a rounded block of activations.
+  size_t granule = 0;                   // Buffers hold multiples of this.
+  size_t free_bytes = 0;                // Of its own memory, or of the RAM that it may share; 0 if all of that.
+  size_t overhead_bytes = 0;            // What the process holds there besides buffers.
+  size_t host_bytes = 0;                // What the back end may yet take of the host's memory.
+  size_t most_buffer_bytes = SIZE_MAX;  // Of one that is not a cache.
+  int slice_rows = 0;                   // Rows that a mixer takes at once to run at full speed.
+  int block_bytes = 0;                  // Of a rounded block of activations.
 
   bool has_own_memory() const { return memory == MemoryKind::kOwn; }
 };
@@ -50,8 +55,17 @@ class Device {
   virtual EncoderOps& encoder_ops() = 0;
 
   // It starts empty. With `chunk_bytes`, no operand crosses a multiple of that, so the device may grow it by separate
-  // allocations; those never move.
+  // allocations. Without, a device that cannot map memory piece by piece may take all `max_bytes` at the first
+  // resize().
   virtual std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t chunk_bytes = 0) = 0;
+  // For the expert cache, whose slots have these sizes in turn, over and over. No operand crosses from one to the next.
+  virtual std::unique_ptr<Buffer> create_slot_buffer(size_t max_bytes, std::span<const size_t> slot_bytes) {
+    return create_buffer(max_bytes, std::reduce(slot_bytes.begin(), slot_bytes.end()));
+  }
+  // For Segment::kv. A device whose kernels look up each page may grow it by separate allocations.
+  virtual std::unique_ptr<Buffer> create_page_buffer(size_t max_bytes, size_t /*page_bytes*/) {
+    return create_buffer(max_bytes);
+  }
   // The host's memory, of a fixed size, into which operations can write. Null if the system grants none.
   virtual std::unique_ptr<Buffer> create_host_buffer(size_t bytes) = 0;
   // Makes copies to and from this memory quicker, for as long as the result lives.

@@ -2,16 +2,38 @@
 
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <charconv>
+
 #include "backend/cpu/cpu_device.h"
 #include "backend/cuda/cuda_backend.h"
+#include "backend/trial.h"
+#include "backend/vulkan/vulkan_backend.h"
 #include "base/error.h"
 
 namespace sluice {
 namespace {
 
 std::vector<Backend>& registered_gpus() {
-  static std::vector<Backend> backends{kCudaBackend};
+  static std::vector<Backend> backends{kCudaBackend, kVulkanBackend};
   return backends;
+}
+
+struct NamedGpu {
+  const Backend& backend;
+  std::optional<int> index;
+};
+
+std::optional<NamedGpu> find_gpu(std::string_view name) {
+  const size_t colon = name.find(':');
+  const auto backend = std::ranges::find(gpu_backends(), name.substr(0, colon), &Backend::name);
+  if (backend == gpu_backends().end()) return std::nullopt;
+  if (colon == std::string_view::npos) return NamedGpu{*backend};
+  int index = 0;
+  const char* end = name.data() + name.size();
+  const std::from_chars_result read = std::from_chars(name.data() + colon + 1, end, index);
+  if (!backend->list || read.ec != std::errc() || read.ptr != end || index < 0) return std::nullopt;
+  return NamedGpu{*backend, index};
 }
 
 }  // namespace
@@ -26,12 +48,23 @@ std::vector<std::string> device_names() {
   return names;
 }
 
+bool is_device_name(std::string_view name) { return name == kAutoDevice || name == kCpuBackend || find_gpu(name); }
+
 std::unique_ptr<Device> open_device(std::string_view name, const DeviceSettings& settings) {
   if (name == kCpuBackend) return open_cpu(settings);
-  for (const Backend& backend : gpu_backends()) {
-    if (name == backend.name) return backend.open(settings);
-  }
-  fail("there is no device called '{:.80}'; there are {}", name, fmt::join(device_names(), ", "));
+  const std::optional<NamedGpu> gpu = find_gpu(name);
+  if (!gpu) fail("there is no device called '{:.80}'; there are {}", name, fmt::join(device_names(), ", "));
+  DeviceSettings own = settings;
+  own.index = gpu->index;
+  return gpu->backend.open(own);
+}
+
+std::unique_ptr<Device> open_unasked(const Backend& backend, const DeviceSettings& settings) {
+  DeviceSettings own = settings;
+  own.allows_software = false;
+  std::unique_ptr<Device> device = backend.open(own);
+  if (backend.needs_trial) require_passed_trial(*device, settings);
+  return device;
 }
 
 }  // namespace sluice

@@ -15,7 +15,8 @@ constexpr int kStagingSlots = 64;
 DeviceStore::DeviceStore(const ModelSource& source, Device& device, int max_slots, std::unique_ptr<HostStore> host)
     : source_(source),
       device_(device),
-      table_(source, device.create_buffer(host->table().sizes().bytes(max_slots), host->table().sizes().round_bytes())),
+      table_(source,
+             device.create_slot_buffer(host->table().sizes().bytes(max_slots), host->table().sizes().of_a_round())),
       host_(std::move(host)),
       write_back_(source, device, table_, host_->table()),
       directory_(source.config(), device, table_, host_->table()) {

@@ -41,9 +41,11 @@ void ExpertRunner::open_caches(const Settings& settings) {
   // Where the device shares RAM, the disk fills the very slots that it computes from.
   std::unique_ptr<Buffer> ram = info.has_own_memory()
                                     ? std::make_unique<HostBuffer>(sizes.bytes(ram_slots))
-                                    : device_.create_buffer(sizes.bytes(ram_slots), sizes.round_bytes());
-  auto host = std::make_unique<HostStore>(
-      source_, std::move(ram), make_expert_loader(source_, {threads_, info.memory != MemoryKind::kHost}), timeline_);
+                                    : device_.create_slot_buffer(sizes.bytes(ram_slots), sizes.of_a_round());
+  const LoaderSettings loading{.helpers = threads_,
+                               .helpers_are_idle = info.memory != MemoryKind::kHost,
+                               .bounce_bytes = ram->is_mapped_by_driver() ? sizes.largest() : 0};
+  auto host = std::make_unique<HostStore>(source_, std::move(ram), make_expert_loader(source_, loading), timeline_);
   host->resize(ram_slots);
   ram_store_ = host.get();
   const bool preloads_ram = settings.preload && ram_slots == total;

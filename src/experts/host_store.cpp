@@ -24,7 +24,7 @@ HostStore::HostStore(const ModelSource& source, std::unique_ptr<Buffer> buffer, 
     : source_(source), table_(source, std::move(buffer)), loader_(std::move(loader)), timeline_(timeline) {}
 
 void HostStore::resize(int slots) {
-  if (slots < table_.size()) {
+  if (slots < table_.size() || (slots > table_.size() && table_.moves_on_resize())) {
     guesses_.clear();
     release_prefetched();
     for (collect_reads(); !reading_.empty(); collect_reads()) wait_for_disk();

@@ -126,8 +126,15 @@ class RingLoader final : public ExpertLoader {
 
 class PoolLoader final : public ExpertLoader {
  public:
-  explicit PoolLoader(const ModelSource& source) : source_(source) {
-    for (int i = 0; i < kPoolThreads; ++i) threads_.emplace_back([this](const std::stop_token& stop) { work(stop); });
+  PoolLoader(const ModelSource& source, size_t bounce_bytes) : source_(source) {
+    for (int i = 0; i < kPoolThreads; ++i) {
+      std::byte* bounce = nullptr;
+      if (bounce_bytes > 0) {
+        bounces_.emplace_back(bounce_bytes).resize(bounce_bytes);
+        bounce = bounces_.back().data();
+      }
+      threads_.emplace_back([this, bounce](const std::stop_token& stop) { work(stop, bounce); });
+    }
   }
 
   void start(const Read& read) override {
@@ -150,13 +157,18 @@ class PoolLoader final : public ExpertLoader {
   }
 
  private:
-  void work(const std::stop_token& stop) {
+  void load(const Read& read, std::byte* bounce) const {
+    source_.read_expert(read.layer, read.expert, bounce ? bounce : read.out);
+    if (bounce) std::copy_n(bounce, source_.expert_layout(read.layer).bytes, read.out);
+  }
+
+  void work(const std::stop_token& stop, std::byte* bounce) {
     std::unique_lock lock(mutex_);
     while (read_added_.wait(lock, stop, [&] { return !reads_.empty(); }) && !stop.stop_requested()) {
       const Read read = reads_.front();
       reads_.pop_front();
       lock.unlock();
-      Outcome outcome{read.slot, error_of([&] { source_.read_expert(read.layer, read.expert, read.out); })};
+      Outcome outcome{read.slot, error_of([&] { load(read, bounce); })};
       lock.lock();
       outcomes_.push_back(std::move(outcome));
       outcome_added_.notify_one();
@@ -169,6 +181,7 @@ class PoolLoader final : public ExpertLoader {
   std::condition_variable outcome_added_;
   std::deque<Read> reads_;
   std::deque<Outcome> outcomes_;
+  std::deque<HostRegion> bounces_;
   std::vector<std::jthread> threads_;
 };
 
@@ -176,14 +189,15 @@ class PoolLoader final : public ExpertLoader {
 
 std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, const LoaderSettings& settings) {
   size_t parts = 0;
-  for (int layer = 0; settings.allows_ring && layer < std::ssize(source.config().layers); ++layer) {
+  const bool may_use_ring = settings.allows_ring && settings.bounce_bytes == 0;
+  for (int layer = 0; may_use_ring && layer < std::ssize(source.config().layers); ++layer) {
     if (source.config().layers[layer].routed) parts = std::max(parts, source.plan_reads(layer, 0).size());
   }
   if (parts > 0) {
     if (auto ring = ReadRing::create(static_cast<int>(parts) * ExpertLoader::kMaxReads))
       return std::make_unique<RingLoader>(source, std::move(ring), settings);
   }
-  return std::make_unique<PoolLoader>(source);
+  return std::make_unique<PoolLoader>(source, settings.bounce_bytes);
 }
 
 }  // namespace sluice

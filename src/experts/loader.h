@@ -47,6 +47,9 @@ struct LoaderSettings {
   ThreadPool& helpers;            // They share the work before and after io_uring's reads.
   bool helpers_are_idle = false;  // As beside a GPU. Otherwise they stay awake through a short wait.
   bool allows_ring = true;
+  // If not 0, the slots cannot take direct reads. Each of the pool's threads then reads into a buffer of this size, and
+  // copies the finished expert.
+  size_t bounce_bytes = 0;
 
   // Whether the system's own work for a read competes with the computation. Spinning then delays the read, and a wrong
   // read slows the products.

@@ -19,6 +19,12 @@ SlotSizes::SlotSizes(const ModelSource& source) {
   for (const size_t size : sizes) ends_.push_back(ends_.back() + size);
 }
 
+std::vector<size_t> SlotSizes::of_a_round() const {
+  std::vector<size_t> sizes(round_slots());
+  for (int slot = 0; slot < round_slots(); ++slot) sizes[slot] = of(slot);
+  return sizes;
+}
+
 int SlotSizes::slots_in(size_t room, int most) const {
   if (room >= bytes(most)) return most;
   const auto in_last_round = std::ranges::upper_bound(ends_, room % round_bytes()) - ends_.begin() - 1;

@@ -20,6 +20,7 @@ class SlotSizes {
   // A round is a single slot where all layers are alike.
   int round_slots() const { return static_cast<int>(ends_.size()) - 1; }
   size_t round_bytes() const { return ends_.back(); }
+  std::vector<size_t> of_a_round() const;
   // Of the first so many slots, which is also where the next one starts.
   size_t bytes(int slots) const { return slots / round_slots() * round_bytes() + ends_[slots % round_slots()]; }
   // How many fit, up to `most`.

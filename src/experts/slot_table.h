@@ -35,6 +35,7 @@ class SlotTable {
   Ref<std::byte> place(int slot) const { return start_of(*buffer_) + sizes_.bytes(slot); }
   // Of a slot in RAM.
   std::byte* address(int slot) const { return place(slot).on_host(); }
+  bool moves_on_resize() const { return buffer_->is_mapped_by_driver(); }
   double heat(int slot) const { return slots_[slot].heat; }
   int total_experts() const { return static_cast<int>(slot_of_expert_.size()); }
   bool has_empty_slot() const { return held_ < size(); }

@@ -10,9 +10,10 @@ namespace sluice {
 
 void BackendTest::SetUp() {
   const std::string& name = std::get<0>(GetParam());
-  if (!has_device(name)) GTEST_SKIP() << kNoGpu;
-  if (name != "cuda" && cpu::supported_kernels(name).front()->name != name) GTEST_SKIP() << "this CPU lacks " << name;
-  device_ = name == "cuda" ? open_test_device(name) : open_test_device(kCpuBackend, name);
+  if (!has_device(name)) GTEST_SKIP() << (name == "cuda" ? kNoGpu : kNoVulkan);
+  const bool is_gpu = name == "cuda" || name == "vulkan";
+  if (!is_gpu && cpu::supported_kernels(name).front()->name != name) GTEST_SKIP() << "this CPU lacks " << name;
+  device_ = is_gpu ? open_test_device(name) : open_test_device(kCpuBackend, name);
   ops_ = &device_->ops();
   buffer_ = sized_buffer(*device_, 512 * kMiB);
   arena_ = Arena(start_of(*buffer_));
@@ -81,7 +82,8 @@ double relative_error(const std::vector<float>& actual, const std::vector<double
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, BackendTest,
-                         testing::Combine(testing::Values("scalar", "neon", "avx2", "avxvnni", "avx512", "amx", "cuda"),
+                         testing::Combine(testing::Values("scalar", "neon", "avx2", "avxvnni", "avx512", "amx", "cuda",
+                                                          "vulkan"),
                                           testing::Values(Path::kPrompt, Path::kDecode)),
                          [](const auto& info) {
                            return std::get<0>(info.param) +

@@ -1,6 +1,7 @@
 #pragma once
 
-// Runs a test on every kernel table and on CUDA, on both paths. The references are plain and in double precision.
+// Runs a test on every kernel table and on each GPU back end, on both paths. The references are plain and in double
+// precision.
 
 #include <gtest/gtest.h>
 

@@ -371,7 +371,7 @@ TEST(DeviceStore, LeavesTheColdestMissesInRam) {
   EXPECT_EQ(left_to_cpu({{6, 1}}), std::set<int>{});
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, GpuStoreTest, testing::Values("cpu", "cuda"),
+INSTANTIATE_TEST_SUITE_P(Each, GpuStoreTest, testing::Values("cpu", "cuda", "vulkan"),
                          [](const auto& info) { return info.param; });
 
 TEST(ExpertHeat, APromptLeavesWhatDecodingItWould) {

@@ -6,14 +6,17 @@
 #include <string>
 
 #include "backend/registry.h"
+#include "base/os/system.h"
 #include "base/thread_pool.h"
 
 namespace sluice {
 
 constexpr const char* kNoGpu = "there is no GPU, or this build has no CUDA";
+constexpr const char* kNoVulkan = "`make test-vulkan` runs it";
 
-// Only CUDA can be missing. "shared" is in tests/shared_memory.
+// "shared" is in tests/shared_memory. Vulkan is tested only on request, and then a test fails without it.
 inline bool has_device(const std::string& name) {
+  if (name == "vulkan") return !environment("SLUICE_TEST_VULKAN").empty();
   return name != "cuda" || std::ranges::any_of(gpu_backends(), [&](const Backend& backend) {
            return name == backend.name && backend.is_worth_trying();
          });

@@ -16,9 +16,10 @@ void check(cudaError_t status, const char* doing) {
   fail("CUDA failed while {}: {}", doing, cudaGetErrorString(status));
 }
 
+void use_gpu(int index) { check(cudaSetDevice(index), "starting"); }
+
 namespace {
 
-constexpr int kDevice = 0;  // CUDA_VISIBLE_DEVICES chooses which card that is.
 // What the driver takes later, as kernels are loaded and graphs recorded.
 constexpr size_t kLateHostBytes = 96 * kMiB;
 constexpr size_t kLateDeviceBytes = 48 * kMiB;
@@ -29,7 +30,7 @@ bool has_driver() {
   return cudaDriverGetVersion(&version) == cudaSuccess && version > 0;
 }
 
-cudaDeviceProp find_gpu() {
+std::vector<cudaDeviceProp> find_gpus() {
   if (!has_driver()) fail("CUDA needs an NVIDIA driver; install one, or pass --device cpu");
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
@@ -38,13 +39,23 @@ cudaDeviceProp find_gpu() {
   }
   if (status == cudaErrorNoDevice) fail("CUDA finds no NVIDIA GPU; pass --device cpu");
   check(status, "looking for a GPU");
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, kDevice), "looking for a GPU");
-  if (10 * properties.major + properties.minor < 75) {
-    fail("the {} is too old: compute capability 7.5 or more is needed; pass --device cpu", properties.name);
-  }
-  return properties;
+  std::vector<cudaDeviceProp> all(count);
+  for (int index = 0; index < count; ++index) check(cudaGetDeviceProperties(&all[index], index), "looking for a GPU");
+  return all;
 }
+
+// Without their sizes, so the default is the first that will do: CUDA lists the fastest first.
+std::vector<ListedGpu> describe_all(std::span<const cudaDeviceProp> all) {
+  std::vector<ListedGpu> gpus;
+  for (const cudaDeviceProp& properties : all) {
+    const bool is_too_old = 10 * properties.major + properties.minor < 75;
+    gpus.push_back({.name = properties.name,
+                    .problem = is_too_old ? "it is too old: compute capability 7.5 or more is needed" : ""});
+  }
+  return gpus;
+}
+
+std::vector<ListedGpu> list_gpus() { return describe_all(find_gpus()); }
 
 DeviceInfo describe_gpu(const cudaDeviceProp& properties) {
   size_t free = 0;
@@ -119,8 +130,8 @@ class PinnedBuffer final : public raw::AddressedBuffer {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(const cudaDeviceProp& properties)
-      : queue_{streams_[kOperations].get(), compiled_capability() >= 90},
+  CudaDevice(const cudaDeviceProp& properties, int index)
+      : queue_{streams_[kOperations].get(), compiled_capability() >= 90, index},
         ops_(make_cuda_ops(queue_)),
         encoder_ops_(make_cuda_encoder_ops(queue_)),
         info_(describe_gpu(properties)),
@@ -131,10 +142,12 @@ class CudaDevice final : public Device {
   EncoderOps& encoder_ops() override { return *encoder_ops_; }
 
   std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t /*chunk_bytes*/) override {
-    return make_device_buffer(max_bytes, kDevice, queue_.stream);
+    use_gpu(queue_.gpu);
+    return make_device_buffer(max_bytes, queue_.gpu, queue_.stream);
   }
 
   std::unique_ptr<Buffer> create_host_buffer(size_t bytes) override {
+    use_gpu(queue_.gpu);
     void* memory = nullptr;
     if (cudaMallocHost(&memory, bytes) == cudaSuccess) return std::make_unique<PinnedBuffer>(memory);
     cudaGetLastError();
@@ -145,6 +158,7 @@ class CudaDevice final : public Device {
   // and the last piece is given back. Copies still work, only slower.
   std::shared_ptr<void> pin(std::span<std::byte> memory) override {
     if (was_refused_pinning_) return nullptr;
+    use_gpu(queue_.gpu);
     if (cudaHostRegister(memory.data(), memory.size(), cudaHostRegisterDefault) == cudaSuccess) {
       const auto pinned = std::make_shared<Owned<void*>>(memory.data(), cudaHostUnregister);
       last_pinned_ = pinned;
@@ -170,6 +184,7 @@ class CudaDevice final : public Device {
   }
 
   void clear(Ref<void> target, size_t bytes) override {
+    use_gpu(queue_.gpu);
     check(cudaMemsetAsync(resolve(target), 0, bytes, queue_.stream), "clearing memory");
   }
 
@@ -202,6 +217,7 @@ class CudaDevice final : public Device {
   Fence next_fence(Purpose purpose) { return {purpose, streams_[purpose].next_fence()}; }
 
   void copy(Purpose purpose, void* target, const void* source, size_t bytes, cudaMemcpyKind kind) const {
+    use_gpu(queue_.gpu);
     check(cudaMemcpyAsync(target, source, bytes, kind, streams_[purpose].get()), "copying");
   }
 
@@ -215,10 +231,11 @@ class CudaDevice final : public Device {
   bool was_refused_pinning_ = false;
 };
 
-std::unique_ptr<Device> open_gpu(const DeviceSettings& /*settings*/) {
-  const cudaDeviceProp properties = find_gpu();
-  check(cudaSetDevice(kDevice), "starting");
-  auto device = std::make_unique<CudaDevice>(properties);
+std::unique_ptr<Device> open_gpu(const DeviceSettings& settings) {
+  const std::vector<cudaDeviceProp> all = find_gpus();
+  const int index = choose_gpu(kCudaBackend, describe_all(all), settings);
+  use_gpu(index);
+  auto device = std::make_unique<CudaDevice>(all[index], index);
   // Some virtual and integrated GPUs start, but cannot map memory. That must show while the CPU can still take over.
   const std::unique_ptr<Buffer> trial = device->create_buffer(kBufferGranule, 0);
   trial->resize(kBufferGranule);
@@ -230,6 +247,7 @@ std::unique_ptr<Device> open_gpu(const DeviceSettings& /*settings*/) {
 }  // namespace
 }  // namespace cuda
 
-constinit const Backend kCudaBackend{"cuda", cuda::has_driver, cuda::open_gpu, cuda::kBudgetToStartDriver};
+constinit const Backend kCudaBackend{"cuda", cuda::has_driver, cuda::open_gpu, cuda::kBudgetToStartDriver,
+                                     cuda::list_gpus};
 
 }  // namespace sluice

@@ -90,6 +90,7 @@ class CudaOps final : public Ops {
   }
 
   void begin(Path path, std::span<const Segment> segments, PassSize size, Ref<std::byte> scratch) override {
+    cuda::use_gpu(queue_.gpu);
     path_ = path;
     slice_rows_ = size.slice_rows;
     scratch_ = raw::Arena(resolve(scratch));

@@ -2,11 +2,17 @@
 #include "base/error.h"
 
 namespace sluice {
+namespace {
 
-constinit const Backend kCudaBackend{
-    "cuda", [] { return false; },
-    [](const DeviceSettings&) -> std::unique_ptr<Device> {
-      fail("this build has no CUDA; install the CUDA toolkit and run `make CUDA=1`, or pass --device cpu");
-    }};
+[[noreturn]] void refuse() {
+  fail("this build has no CUDA; install the CUDA toolkit and run `make CUDA=1`, or pass --device cpu");
+}
+
+}  // namespace
+
+constinit const Backend kCudaBackend{.name = "cuda",
+                                     .is_worth_trying = [] { return false; },
+                                     .open = [](const DeviceSettings&) -> std::unique_ptr<Device> { refuse(); },
+                                     .list = []() -> std::vector<ListedGpu> { refuse(); }};
 
 }  // namespace sluice

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <deque>
+#include <map>
+
+#include "backend/vulkan/buffers.h"
+#include "backend/vulkan/pipelines.h"
+#include "base/function_ref.h"
+
+namespace sluice::vulkan {
+
+// Workgroups, and a bound on the multiplications that they do together.
+struct Grid {
+  int x = 1;
+  int y = 1;
+  int z = 1;
+  double work = 0;
+
+  // For the kernels that give each thread one column.
+  static Grid columns(int width, int rows = 1) { return {divide_up(width, kColumnThreads), rows}; }
+};
+
+// Queues kernels, or records them to be replayed. It cuts both into submissions that a driver's watchdog lets finish.
+class Dispatcher {
+ public:
+  Dispatcher(Queues& queues, const std::filesystem::path& notes_folder);
+  ~Dispatcher() { queues_.settle(); }
+
+  // The kernel starts once all before it are done. Its workgroups may be spread over submissions, along y.
+  template <class Arguments>
+  void run(const Kernel& kernel, const Arguments& arguments, Grid grid) {
+    static_assert(sizeof arguments <= kMostArgumentBytes);
+    dispatch(kernel, std::as_bytes(std::span(&arguments, 1)), grid);
+  }
+  // The kernels of `body` do not wait for one another, so none may touch what another writes.
+  void together(FunctionRef<void()> body);
+  // Lets the GPU start on what is queued, where the host is about to do something else.
+  void flush();
+
+  // As Ops::replay().
+  void replay(std::span<const int> key, FunctionRef<void()> body);
+  // Puts a few KB where the kernels that are queued before the next call can read them.
+  Address place_table(std::span<const std::byte> table);
+
+  void save_pipelines() { pipelines_.save(); }
+
+ private:
+  struct Recording {
+    std::vector<VkCommandBuffer> submissions;
+    uint64_t last_use = 0;
+  };
+
+  enum class Order : uint8_t { kEachWaits, kNextWaits, kNoneWaits };
+
+  void dispatch(const Kernel& kernel, std::span<const std::byte> arguments, Grid grid);
+  VkCommandBuffer commands();
+  void end_submission();
+  Recording record(FunctionRef<void()> body);
+  void forget_recordings();
+
+  Queues& queues_;
+  Stream& stream_;
+  Pipelines pipelines_;
+  const double most_work_;
+  Order order_ = Order::kEachWaits;
+  double work_ = 0;  // These two are of the submission that is being written.
+  int dispatches_ = 0;
+
+  Ring tables_;
+  std::map<std::vector<int>, Recording> recordings_;
+  uint64_t recorded_moves_ = 0;
+  Recording* recording_ = nullptr;
+  VkCommandBuffer recorded_commands_ = VK_NULL_HANDLE;
+  // The recordings' tables, by their content: steps of different sizes name the same experts.
+  std::map<std::string, Address> kept_tables_;
+  std::deque<Allocation> kept_memory_;
+  size_t kept_bytes_ = 0;  // In the last allocation.
+};
+
+}  // namespace sluice::vulkan
