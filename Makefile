@@ -4,6 +4,7 @@
 # make test     unit tests and black-box tests
 # make test-install  the library, the packages, the manuals and nginx
 # make test-emulated  the CUDA back end, on an emulated GPU
+# make test-vulkan  the Vulkan back end, on a driver for the CPU; VULKAN_TESTS=all runs every test of a device
 # make fuzz     each parser under libFuzzer
 # make soak     16 unruly clients for 20 minutes
 # make witness  regenerate the fixtures, and run the tests that need PyTorch or a real model
@@ -17,6 +18,7 @@ VENV ?= .venv
 WITNESS_VENV ?= .venv-witness
 PYTEST_FLAGS ?= -n auto
 PREFIX ?= /usr/local
+VULKAN_TESTS ?=
 SOAK_SECONDS ?= 1200
 FUZZ_SECONDS ?= 600
 FUZZ_TARGETS ?= safetensors gguf peers packed tokenizer template schema answer request
@@ -45,7 +47,7 @@ SYSTEM_HEADER = include <(sys/|linux/|netinet/|arpa/|(unistd|fcntl|poll|dlfcn|sp
 EMULATED_TESTS = $(patsubst %,tests/e2e/test_%.py,cpu_experts gpu_set_up images logits)
 TYPED_PYTHON = $(shell find .ci bench python tools -name '*.py')
 
-.PHONY: all run install deb wheel test test-install test-emulated fuzz soak witness lint format clean venv
+.PHONY: all run install deb wheel test test-install test-emulated test-vulkan fuzz soak witness lint format clean venv
 .NOTPARALLEL:
 
 all:
@@ -89,6 +91,12 @@ test-emulated: venv
 	'$(BUILD)/tests/engine/engine_tests' --gtest_brief=1 --gtest_filter='FetchingSteps.*'
 	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest $(EMULATED_TESTS) $(PYTEST_FLAGS) \
 		-k 'cuda and (cpu_experts or gpu_set_up or embeddings_agree or gives_way or prompt-then-decode and (odd or mixed))'
+
+test-vulkan: venv
+	$(INSTALL) build test
+	$(CONFIGURE) -DSLUICE_TESTS=ON
+	cmake --build '$(BUILD)' --target all fake_gpu
+	BUILD='$(BUILD)' VENV='$(VENV)' .ci/vulkan.sh $(VULKAN_TESTS)
 
 fuzz: venv
 	$(INSTALL) build test fuzz

@@ -17,9 +17,10 @@ esac
 build=$PWD/build-newest-${1-gcc}
 root=$build/root
 tools/setup_packages.sh build
-[ -x "$root/bin/$compiler" ] || micromamba create -q -y -p "$root" --override-channels -c conda-forge $package cmake fmt \
+[ -x "$root/bin/$compiler" ] && [ -d "$root/include/vulkan" ] ||
+  micromamba create -q -y -p "$root" --override-channels -c conda-forge $package cmake fmt \
   libboost-devel nlohmann_json cli11 pcre2 libutf8proc liburing libedit xxhash libcurl openssl zlib zstd libjpeg-turbo \
-  libpng libwebp-base giflib libtiff libavif libheif
+  libpng libwebp-base giflib libtiff libavif libheif libvulkan-headers
 
 # At a greater depth, pkg-config asks for packages that only static libraries need.
 PKG_CONFIG_LIBDIR=$root/lib/pkgconfig:$root/share/pkgconfig "$root/bin/cmake" -S . -B "$build" -G Ninja --log-level=WARNING \

@@ -19,6 +19,9 @@ DEVICES = ["cpu", "cuda", *(["vulkan"] if os.environ.get("SLUICE_TEST_VULKAN") e
 
 
 def pytest_configure() -> None:
+    # Or each test that names no device would time this machine's GPU first.
+    if "vulkan" not in DEVICES:
+        os.environ["VK_DRIVER_FILES"] = os.environ["VK_ICD_FILENAMES"] = "/none"
     # `nohup` and `&` ignore these, which programs under test would inherit. They do not inherit a handler.
     for number in (signal.SIGHUP, signal.SIGINT):
         if signal.getsignal(number) == signal.SIG_IGN:

@@ -18,7 +18,7 @@ int choose_gpu(const Backend& backend, std::span<const ListedGpu> gpus, const De
     fail("there is no {}:{}; `sluice devices` lists those that there are", backend.name, index);
   const ListedGpu& gpu = gpus[index];
   if (!gpu.problem.empty()) fail("{} cannot be used: {}; pass --device cpu", gpu.name, gpu.problem);
-  if (gpu.kind == GpuKind::kSoftware && !settings.allows_software)
+  if (gpu.kind == GpuKind::kSoftware && settings.is_unasked)
     fail("{} finds only {}, which is software that runs on the CPU", backend.name, gpu.name);
   return index;
 }

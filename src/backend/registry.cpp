@@ -61,7 +61,7 @@ std::unique_ptr<Device> open_device(std::string_view name, const DeviceSettings&
 
 std::unique_ptr<Device> open_unasked(const Backend& backend, const DeviceSettings& settings) {
   DeviceSettings own = settings;
-  own.allows_software = false;
+  own.is_unasked = true;
   std::unique_ptr<Device> device = backend.open(own);
   if (backend.needs_trial) require_passed_trial(*device, settings);
   return device;

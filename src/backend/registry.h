@@ -23,7 +23,7 @@ struct DeviceSettings {
   std::filesystem::path notes_folder;  // For backend/device_notes.h. If empty, nothing is kept between runs.
   // The registry fills these in for a back end.
   std::optional<int> index;  // The N of a name such as vulkan:N.
-  bool allows_software = true;
+  bool is_unasked = false;   // By --device auto.
 };
 
 // The best first.

@@ -8,7 +8,9 @@
 #include "backend/arena.h"
 #include "backend/device_notes.h"
 #include "base/error.h"
+#include "base/os/system.h"
 #include "base/stopwatch.h"
+#include "base/thread_pool.h"
 
 namespace sluice {
 namespace {
@@ -112,8 +114,10 @@ bool agree(const std::vector<float>& actual, const std::vector<float>& expected)
   return std::sqrt(error / size) < kMostDifference;
 }
 
-std::string_view hold_trial(Device& gpu, const DeviceSettings& settings) {
-  const std::unique_ptr<Device> cpu = open_device(kCpuBackend, settings);
+std::string_view hold_trial(Device& gpu) {
+  // The verdict outlasts this run's --threads.
+  ThreadPool threads(usable_cores());
+  const std::unique_ptr<Device> cpu = open_device(kCpuBackend, {threads});
   const bool is_timed = !gpu.info().has_own_memory();
   Workload on_gpu(gpu, is_timed ? kDecodeCopies : 1), on_cpu(*cpu, is_timed ? kDecodeCopies : 1);
   for (const Path path : {Path::kDecode, Path::kPrompt}) {
@@ -129,7 +133,7 @@ void require_passed_trial(Device& gpu, const DeviceSettings& settings) {
   const std::filesystem::path path = note_path(settings.notes_folder, "trial", info.name + info.arithmetic);
   std::optional<std::string> verdict = read_note(path);
   if (!verdict) {
-    verdict = hold_trial(gpu, settings);
+    verdict = hold_trial(gpu);
     try {
       write_note(path, *verdict);
     } catch (const Error& error) {

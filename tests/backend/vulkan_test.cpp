@@ -175,15 +175,15 @@ TEST(GpuChoice, PrefersTheLargestUsableCardAndHonoursAnIndex) {
                                     {"small", GpuKind::kDiscrete, 4 * kGiB},
                                     {"large", GpuKind::kDiscrete, 8 * kGiB},
                                     {"old", GpuKind::kDiscrete, 16 * kGiB, "", "too old"}};
-  const auto choose = [&](size_t count, std::optional<int> index = {}, bool allows_software = true) {
+  const auto choose = [&](size_t count, std::optional<int> index = {}, bool is_unasked = false) {
     return choose_gpu(backend, std::span(gpus).first(count),
-                      {.threads = test_threads(), .index = index, .allows_software = allows_software});
+                      {.threads = test_threads(), .index = index, .is_unasked = is_unasked});
   };
   EXPECT_EQ(choose(5), 3);
   EXPECT_EQ(choose(2), 1);
   EXPECT_EQ(choose(1), 0);
   EXPECT_EQ(choose(5, 2), 2);
-  EXPECT_THROW(choose(1, {}, false), Error);
+  EXPECT_THROW(choose(1, {}, true), Error);
   EXPECT_THROW(choose(5, 4), Error);
   EXPECT_THROW(choose(5, 5), Error);
   EXPECT_THROW(choose(0), Error);

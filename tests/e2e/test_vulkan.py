@@ -184,8 +184,14 @@ def test_pipelines_are_kept_and_a_damaged_file_is_passed_over(fake):
 
 @on_lavapipe
 def test_auto_never_takes_software(fake):
-    output = fake("", "auto").run(*SHORT_RUN, "--json")
-    assert json.loads(output.stdout)["device_name"].startswith("CPU")
+    assert plan(fake("", "auto"))["device"] == "cpu"
+    assert "software that runs on the CPU" in fake("", "auto").run(*SHORT_RUN).stderr
+
+
+@on_lavapipe
+def test_auto_leaves_alone_a_card_that_cuda_is_kept_from(fake):
+    assert plan(fake("discrete", "auto", vendor=0x10DE))["device"] == "cpu"
+    assert plan(fake("discrete", vendor=0x10DE))["device"] == "vulkan"
 
 
 @on_lavapipe
@@ -205,7 +211,7 @@ def test_auto_times_an_integrated_gpu_once_and_keeps_to_the_verdict(fake):
     [file] = notes(engine, "trial")
     assert file.read_text().split("\n")[1] in ("passed", "slower")
     for verdict, device in (("passed", "vulkan"), ("slower", "cpu")):
-        file.write_text(f"{xxhash.xxh3_64_hexdigest(verdict)}\n{verdict}")
+        file.write_text(f"{xxhash.xxh3_64_hexdigest(verdict.encode())}\n{verdict}")
         assert plan(engine)["device"] == device
         assert counts(engine)["dispatches"] == 0
 

@@ -1,12 +1,12 @@
 // Stands in for Vulkan's loader, and passes every call on to the real one, which FAKE_GPU_LOADER names. On the way it
 // makes lavapipe look like a GPU, and counts what the program asks of it.
 //
-//   FAKE_GPU_KIND        discrete or integrated. Uncached is an integrated one whose memory the host cannot read
-//   quickly FAKE_GPU_HEAP        the bytes of its memory, beyond which allocations fail FAKE_GPU_ALLOCATION  the most
-//   bytes of one allocation FAKE_GPU_FAULT       idle drops every kernel, invalid makes a call that the validation
-//   layers must catch, and
-//                        no-import refuses the host's pages
-//   FAKE_GPU_REPORT      a file that gets the counts as JSON when the device is closed
+// - FAKE_GPU_KIND is discrete, integrated, or uncached: integrated, with memory that the host reads slowly.
+// - FAKE_GPU_VENDOR is its maker's PCI number, in decimal.
+// - FAKE_GPU_HEAP is the bytes of its memory, and FAKE_GPU_ALLOCATION the most of one allocation.
+// - FAKE_GPU_FAULT is idle to drop every kernel, invalid to make a call that the validation layers must catch, or
+//   no-import to refuse the host's pages.
+// - FAKE_GPU_REPORT is a file that gets the counts as JSON when the device is closed.
 //
 // While the working folder has a file called device-is-lost, submissions fail.
 
@@ -49,6 +49,7 @@ std::map<VkDeviceMemory, size_t> allocations;
 size_t held_bytes = 0, peak_bytes = 0, imports = 0, submissions = 0, dispatches = 0, loaded_cache_bytes = 0;
 
 void disguise(VkPhysicalDeviceProperties& properties) {
+  if (!setting("FAKE_GPU_VENDOR").empty()) properties.vendorID = size_setting("FAKE_GPU_VENDOR");
   if (const std::string_view kind = setting("FAKE_GPU_KIND"); !kind.empty()) {
     properties.deviceType =
         kind == "discrete" ? VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU : VK_PHYSICAL_DEVICE_TYPE_INTEGRATED_GPU;

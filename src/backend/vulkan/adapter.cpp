@@ -13,7 +13,6 @@ namespace sluice::vulkan {
 namespace {
 
 constexpr std::array kLevelNames{"plain", "dots", "matrices"};
-constexpr uint32_t kAmd = 0x1002, kIntel = 0x8086, kNvidia = 0x10DE;
 // What the kernels take of one workgroup. RDNA2, Xe and Apple's GPUs all have at least that.
 constexpr uint32_t kNeededThreads = 256, kNeededSharedBytes = 32 * kKiB;
 // Kernels count the bytes of one allocation in 32 bits.
@@ -121,8 +120,9 @@ class Inquiry {
 
   // The largest that the kernel's tile divides into. That kernel alone depends on a subgroup's size, so it fixes it.
   std::optional<MatrixShape> find_matrix_shape() const {
-    if (!matrix_features_.cooperativeMatrix || !features_12_.shaderFloat16 || !features_12_.vulkanMemoryModel ||
-        !features_13_.subgroupSizeControl || !features_13_.computeFullSubgroups ||
+    if (!matrix_features_.cooperativeMatrix || !features_12_.shaderFloat16 ||
+        !features_12_.vulkanMemoryModelDeviceScope || !features_13_.subgroupSizeControl ||
+        !features_13_.computeFullSubgroups ||
         (properties_13_.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT) == 0)
       return std::nullopt;
     // Intel's matrix units work at its smallest size.
@@ -206,8 +206,8 @@ std::vector<Adapter> list_adapters(const Instance& vk) {
            [&](uint32_t*count, auto*items) { vk.EnumeratePhysicalDevices(vk.handle(), count, items); })) {
     VkPhysicalDeviceProperties basics{};
     vk.GetPhysicalDeviceProperties(handle, &basics);
-    Adapter& adapter =
-        adapters.emplace_back(Adapter{.handle = handle, .name = basics.deviceName, .kind = kind_of(basics.deviceType)});
+    Adapter& adapter = adapters.emplace_back(Adapter{
+        .handle = handle, .vendor = basics.vendorID, .name = basics.deviceName, .kind = kind_of(basics.deviceType)});
     if (basics.apiVersion < VK_API_VERSION_1_2 || !vk.GetPhysicalDeviceProperties2) {
       adapter.problem = "its driver is older than Vulkan 1.2";
     } else {

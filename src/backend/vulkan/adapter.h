@@ -9,6 +9,8 @@
 
 namespace sluice::vulkan {
 
+constexpr uint32_t kAmd = 0x1002, kIntel = 0x8086, kNvidia = 0x10DE;
+
 // How a prompt multiplies quantised matrices. All else is the same at each level.
 enum class Level : uint8_t { kPlain, kDots, kMatrices };
 
@@ -25,6 +27,7 @@ struct MatrixShape {
 // A GPU as its driver describes it, before it is opened.
 struct Adapter {
   VkPhysicalDevice handle = VK_NULL_HANDLE;
+  uint32_t vendor = 0;
   std::string name;
   std::string driver;
   std::string version;  // Differs between any two models of GPU, and any two builds of a driver.

@@ -16,7 +16,8 @@ Context::Context(std::unique_ptr<Instance> instance, Adapter opened)
                                                .shaderFloat16 = uses_matrices,
                                                .timelineSemaphore = VK_TRUE,
                                                .bufferDeviceAddress = VK_TRUE,
-                                               .vulkanMemoryModel = uses_matrices};
+                                               .vulkanMemoryModel = uses_matrices,
+                                               .vulkanMemoryModelDeviceScope = uses_matrices};
   VkPhysicalDeviceVulkan13Features features_13{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
                                                .subgroupSizeControl = uses_matrices,
                                                .computeFullSubgroups = uses_matrices,

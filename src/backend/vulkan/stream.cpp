@@ -82,7 +82,7 @@ void Stream::hold_until(const Stream& other, uint64_t number) {
 }
 
 uint64_t Stream::submit() {
-  note(VK_SUCCESS);
+  check_health();
   close();
   if (batch_.empty()) return submitted_;
   const uint64_t number = submitted_ + 1;
@@ -99,7 +99,7 @@ uint64_t Stream::submit() {
 }
 
 void Stream::wait(uint64_t number) {
-  note(VK_SUCCESS);
+  check_health();
   if (number <= reached_) return;
   VkSemaphore counter = counter_;
   const VkSemaphoreWaitInfo info{VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, nullptr, 0, 1, &counter, &number};
@@ -117,7 +117,7 @@ void Stream::close() {
 
 void Stream::note(VkResult result) {
   if (failure_ == VK_SUCCESS) failure_ = result;
-  check(failure_, "computing");
+  check_health();
 }
 
 Extent Ring::put(std::span<const std::byte> bytes) {

@@ -35,6 +35,7 @@ class Stream {
   uint64_t submit();
   void wait(uint64_t number);
   void finish() { wait(submit()); }
+  void check_health() const { check(failure_, "computing"); }
 
  private:
   void close();

@@ -1,5 +1,4 @@
-#include <algorithm>
-#include <array>
+#include <cstdlib>
 #include <filesystem>
 
 #include "backend/vulkan/vulkan_backend.h"
@@ -95,6 +94,7 @@ class VulkanDevice final : public Device {
     machine_.dispatcher.flush();
     machine_.dispatcher.save_pipelines();
     stream(kOperations).finish();
+    stream(kCopies).check_health();
   }
 
  private:
@@ -111,11 +111,15 @@ class VulkanDevice final : public Device {
 
 // Loading the drivers takes time and memory, so this only looks for a GPU's device file, or a driver named by the user.
 bool seems_to_have_gpu() {
-  if (!environment("VK_DRIVER_FILES").empty() || !environment("VK_ICD_FILENAMES").empty()) return true;
-  return std::ranges::any_of(std::array{"/dev/dri", "/dev/nvidiactl", "/dev/dxg"}, [](const char* path) {
+  const auto exists = [](const std::string& path) {
     std::error_code missing;
     return std::filesystem::exists(path, missing);
-  });
+  };
+  for (const char* variable : {"VK_DRIVER_FILES", "VK_ICD_FILENAMES"}) {
+    if (const std::string paths = environment(variable); !paths.empty())
+      return exists(paths.substr(0, paths.find(':')));
+  }
+  return exists("/dev/dri") || exists("/dev/nvidiactl") || exists("/dev/dxg");
 }
 
 std::vector<ListedGpu> describe_all(std::span<const Adapter> adapters) {
@@ -130,6 +134,11 @@ std::vector<ListedGpu> list_gpus() { return describe_all(list_adapters(Instance(
 std::unique_ptr<Device> open_gpu(const DeviceSettings& settings) {
   auto instance = std::make_unique<Instance>();
   std::vector<Adapter> adapters = list_adapters(*instance);
+  // On a shared machine that variable keeps a program off other people's cards, and Vulkan does not heed it.
+  for (Adapter& adapter : adapters) {
+    if (settings.is_unasked && adapter.vendor == kNvidia && std::getenv("CUDA_VISIBLE_DEVICES"))
+      adapter.problem = "CUDA_VISIBLE_DEVICES is set, so only --device vulkan takes it";
+  }
   const int index = choose_gpu(kVulkanBackend, describe_all(adapters), settings);
   return std::make_unique<VulkanDevice>(std::move(instance), std::move(adapters[index]), settings);
 }
