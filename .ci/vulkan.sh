@@ -24,7 +24,9 @@ check() {
   local log=$logs/$1 status=0
   "${@:2}" >"$log" 2>&1 || status=$?
   printf '%s\n%s\n' "-- $1" "$(cat "$log")"
-  if ((status == 0)) && ! grep -qiE 'skipped' "$log" && grep -qE 'PASSED +\] [1-9]|[1-9][0-9]* passed' "$log"; then return; fi
+  if ((status == 0)) && ! grep -qi skipped "$log" && grep -qE 'PASSED +\] [1-9]|[1-9][0-9]* passed' "$log"; then
+    return
+  fi
   echo "Vulkan's tests failed or were skipped: $1" >&2
   return 1
 }
@@ -38,13 +40,15 @@ at_each_level='*BothPrecisions*/vulkan_prompt:*AnyGrouping/vulkan_prompt'
 models='test_vulkan or vulkan and (prompt-then-decode and (odd or mlx-qwen4_moe or granitemoe)'
 models+=' or batches_and_drafts and vulkan-8 or reused_state or guesses_match and prompt-then-decode-dflash2-4bit)'
 files=(tests/e2e/test_{vulkan,logits,qwen4_state,reuse,drafters}.py)
-if [ "${1-}" = all ]; then at_each_level='*/vulkan_prompt' models=vulkan files=(tests/e2e); fi
+batches='*OtherRows*/vulkan_prompt_resident:*RejectedDraft*/vulkan_decode_resident'
+if [ "${1-}" = all ]; then at_each_level='*/vulkan_prompt' batches='*/vulkan_*' models=vulkan files=(tests/e2e); fi
 
 kernels() {
   check plain unit plain backend '*/vulkan_*'
   check dots unit dots backend "$at_each_level"
   check matrices unit matrices backend "$at_each_level"
   check caches unit plain experts '*/vulkan'
+  check batches unit plain engine "$batches"
 }
 
 kernels &

@@ -10,7 +10,7 @@ if [ ! -x "$root/bin/glslc" ]; then
     echo "The Vulkan tools come from conda-forge: install micromamba." >&2
     exit 1
   fi
-  micromamba create -q -y -p "$root" --override-channels -c conda-forge shaderc=2026.3 glslang=16.6.0 spirv-tools=2026.4 \
-    mesa-lavapipe=26.2 vulkan-validation-layers=1.4.341 libvulkan-loader >&2
+  micromamba create -q -y -p "$root" --override-channels -c conda-forge shaderc=2026.3 glslang=16.6.0 \
+    spirv-tools=2026.4 mesa-lavapipe=26.2 vulkan-validation-layers=1.4.341 libvulkan-loader >&2
 fi
 echo "$root"

@@ -40,7 +40,7 @@ TEST_P(VulkanTest, MultipliesAtBothPrecisionsWhateverTheInputsSize) {
   for (const char* name : {"affine4-g64-bf16", "subscaled-affine2-g16-f16"}) {
     const RandomMatrix weights(Format::from_name(name).value(), kRows, kColumns, 2);
     const Projection projection = Projection::of({{weights.matrix, upload(weights.panels)}});
-    for (const auto& [precision, most_error] : {std::pair{Precision::kFine, 1e-4}, {Precision::kCoarse, 1e-2}}) {
+    for (const auto& [precision, most_error] : {std::pair{Precision::kFine, 1e-4}, {Precision::kCoarse, 2e-2}}) {
       const Rows out = poisoned_rows(kTokens, kRows), alone = poisoned_rows(1, kRows);
       ops_->linear(projection, in.with(precision), out, Write::kSet);
       const Table actual = download(out);

@@ -9,7 +9,8 @@ layout(push_constant) uniform Push { AddBiasArguments args; };
 // The standard normal distribution function, by Abramowitz and Stegun's formula 7.1.26 for erf. It errs by 1e-7.
 float normal_share_below(float x) {
   const float t = 1 / (1 + 0.3275911 * abs(x) * sqrt(0.5));
-  const float series = t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
+  const float series =
+      t * (0.254829592 + t * (-0.284496736 + t * (1.421413741 + t * (-1.453152027 + t * 1.061405429))));
   const float tail = 0.5 * series * exp(-0.5 * x * x);
   return x < 0 ? tail : 1 - tail;
 }

@@ -74,6 +74,7 @@ float largest_magnitude(vec4 values) {
 
 // `precise` forbids the compiler to reorder a sum, which it might do for one row of a tile and not for the next.
 float add_products(vec4 first, vec4 second, float sum) {
-  precise float result = fma(first.w, second.w, fma(first.z, second.z, fma(first.y, second.y, fma(first.x, second.x, sum))));
+  precise float result =
+      fma(first.w, second.w, fma(first.z, second.z, fma(first.y, second.y, fma(first.x, second.x, sum))));
   return result;
 }

@@ -33,9 +33,11 @@ void main() {
   const DeltaHeads heads = args.heads;
   const SegmentAt segment = Segments(args.segment).first;
   const int head = GROUP.y;
-  const int key_head = args.has_tiled_heads != 0 ? head % heads.key_heads : head / (heads.value_heads / heads.key_heads);
+  const int key_head =
+      args.has_tiled_heads != 0 ? head % heads.key_heads : head / (heads.value_heads / heads.key_heads);
   const int tile = head * (heads.padded_value_size / kStateColumns) + GROUP.x;
-  Floats stored = Floats(plus(segment.recurrent, args.state_offset + 4 * (tile * heads.key_size * kStateColumns + COLUMN)));
+  Floats stored =
+      Floats(plus(segment.recurrent, args.state_offset + 4 * (tile * heads.key_size * kStateColumns + COLUMN)));
 
   vec4 state[kOwnQuads];
   [[unroll]] for (int quad = 0; quad < kOwnQuads; ++quad) {

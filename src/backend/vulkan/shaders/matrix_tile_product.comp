@@ -37,7 +37,8 @@ shared float results[kSubgroups * kM * kN];
 // A power of two that brings the token's largest input just under 2^14. Activations can be too large for a half.
 float input_factor() {
   float largest = 0;
-  for (int quad = 0; quad < args.inputs.width / 4; ++quad) largest = max(largest, largest_magnitude(own_inputs.at[quad]));
+  for (int quad = 0; quad < args.inputs.width / 4; ++quad)
+    largest = max(largest, largest_magnitude(own_inputs.at[quad]));
   const int exponent = clamp(floatBitsToInt(largest) >> 23, 14, 254);
   token_scales[LOADED] = intBitsToFloat((exponent - 13) << 23);
   return intBitsToFloat((267 - exponent) << 23);
@@ -66,7 +67,8 @@ void main() {
     if (LOADS_WEIGHTS) {
       load_weights(own_panel, THREAD % kPanelRows, unit, values);
     } else {
-      [[unroll]] for (int quad = 0; quad < kUnitQuads; ++quad) values[quad] = own_inputs.at[unit * kUnitQuads + quad] * factor;
+      [[unroll]] for (int quad = 0; quad < kUnitQuads; ++quad)
+        values[quad] = own_inputs.at[unit * kUnitQuads + quad] * factor;
     }
     stage(values);
     barrier();
@@ -76,7 +78,8 @@ void main() {
         const int inputs_start = (term == 2 ? kLowStart : 0) + (kTileSize + first_token) * kStride + word;
         Weights weights[kAcross];
         [[unroll]] for (int j = 0; j < kAcross; ++j)
-          coopMatLoad(weights[j], factors, weights_start + j * kN * kStride, kStride, gl_CooperativeMatrixLayoutColumnMajor);
+          coopMatLoad(weights[j], factors, weights_start + j * kN * kStride, kStride,
+                      gl_CooperativeMatrixLayoutColumnMajor);
         [[unroll]] for (int i = 0; i < kDown; ++i) {
           Inputs inputs;
           coopMatLoad(inputs, factors, inputs_start + i * kM * kStride, kStride, gl_CooperativeMatrixLayoutRowMajor);
@@ -94,7 +97,8 @@ void main() {
     barrier();
     [[dont_unroll]] for (int at = int(gl_SubgroupInvocationID); at < kM * kN; at += kSubgroupSize) {
       const int token = first_token + i / kAcross * kM + at / kN;
-      write_in_tile(token, first_row + i % kAcross * kN + at % kN, results[subgroup * kM * kN + at] * token_scales[token]);
+      const int row = first_row + i % kAcross * kN + at % kN;
+      write_in_tile(token, row, results[subgroup * kM * kN + at] * token_scales[token]);
     }
     barrier();
   }

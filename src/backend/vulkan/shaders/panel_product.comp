@@ -47,7 +47,7 @@ void main() {
   const int tokens = is_dense ? min(kPanelTokens, args.tokens - first) : 1;
   [[dont_unroll]] for (int matrix = 0; matrix <= int(args.second_matrix != 0); ++matrix) {
     if (matrix > 0) barrier();
-    multiply(panel_of(plus(weights, matrix * args.second_matrix), GROUP.x), first / args.choices_per_input, first, tokens,
-             matrix == 0 ? args.finish : kFinishMultiply);
+    multiply(panel_of(plus(weights, matrix * args.second_matrix), GROUP.x), first / args.choices_per_input, first,
+             tokens, matrix == 0 ? args.finish : kFinishMultiply);
   }
 }

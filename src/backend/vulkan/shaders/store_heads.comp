@@ -14,7 +14,9 @@ layout(push_constant) uniform Push { StoreHeadsArguments args; };
 const int kKeyGroupThreads = 32 / 4;
 shared vec2 magnitudes[gl_WorkGroupSize.x];  // Of each thread's keys and values.
 
-uint to_bytes(vec4 values, float largest) { return pack_bytes(roundEven(values * (largest > 1e-30 ? 127 / largest : 0))); }
+uint to_bytes(vec4 values, float largest) {
+  return pack_bytes(roundEven(values * (largest > 1e-30 ? 127 / largest : 0)));
+}
 
 void store_bytes(Address head, int place, int size, vec4 key, vec4 value) {
   magnitudes[THREAD] = vec2(largest_magnitude(key), largest_magnitude(value));
@@ -40,11 +42,13 @@ void store_halves(Address head, int place, int size, vec4 key, vec4 value) {
 void main() {
   const int size = args.projected.width, row = GROUP.y;
   const bool is_key = GROUP.x < args.kv_heads;
-  const int start = is_key ? args.k_start + GROUP.x * size : args.q_start + (GROUP.x - args.kv_heads) * args.query_stride;
+  const int start =
+      is_key ? args.k_start + GROUP.x * size : args.q_start + (GROUP.x - args.kv_heads) * args.query_stride;
   Floats head = row_from(args.projected, row, start);
   NormAt norm = args.q_norm;
   if (is_key) norm = args.k_norm;
-  const vec4 quad = norm_and_rotate(load_quad(head, size), size, norm, row_of(args.rotation, row), args.rotation.width / 2);
+  const vec4 quad =
+      norm_and_rotate(load_quad(head, size), size, norm, row_of(args.rotation, row), args.rotation.width / 2);
   if (!is_key) {
     [[unroll]] for (int i = 0; i < 4; ++i) {
       if (4 * THREAD + i < size) head.at[4 * THREAD + i] = quad[i];

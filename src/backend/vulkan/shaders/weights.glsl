@@ -51,7 +51,8 @@ uint load_extras(Words block, int unit, int lane) {
   const int kWholeBits = kExtraBits / 8 * 8;
   uint extras = 0;
   [[unroll]] for (int bit = 0; bit < kWholeBits; bit += 8) extras |= load_strip(block, bit + unit, lane) << bit;
-  if ((kExtraBits & 4) != 0) extras |= field(load_strip(block, kWholeBits + unit / 2, lane), unit % 2 * 4, 4) << kWholeBits;
+  if ((kExtraBits & 4) != 0)
+    extras |= field(load_strip(block, kWholeBits + unit / 2, lane), unit % 2 * 4, 4) << kWholeBits;
   if ((kExtraBits & 2) != 0)
     extras |= field(load_strip(block, kExtraBits - 2 + unit / 4, lane), unit % 4 * 2, 2) << (kExtraBits - 2);
   return extras;
@@ -69,7 +70,8 @@ float group_factor(uint extras, int group) {
 uint quad_of_planes(uint lines[8], int quad) {
   const int kLow = kBits == 8 ? 8 : kBits >= 4 ? 4 : 2, kHigh = kBits > kLow ? kBits - kLow : 0;
   uint codes = lines[quad * kLow / 8] >> (quad * kLow % 8) & kLowBits * ((1u << kLow) - 1);
-  if (kHigh > 0) codes |= (lines[(kLow + quad * kHigh / 8) % 8] >> (quad * kHigh % 8) & kLowBits * ((1u << kHigh) - 1)) << kLow;
+  if (kHigh > 0)
+    codes |= (lines[(kLow + quad * kHigh / 8) % 8] >> (quad * kHigh % 8) & kLowBits * ((1u << kHigh) - 1)) << kLow;
   if (kBits == 8) return codes ^ 0x80808080;
   if (!kHasTable) return codes;
   // The table has the values of every pair of codes.
@@ -132,7 +134,8 @@ void load_weights(Address panel, int lane, int unit, out vec4 weights[kUnitQuads
   if (kBits != 0) {
     const Unit loaded = load_unit(panel, lane, unit);
     [[unroll]] for (int quad = 0; quad < kUnitQuads; ++quad)
-      weights[quad] = fma(unpack_bytes(loaded.quads[quad]), vec4(loaded.slopes[quad / 4]), vec4(loaded.offsets[quad / 4]));
+      weights[quad] =
+          fma(unpack_bytes(loaded.quads[quad]), vec4(loaded.slopes[quad / 4]), vec4(loaded.offsets[quad / 4]));
     return;
   }
   const int kQuadLines = kFloatType == kF32 ? 4 : 2;
