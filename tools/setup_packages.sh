@@ -63,6 +63,7 @@ for group in "$@"; do
       need "libtiff-dev libtiff-devel libtiff libtiff" pkg-config --exists libtiff-4
       need "libavif-dev libavif-devel libavif libavif" pkg-config --exists libavif
       need "libheif-dev libheif-devel libheif libheif" pkg-config --exists libheif
+      need "libvulkan-dev vulkan-headers vulkan-headers vulkan-headers" has_header vulkan/vulkan_core.h
       need "$hevc - - -" compgen -G '/usr/lib/*/libheif/plugins/libheif-libde265.so'
       need "python3-pip python3-pip python-pip python" command -v pip3 # It downloads PDFium.
       need "libjs-marked - - -" test -f /usr/share/javascript/marked/marked.min.js

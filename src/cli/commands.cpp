@@ -9,9 +9,10 @@
 namespace sluice::cli {
 
 std::vector<Command> all_commands() {
-  return {chat_command(), generate_command(), serve_command(),  launch_command(),     score_command(),  bench_command(),
-          pack_command(), pull_command(),     list_command(),   remove_command(),     verify_command(), cache_command(),
-          info_command(), tokenize_command(), manual_command(), completions_command()};
+  return {chat_command(),   generate_command(),   serve_command(), launch_command(),  score_command(),
+          bench_command(),  pack_command(),       pull_command(),  list_command(),    remove_command(),
+          verify_command(), cache_command(),      info_command(),  devices_command(), tokenize_command(),
+          manual_command(), completions_command()};
 }
 
 int run_program(int argc, const char* const* argv) {

@@ -27,6 +27,7 @@ Command remove_command();
 Command verify_command();
 Command cache_command();
 Command info_command();
+Command devices_command();
 Command tokenize_command();
 Command manual_command();
 Command completions_command();

@@ -6,7 +6,7 @@ Sequence::Sequence(Device& device, const StateLayout& layout, int max_length)
     : device_(device),
       layout_(layout),
       recurrent_(device.create_buffer(layout.recurrent_bytes)),
-      kv_(device.create_buffer(layout.kv_bytes(max_length))) {}
+      kv_(device.create_page_buffer(layout.kv_bytes(max_length), layout.page_bytes)) {}
 
 size_t Sequence::bytes_at(int length) const {
   const size_t granule = device_.info().granule;

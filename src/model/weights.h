@@ -28,8 +28,8 @@ class Weights {
 
  private:
   const ModelConfig& config_;
-  std::unique_ptr<Buffer> buffer_;
-  std::map<std::string, WeightMatrix> tensors_;  // Those that are not in the core have no place.
+  std::vector<std::unique_ptr<Buffer>> buffers_;  // One, unless the device limits their size.
+  std::map<std::string, WeightMatrix> tensors_;   // Those that are not in the core have no place.
 };
 
 }  // namespace sluice

@@ -109,7 +109,8 @@ StateKey model_key(const ModelLocation& location) {
 
 std::string state_identity(const OpenedFiles& files, const ModelSource& source, const Placement& placement) {
   const std::string options = describe_state_options(source.config(), placement);
-  return fmt::format("{} {} {} {}\n{}\n{}\n{}", SLUICE_VERSION, kStateRevision, placement.device->info().backend,
+  const DeviceInfo& device = placement.device->info();
+  return fmt::format("{} {} {} {}\n{}\n{}\n{}", SLUICE_VERSION, kStateRevision, device.backend + device.arithmetic,
                      source.config().moe.per_token, source.recipe(), options, files.describe_versions());
 }
 

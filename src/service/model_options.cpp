@@ -32,6 +32,16 @@ Option draft_option(ModelOptions& options) {
   return {"--draft", "auto|off|mtp|ngram|PATH", "What drafts tokens ahead; the output stays the same", set};
 }
 
+Option device_option(std::string& device) {
+  Option option =
+      choice_option("--device", device_names(), "Where to compute; cuda:N or vulkan:N is one of `sluice devices`",
+                    [&device](const std::string& name) { device = name; });
+  option.set = [&device, choose = option.set](const std::string& text) {
+    is_device_name(text) ? void(device = text) : choose(text);
+  };
+  return option;
+}
+
 }  // namespace
 
 Option threads_option(EngineOptions& engine) {
@@ -44,8 +54,7 @@ std::vector<Option> engine_options(ModelOptions& options) {
       size_option("--memory", engine.memory_bytes, "Ceiling on the process's peak resident memory, such as 4G"),
       size_option("--expert-cache", engine.expert_cache_bytes, "A smaller expert cache than the budget would allow"),
       size_option("--gpu-memory", engine.gpu_memory_bytes, "Ceiling on GPU memory"),
-      choice_option("--device", device_names(), "Where to compute",
-                    [&engine](const std::string& name) { engine.device = name; }),
+      device_option(engine.device),
       enum_option("--cpu-experts", engine.cpu_experts, {"auto", "on", "off"},
                   "Compute experts that the GPU lacks on the CPU; it changes the last bits"),
       threads_option(engine),

@@ -166,7 +166,7 @@ TEST_P(EngineTest, BadInputLeavesTheSequenceAsItWas) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, EngineTest,
-                         testing::Combine(testing::Values("cpu", "shared", "cuda"),
+                         testing::Combine(testing::Values("cpu", "shared", "cuda", "vulkan"),
                                           testing::Values(Path::kPrompt, Path::kDecode), testing::Bool()),
                          [](const auto& info) {
                            return fmt::format("{}_{}_{}", std::get<0>(info.param),

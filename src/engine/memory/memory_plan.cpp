@@ -174,7 +174,10 @@ class Planner {
     needed += prefix_cache_floor();
     // Reader threads convert what they read only when the model is not packed.
     const int converting_threads = plan_.total_experts == 0 || source_.is_packed() ? 1 : 1 + ExpertLoader::kPoolThreads;
-    const size_t viewed_logits = info_.has_own_memory() ? sizeof(float) * kLogitRows * config_.vocabulary : 0;
+    const size_t viewed_logits =
+        info_.memory != MemoryKind::kHost ? sizeof(float) * kLogitRows * config_.vocabulary : 0;
+    if (info_.memory == MemoryKind::kShared)  // The readers' own buffers, where the disk cannot reach the slots.
+      needed += ExpertLoader::kPoolThreads * round_up(plan_.slot_sizes.largest(), HostRegion::kGranule);
     const size_t overhead = host_.resident_bytes + kProgramBytes + options_.reserved_bytes + info_.host_bytes +
                             options_.thread_count() * kStackBytes + converting_threads * ModelSource::kBufferBytes +
                             drafter_overhead() + viewed_logits + config_.vocabulary * kBytesPerVocabularyEntry +
@@ -218,6 +221,13 @@ class Planner {
     place_embedding(spare);
     place_drafter_tables(spare);
     plan_.pool_bytes = floor + spare;
+    if (info_.free_bytes == 0) return;
+    // An integrated GPU's driver lets it have only a part of RAM, often half.
+    if (plan_.core_bytes() + floor > info_.free_bytes) {
+      fail("{} may use only {} of memory, and this model needs {}; pass --device cpu", info_.name,
+           describe_size(info_.free_bytes), describe_size(plan_.core_bytes() + floor));
+    }
+    plan_.pool_bytes = std::min(plan_.pool_bytes, info_.free_bytes - plan_.core_bytes());
   }
 
   void divide_two_memories() {

@@ -113,7 +113,7 @@ int ModelMemory::slots_beside(size_t other_bytes) const {
 void ModelMemory::resize(size_t other_bytes, size_t workspace, int slots) {
   pool_->claim(*this, Tier::kDevice, plan_.core_bytes() + other_bytes + workspace + plan_.cache_bytes(slots));
   if (experts_ && slots < experts_->slots()) experts_->resize(slots);
-  workspace_->resize(workspace_bytes_ = workspace);
+  workspace_->renew(workspace_bytes_ = workspace);
   if (experts_ && slots > experts_->slots()) experts_->resize(slots);
 }
 

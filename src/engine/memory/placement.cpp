@@ -1,5 +1,6 @@
 #include "engine/memory/placement.h"
 
+#include "backend/device_notes.h"
 #include "backend/registry.h"
 #include "base/error.h"
 #include "base/os/system.h"
@@ -89,7 +90,7 @@ void try_own_drafter(Placement& placement, const ModelSource& source, const Engi
 }
 
 DeviceSettings device_settings(ThreadPool& threads, const EngineOptions& options) {
-  return {threads, environment("SLUICE_ISA"), options.recorder};
+  return {threads, environment("SLUICE_ISA"), options.recorder, device_notes_folder()};
 }
 
 Placement place_on(std::unique_ptr<Device> opened, const std::shared_ptr<ThreadPool>& threads,
@@ -139,7 +140,7 @@ Placement Placement::choose(const ModelSource& source, const EngineOptions& opti
     try {
       if (!counts_on_gpu && options.memory_bytes.value_or(SIZE_MAX) < gpu.least_budget_bytes)
         fail("under --memory {} it is used only with --device {}", size_argument(gpu.least_budget_bytes), gpu.name);
-      std::unique_ptr<Device> device = open(gpu.name);
+      std::unique_ptr<Device> device = open_unasked(gpu, device_settings(*threads, options));
       has_opened = true;
       return place_on(std::move(device), threads, source, options);
     } catch (const Error& error) {
