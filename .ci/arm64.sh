@@ -8,7 +8,7 @@ root=$build/root
 tools/setup_packages.sh build arm64
 
 # The libraries are unpacked apart, since some of them cannot be installed beside this machine's own.
-packages=(libfmt-dev nlohmann-json3-dev libcli11-dev libpcre2-dev libutf8proc-dev liburing-dev libedit-dev libxxhash-dev
+packages=(libfmt-dev nlohmann-json3-dev libcli11-dev libtoml11-dev libpcre2-dev libutf8proc-dev liburing-dev libedit-dev libxxhash-dev
   libcurl4-openssl-dev libssl-dev libzstd-dev zlib1g-dev libjpeg-dev libpng-dev libwebp-dev libgif-dev libtiff-dev
   libavif-dev libheif-dev libboost1.81-dev libjs-marked libgtest-dev libgmock-dev libvulkan-dev)
 if [ "$(cat "$root/packages" 2>/dev/null)" != "${packages[*]}" ]; then

@@ -12,7 +12,7 @@ multiarch=$(g++ -print-multiarch)
 
 # The libraries' headers, without those of this system beside them.
 mkdir -p "$build/include"
-for name in CLI avif boost curl fmt gif_lib.h histedit.h j{config,error,morecfg,peglib}.h libheif nlohmann openssl \
+for name in CLI toml{,.hpp} avif boost curl fmt gif_lib.h histedit.h j{config,error,morecfg,peglib}.h libheif nlohmann openssl \
   png{,conf,libconf}.h tiff{,conf,io,vers}.h webp vulkan vk_video pcre2.h utf8proc.h xxhash.h z{conf,lib,std,std_errors}.h; do
   for header in {/usr/include,"/usr/include/$multiarch"}/"$name"; do
     [ ! -e "$header" ] || cp -rLu "$header" "$build/include"

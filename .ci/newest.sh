@@ -19,7 +19,7 @@ root=$build/root
 tools/setup_packages.sh build
 [ -x "$root/bin/$compiler" ] && [ -d "$root/include/vulkan" ] ||
   micromamba create -q -y -p "$root" --override-channels -c conda-forge $package cmake fmt \
-  libboost-devel nlohmann_json cli11 pcre2 libutf8proc liburing libedit xxhash libcurl openssl zlib zstd libjpeg-turbo \
+  libboost-devel nlohmann_json cli11 toml11 pcre2 libutf8proc liburing libedit xxhash libcurl openssl zlib zstd libjpeg-turbo \
   libpng libwebp-base giflib libtiff libavif libheif libvulkan-headers
 
 # At a greater depth, pkg-config asks for packages that only static libraries need.

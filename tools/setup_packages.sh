@@ -45,6 +45,7 @@ for group in "$@"; do
       need "pkg-config pkgconf-pkg-config pkgconf pkgconf" command -v pkg-config
       need "libfmt-dev fmt-devel fmt fmt" pkg-config --exists fmt
       need "nlohmann-json3-dev json-devel nlohmann-json nlohmann-json" has_header nlohmann/json_fwd.hpp
+      need "libtoml11-dev toml11-devel toml11 toml11" has_header toml.hpp
       need "libcli11-dev cli11-devel cli11 cli11" has_header CLI/Version.hpp
       need "libboost$boost-dev boost-devel boost boost" has_header boost/version.hpp
       need "libpcre2-dev pcre2-devel pcre2 pcre2" pkg-config --exists libpcre2-8

@@ -1,5 +1,6 @@
 #include "api/http_error.h"
 
+#include "engine/memory/memory_pool.h"
 #include "service/reply.h"
 #include "service/request.h"
 
@@ -15,6 +16,7 @@ HttpError as_http_error(const std::exception& error) {
       case Refusal::Kind::kClosing: return {503, "server_closing", error.what()};
     }
   }
+  if (dynamic_cast<const CrowdedOut*>(&error)) return {503, "server_busy", error.what()};
   // Not a 5xx, which clients would send again unasked, though the same settings may give the same answer.
   if (dynamic_cast<const SchemaViolation*>(&error)) return {422, "schema_enforcement_failed", error.what()};
   return {500, "internal_error", error.what()};

@@ -1,5 +1,7 @@
 #include "api/status.h"
 
+#include "base/os/system.h"
+
 namespace sluice::api {
 namespace {
 
@@ -33,6 +35,14 @@ Json model_json(const ModelDescription& model) {
 }
 
 }  // namespace
+
+Json idle_status_json(uint64_t budget_bytes) {
+  return {{"schema_version", kStatusVersion},
+          {"ready", true},
+          {"model", nullptr},
+          {"memory_actual", {{"current_bytes", resident_bytes()}, {"peak_bytes", peak_resident_bytes()}}},
+          {"memory_plan", {{"budget_bytes", budget_bytes}}}};
+}
 
 Json service_status_json(const Service& service) {
   const ModelDescription& model = service.model();

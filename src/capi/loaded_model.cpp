@@ -17,12 +17,6 @@ namespace {
 
 constexpr size_t kMaxWarnings = 32;
 
-std::string key_of(const Option& option) {
-  std::string key = option.name.substr(2);
-  std::ranges::replace(key, '-', '_');
-  return key;
-}
-
 // As the command line would spell it. There, a size needs its unit.
 std::string option_text(const api::Field& field, const Option& option) {
   if (!field.json().is_number()) return field.loose_text();
@@ -35,7 +29,7 @@ ModelOptions read_model_options(const Json& given) {
   ModelOptions options;
   const std::vector<Option> table = all_model_options(options);
   std::vector<std::string> keys(table.size());
-  std::ranges::transform(table, keys.begin(), key_of);
+  std::ranges::transform(table, keys.begin(), &Option::key);
   for (const auto& item : given.items()) {
     const api::Field field = api::Field(given)[item.key()];
     const size_t index = std::ranges::find(keys, item.key()) - keys.begin();

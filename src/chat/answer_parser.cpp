@@ -110,8 +110,10 @@ struct AnswerParser::State {
   }
 
   bool read_prose(std::string_view& text, Lookahead& ahead) {
+    // A model may close a reasoning that the template has closed already.
+    const bool is_before_answer = !has_text && !settings.continues_text && !settings.is_constrained;
     const bool closes_reasoning =
-        (place == Place::kReasoning || reasoning_left_open) && ahead.take(reasoning_tags.close);
+        (place == Place::kReasoning || reasoning_left_open || is_before_answer) && ahead.take(reasoning_tags.close);
     const std::optional<CallOpening> opening = closes_reasoning ? std::nullopt : take_opening(text, ahead);
     if (ahead.must_wait()) return false;
     if (!closes_reasoning && !opening) {

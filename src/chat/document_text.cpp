@@ -18,7 +18,9 @@ std::string check_scans(const std::vector<Page>& pages, bool can_see) {
   std::string obstacle = can_see ? fmt::format("a document may have at most {} scanned pages", kMaxScans)
                                  : "the model does not read images";
   const auto used = std::ranges::count_if(pages, [](const Page& page) { return page.is_scan || !page.text.empty(); });
-  if (2 * lost < used) return obstacle;
+  // A book is not refused for its cover.
+  constexpr int kPagesForEachLost = 20;
+  if (kPagesForEachLost * lost <= used) return obstacle;
   fail_to_read("it is a scan, with no text to read on {} of {} pages, and {}; {}", lost, pages.size(), obstacle,
                can_see ? "split it" : "use one that does, or add text to the file by OCR");
 }

@@ -2,6 +2,7 @@
 
 // A command as plain data, from which the parser, the man page and the completions are all made.
 
+#include <algorithm>
 #include <functional>
 #include <string>
 #include <vector>
@@ -12,6 +13,12 @@ namespace sluice::cli {
 
 constexpr int kExitFailure = 1;
 constexpr int kExitUsage = 2;
+
+// Wrong usage that shows only after parsing.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
 
 // An option or, if its name has no dashes, an operand.
 struct Parameter : Option {
@@ -24,6 +31,11 @@ struct Parameter : Option {
   bool may_lack_value() const { return value.starts_with('['); }
 };
 
+// The parameters that a command line has, each with its text. A flag's is empty.
+struct Given : std::vector<std::pair<std::string, std::string>> {
+  bool has(const std::string& name) const { return std::ranges::count(*this, name, &value_type::first) > 0; }
+};
+
 struct Command {
   std::string name, help;
   std::function<int()> run;  // Owns what the parameters set.
@@ -31,6 +43,8 @@ struct Command {
   std::string footer;
   // Gets the names of the parameters in the order given. An Error is wrong usage.
   std::function<void(const std::vector<std::string>& given)> check;
+  // If set, it is called before `run`.
+  std::function<void(const Command&, const Given&)> prepare;
   // If set, it gets the words after "--".
   std::function<void(std::vector<std::string>)> take_rest;
 
@@ -43,6 +57,7 @@ struct Command {
 };
 
 // The help of an operand that names a model.
-constexpr const char* kModelHelp = "A folder, a GGUF file, owner/repo[@revision], a name from `sluice list` or demo";
+constexpr const char* kModelHelp =
+    "A folder, a GGUF file, owner/repo[@revision], an alias, demo, or a name from `sluice list` or a part of one";
 
 }  // namespace sluice::cli

@@ -14,10 +14,13 @@ std::vector<Command> all_commands();
 // The whole program. Returns its exit status.
 int run_program(int argc, const char* const* argv);
 
+Command run_command();
 Command chat_command();
 Command generate_command();
 Command serve_command();
 Command launch_command();
+Command ps_command();
+Command stop_command();
 Command score_command();
 Command bench_command();
 Command pack_command();

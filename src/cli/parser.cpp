@@ -90,7 +90,13 @@ Parsed parse_command_line(int argc, const char* const* argv, std::span<const Com
   }
   try {
     program.parse(argc, argv);
-    return {&*std::ranges::find(commands, program.get_subcommands()[0]->get_name(), &Command::name)};
+    const CLI::App& app = *program.get_subcommands()[0];
+    Parsed parsed{&*std::ranges::find(commands, app.get_name(), &Command::name)};
+    for (const Parameter& parameter : parsed.command->parameters) {
+      for (const std::string& text : app.get_option(parameter.name)->results())
+        parsed.given.emplace_back(parameter.name, parameter.value.empty() ? "" : text);
+    }
+    return parsed;
   } catch (const CLI::ParseError& error) {
     if (error.get_exit_code() == 0) return {.status = program.exit(error)};
     argc == 1 ? write_aside(program.help()) : warn(explain(program, error, first_word));

@@ -101,6 +101,21 @@ std::string describe_weights(const ModelSource& source) {
                             describe_formats(expert_formats(source)) + (source.is_packed() ? "" : "; read in place"));
 }
 
+std::string describe_start(const std::string& name, const Placement& placement) {
+  const MemoryPlan& plan = placement.plan;
+  const size_t on_device = plan.core_bytes() + plan.slot_sizes.bytes(plan.max_slots);
+  const size_t in_ram =
+      plan.host.overhead_bytes + plan.embedding_bytes + (plan.gpu ? plan.slot_sizes.bytes(plan.ram_slots) : on_device);
+  std::string memory = fmt::format("about {} of the {} of memory that it may use", describe_size(in_ram),
+                                   describe_size(plan.host.bytes));
+  if (plan.gpu) memory += fmt::format(", and {} on the GPU", describe_size(plan.gpu->overhead_bytes + on_device));
+  if (plan.max_slots < plan.total_experts)
+    memory += fmt::format("; {}% of its experts fit, and the rest stream", 100 * plan.max_slots / plan.total_experts);
+  return fmt::format("Running {} on {}, with room for {} tokens{}.\nIt takes {}.\n", name,
+                     placement.device->info().name, plan.context,
+                     placement.note.empty() ? "" : "; not using the GPU: " + placement.note, memory);
+}
+
 std::string describe_placement(const Placement& placement) {
   const MemoryPlan& plan = placement.plan;
   const std::string core = fmt::format(", dense weights {}, state {}{}", describe_size(plan.dense_bytes),

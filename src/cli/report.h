@@ -17,6 +17,8 @@ void print_json(const Json& value);
 std::string report_line(std::string_view label, std::string_view text);
 std::string describe_geometry(const ModelConfig& config);
 std::string describe_weights(const ModelSource& source);
+// Two lines for people.
+std::string describe_start(const std::string& name, const Placement& placement);
 std::string describe_placement(const Placement& placement);
 std::string describe_misses(const Engine& engine);
 std::string describe_run(const RunStatistics& run);

@@ -4,6 +4,7 @@
 
 #include "base/encoding/ascii.h"
 #include "base/encoding/harmless.h"
+#include "base/io/console.h"
 #include "base/os/system.h"
 #include "base/sizes.h"
 #include "base/stopwatch.h"
@@ -85,13 +86,15 @@ std::string ServerClient::describe_refusal(const std::string& path, long status,
     return fmt::format("the server at {} {}; give it with --api-key or SLUICE_API_KEY", url_,
                        api_key_.empty() ? "needs an API key" : "needs another API key");
   }
+  // Otherwise a 404 means that the route is missing.
+  const bool is_about_model = path.starts_with("/api/") || body.find("model_not_found") != std::string::npos;
   std::string message;
   try {
     message = error_message(parse_json(body, "the answer"));
   } catch (const Error&) {
     // Whatever stands before the server may answer with a page.
   }
-  if (message.empty() || status == 404) {
+  if (message.empty() || (status == 404 && !is_about_model)) {
     return fmt::format("{}{} answered with HTTP status {}; is that a Sluice server?", url_, path, status);
   }
   return fmt::format("the server refused: {}", message);
@@ -111,11 +114,16 @@ ServerClient::ServerClient(const std::string& url, const std::optional<std::stri
   is_loopback_ = names_this_machine(*host);
 }
 
-Json ServerClient::get(const std::string& path) const {
+Json ServerClient::get(const std::string& path) const { return ask(path, std::nullopt); }
+
+Json ServerClient::post(const std::string& path, const Json& body) const { return ask(path, json_text(body)); }
+
+Json ServerClient::ask(const std::string& path, const std::optional<std::string>& body) const {
   std::string text;
   const auto gather = [&text](std::string& bytes) { return text.append(std::exchange(bytes, {})).size(); };
   const Stopwatch waited;
-  if (!exchange(path, std::nullopt, gather, [&waited] { return waited.seconds() > kGetSeconds; })) {
+  if (!exchange(path, body, gather, [&] { return body ? stop_was_requested() : waited.seconds() > kGetSeconds; })) {
+    if (body) throw ServerError(0, "interrupted");
     throw ServerError(0, fmt::format("the server at {} gave no answer within {} s", url_, kGetSeconds));
   }
   try {

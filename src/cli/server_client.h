@@ -35,12 +35,16 @@ class ServerClient {
   // `path` is such as "/v1/models". Throws ServerError.
   Json get(const std::string& path) const;
 
+  // Waits for as long as the answer takes. Throws ServerError.
+  Json post(const std::string& path, const Json& body) const;
+
   // Hands on the data of each server-sent event. Asks `is_cancelled` many times a second; if that says yes, it hangs
   // up and returns false. Throws ServerError, and whatever the callbacks throw.
   bool post_stream(const std::string& path, const Json& body, FunctionRef<void(std::string_view)> on_event,
                    FunctionRef<bool()> is_cancelled) const;
 
  private:
+  Json ask(const std::string& path, const std::optional<std::string>& body) const;
   // A POST if there is a body. `consume` removes what it can use from a good answer's bytes, and returns how many it
   // holds itself. False if it was cancelled.
   bool exchange(const std::string& path, const std::optional<std::string>& body,

@@ -10,16 +10,34 @@
 #include "cli/command.h"
 #include "engine/engine.h"
 #include "service/model_service.h"
+#include "store/config.h"
 
 namespace sluice::cli {
 
 struct RunArguments : ModelOptions {
   std::string model;
   bool json = false;
+  bool verbose = false;
+  Given given;
 };
 
-// MODEL, --json, and the options for the engine and for sampling.
+// MODEL, --json, --verbose, and the options for the engine and for sampling. The config file fills in what they leave
+// out.
 void add_run_parameters(Command& command, RunArguments& arguments);
+void add_verbose(Command& command, RunArguments& arguments);
+// Makes the command take its model and its options from the config file where the command line has none.
+void use_config(Command& command, RunArguments& arguments);
+
+// What a MODEL argument means as an alias or a part of a name. An empty one means the default model, and stays empty if
+// there is none.
+std::string resolve_model(const std::string& name, const Config& config);
+// Sets those of `texts` that the command line has not given.
+void fill_in(RunArguments& arguments, OptionTexts texts);
+// In a form that holds in another working directory.
+std::string lasting_name(const std::string& model);
+// As clients know it. They need not learn where a model lies on the disk.
+std::string served_name(const std::string& model);
+
 void add_images(Command& command, std::vector<std::string>& images, const std::string& help);
 
 // Where `name` is on this machine, after pulling it if it is only on the hub.
@@ -45,13 +63,10 @@ EngineOptions options_for(const ModelConfig& config, EngineOptions options, size
 // For a prompt from a file or a pipe.
 TextLimit prompt_limit(const EngineOptions& options);
 
-// Plans, prints the plan to standard error and loads the model.
-StartedEngine start_engine(const ModelSource& source, const EngineOptions& options);
+// Plans, says on standard error what will run, and loads the model.
+StartedEngine start_engine(const ModelSource& source, const EngineOptions& options, const RunArguments& arguments);
 
-// Pulls the model if need be, prints the plan to standard error and loads it. The memory budget leaves
-// `reserved_bytes` to the caller.
-std::unique_ptr<Service> start_service(const RunArguments& arguments, const std::optional<std::string>& served_name,
-                                       size_t reserved_bytes, size_t image_file_bytes = 0,
-                                       std::function<void(const std::string&)> on_device_lost = {});
+// For a model with a prefix cache, which says what it does on standard error.
+ServiceSettings reporting_service_settings(const RunArguments& arguments);
 
 }  // namespace sluice::cli

@@ -13,8 +13,7 @@ constexpr double kForcedCpuShare = 0.5;
 
 }  // namespace
 
-Engine::Engine(const ModelSource& source, Placement placement, const EngineOptions& options,
-               std::shared_ptr<MemoryPool> pool)
+Engine::Engine(const ModelSource& source, Placement placement, const EngineOptions& options)
     : source_(source),
       placement_(std::move(placement)),
       plan_(placement_.plan),
@@ -22,7 +21,8 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
       state_layout_(source.config(), plan_.kv_type, drafter_config()),
       max_rows_(std::max(plan_.chunk_rows, options.sequences)),
       timeline_(options.trace_file),
-      pool_(pool ? std::move(pool) : std::make_shared<MemoryPool>(plan_)),
+      pool_(options.pool ? options.pool : std::make_shared<MemoryPool>(plan_)),
+      make_way_(options.make_way),
       memory_(pool_, {source.config(), drafter_config(), device_, plan_, sequences_},
               {{max_rows_}, {kMostCheckedRows, true}}) {
   for (int i = 0; i < options.sequences; ++i) sequences_.emplace_back(device_, state_layout_, plan_.context);
@@ -43,7 +43,9 @@ void Engine::open_experts(const EngineOptions& options) {
       .ram_slots = memory_.ram_slots(),
       .preload = options.preload,
       .cpu = placement_.cpu_beside_gpu.get(),
-      .least_cpu_share = options.cpu_experts == CpuExpertsChoice::kOn ? kForcedCpuShare : 0};
+      .least_cpu_share = options.cpu_experts == CpuExpertsChoice::kOn ? kForcedCpuShare : 0,
+      .most_slots = std::max(plan_.min_slots, plan_.max_slots),
+      .most_ram_slots = plan_.ram_slots};
   experts_ = std::make_unique<ExpertRunner>(source_, device_, *placement_.threads, settings, &timeline_);
   memory_.manage(*experts_);
 }

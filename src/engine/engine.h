@@ -26,10 +26,8 @@ class Engine {
   // In a pass that checks drafts. Beyond this, sharing the weights gains next to nothing.
   static constexpr int kMostCheckedRows = 64;
 
-  // `source` must outlive the engine, and `options` must be those that `placement` was chosen for. Without a `pool`, it
-  // has one to itself.
-  Engine(const ModelSource& source, Placement placement, const EngineOptions& options,
-         std::shared_ptr<MemoryPool> pool = nullptr);
+  // `source` must outlive the engine, and `options` must be those that `placement` was chosen for.
+  Engine(const ModelSource& source, Placement placement, const EngineOptions& options);
   ~Engine();
 
   const Placement& placement() const { return placement_; }
@@ -72,12 +70,19 @@ class Engine {
   void follow_memory_pressure() { memory_.follow_pressure(); }
   bool can_yield_memory() const { return memory_.can_yield(); }
 
+  // For an engine that shares its pool.
+  void set_busy(bool is_busy) { memory_.is_busy = is_busy; }
+  bool holds_up_others() const { return pool_->is_busy_besides(memory_) || pool_->turns().is_awaited(); }
+  bool is_crowded() const { return pool_->member_count() > 1; }
+  bool make_way() const { return make_way_ && make_way_(); }
+
   // Why the device can do no more work, as after a GPU has fallen off the bus. Empty if it can.
   std::string find_device_fault();
 
   const StateLayout& state_layout() const { return state_layout_; }
   int sequence_count() const { return static_cast<int>(sequences_.size()); }
-  int expert_slots() const { return memory_.slots(); }
+  // Any thread may ask for this one.
+  int expert_slots() const { return memory_.last_slots(); }
   size_t sequence_bytes() const { return memory_.sequence_bytes(); }
   size_t held_workspace_bytes() const { return memory_.held_workspace_bytes(); }
 
@@ -99,6 +104,7 @@ class Engine {
   Timeline timeline_;
   std::deque<Sequence> sequences_;
   std::shared_ptr<MemoryPool> pool_;
+  std::function<bool()> make_way_;
   ModelMemory memory_;
   std::unique_ptr<ExpertRunner> experts_;
   std::unique_ptr<Decoder> decoder_;

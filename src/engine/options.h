@@ -14,6 +14,7 @@
 namespace sluice {
 
 class InputRecorder;
+class MemoryPool;
 class ModelSource;
 
 enum class DraftChoice : uint8_t { kAuto, kOff, kMtp, kNgram, kGiven };
@@ -49,6 +50,11 @@ struct EngineOptions {
   bool is_embedded = false;  // In another program, whose earlier peak is no concern of the budget.
   bool has_prefix_cache = false;
   std::optional<size_t> prefix_cache_bytes;
+  // The memory that it shares with other models. It is planned, loaded and dropped in the pool's turn.
+  std::shared_ptr<MemoryPool> pool;
+  bool expects_other_models = false;
+  // Asks that another model be unloaded, and must not block. False if none will be.
+  std::function<bool()> make_way;
 
   KvType kv_type() const { return kv_bits == 8 ? KvType::kInt8 : KvType::kF16; }
   int thread_count() const { return threads.value_or(usable_cores()); }

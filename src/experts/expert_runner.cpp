@@ -37,11 +37,12 @@ void ExpertRunner::open_caches(const Settings& settings) {
   const DeviceInfo& info = device_.info();
   const int total = source_.config().total_experts();
   const int ram_slots = info.has_own_memory() ? settings.ram_slots : settings.slots;
+  const int most_slots = std::max(settings.slots, settings.most_slots);
   const SlotSizes sizes(source_);
   // Where the device shares RAM, the disk fills the very slots that it computes from.
-  std::unique_ptr<Buffer> ram = info.has_own_memory()
-                                    ? std::make_unique<HostBuffer>(sizes.bytes(ram_slots))
-                                    : device_.create_slot_buffer(sizes.bytes(ram_slots), sizes.of_a_round());
+  std::unique_ptr<Buffer> ram =
+      info.has_own_memory() ? std::make_unique<HostBuffer>(sizes.bytes(std::max(ram_slots, settings.most_ram_slots)))
+                            : device_.create_slot_buffer(sizes.bytes(most_slots), sizes.of_a_round());
   const LoaderSettings loading{.helpers = threads_,
                                .helpers_are_idle = info.memory != MemoryKind::kHost,
                                .bounce_bytes = ram->is_mapped_by_driver() ? sizes.largest() : 0};
@@ -54,7 +55,7 @@ void ExpertRunner::open_caches(const Settings& settings) {
     if (preloads_ram) store_->preload();
     return;
   }
-  auto gpu = std::make_unique<DeviceStore>(source_, device_, settings.slots, std::move(host));
+  auto gpu = std::make_unique<DeviceStore>(source_, device_, most_slots, std::move(host));
   gpu_store_ = gpu.get();
   store_ = std::move(gpu);
   store_->resize(settings.slots);

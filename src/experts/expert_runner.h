@@ -20,6 +20,7 @@ class ExpertRunner {
     bool preload = false;   // Into RAM, if all fit there. A GPU with room for all always loads them.
     Device* cpu = nullptr;  // Beside a GPU, if it may compute misses.
     double least_cpu_share = 0;
+    int most_slots = 0, most_ram_slots = 0;  // If the caches may grow beyond their first sizes.
   };
 
   // One layer's work, after Ops::route().

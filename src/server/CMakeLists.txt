@@ -40,6 +40,6 @@ target_compile_options(sluice_http PRIVATE -O1)
 
 add_folder_library(sluice_server AS_ONE EXCEPT ^http/)
 target_sources(sluice_server PRIVATE ${page_source})
-target_link_libraries(sluice_server PUBLIC sluice_http sluice_service)
+target_link_libraries(sluice_server PUBLIC sluice_http sluice_store)
 target_compile_definitions(sluice_server PRIVATE SLUICE_VERSION="${PROJECT_VERSION}")
 skip_optimisation(sluice_server)

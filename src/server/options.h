@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -17,6 +18,9 @@ struct ServerOptions {
   int max_connections = 128;
   double client_timeout_seconds = 30;
   double keep_alive_seconds = 10;
+  bool is_private = false;                      // The routes that need no key then tell nothing.
+  std::function<void(const std::string&)> log;  // Gets a line for each request, from any thread.
+  bool logs_probes = false;                     // Also for the status requests that come every few seconds.
 };
 
 }  // namespace sluice::server

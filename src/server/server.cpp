@@ -8,8 +8,10 @@
 #include "server/http/connection_pool.h"
 #include "server/http/guards.h"
 #include "server/http/request_body.h"
+#include "server/request_log.h"
 #include "server/routes/routes.h"
 #include "server/state/metered_service.h"
+#include "server/state/requested_model.h"
 #include "server/state/state.h"
 
 namespace sluice::server {
@@ -52,26 +54,34 @@ class Server::Implementation {
  public:
   explicit Implementation(const ServerOptions& options)
       : listener(options.host, options.port),
-        state{with_port(options, listener.port()),
+        state{with_port(options, listener.port()), listener.is_loopback(),
               RequestMemory(options.max_request_bytes * kCostPerBodyByte + kSpareRequestMemory)},
-        pool_(listener, options.max_connections, [this](Socket& socket, FunctionRef<void(bool)> set_busy) {
-          const auto on_request = [this](Exchange& http) { answer(http); };
-          const auto on_error = [this](Exchange& http, const HttpError& error) { refuse(http, error); };
-          run_connection(socket, state.options, {on_request, on_error, set_busy});
-        }) {}
+        pool_(listener, options.max_connections, extra_connections_,
+              [this](Socket& socket, FunctionRef<void(bool)> set_busy) {
+                const auto on_request = [this](Exchange& http) { answer(http); };
+                const auto on_error = [this](Exchange& http, const HttpError& error) { refuse(http, error); };
+                run_connection(socket, state.options, {on_request, on_error, set_busy});
+              }) {}
 
   Listener listener;
   ServerState state;
-  std::unique_ptr<Service> service;
   std::atomic<bool> is_ready = false;
 
  private:
   void answer(Exchange& http) {
     MemoryLease memory(state.memory);
+    RequestLog log(state.options, http);
+    if (pool_.is_past_limit()) http.end_connection_after();
     try {
-      dispatch(http, memory);
+      dispatch(http, memory, log);
+    } catch (const ClientGone&) {
+      log.outcome = "the client left";
+      throw;
     } catch (const std::exception& failure) {
-      const HttpError error = as_http_error(failure);
+      const HttpError error = dynamic_cast<const NotOffered*>(&failure)
+                                  ? HttpError(404, "model_not_found", failure.what(), "model")
+                                  : as_http_error(failure);
+      log.outcome = error.code();
       if (error.status() == 500) {
         fmt::print(stderr, "sluice: {:.200} failed: {}\n", printable(http.request().path), printable(error.what()));
       }
@@ -79,28 +89,36 @@ class Server::Implementation {
     }
   }
 
-  void dispatch(Exchange& http, MemoryLease& memory) {
+  void dispatch(Exchange& http, MemoryLease& memory, RequestLog& log) {
     const HttpRequest& request = http.request();
     check_host(request, state.options, listener.is_loopback());
     check_origin(http, state.options);
     if (request.method == "OPTIONS") return http.send(204, "", "");
     const Route* route = find_route(request);
+    if (route) log.route = route->path;
     if (!route || route->access == Access::kKey) check_api_key(request, state.options);
     if (!route) refuse_unknown(http);
     if (!is_ready) throw HttpError(503, "model_loading", "the model is still loading");
 
-    // The other connections stay free for status requests, and to be told that the server is busy.
-    std::optional<InProgress> in_progress;
+    std::optional<InProgress> in_progress, extra_connection;
     Json body;
     if (request.method == "POST") {
-      const int limit = state.options.max_connections * 3 / 4;
-      if (in_progress.emplace(state.requests_in_progress).place() > limit) {
-        throw HttpError(503, "server_busy", fmt::format("the server is overloaded: {} requests are under way", limit));
+      // A quarter of the connections stay free for status requests. Further ones come out of the requests' memory.
+      if (in_progress.emplace(state.requests_in_progress).place() > state.options.max_connections * 3 / 4) {
+        memory.grow(kCostPerConnection);
+        extra_connection.emplace(extra_connections_);
       }
       body = read_json_body(http, state.options.max_request_bytes, memory);
     }
-    MeteredService metered(*service, memory);
-    route->handler({metered, http, Field(body), match(*route, request.path).value_or(""), state, memory});
+    RequestedModel model(state, http, Field(body), route->task);
+    const auto load = [&]() -> Service& {
+      Service& service = model.service();
+      log.model = model.name();
+      return service;
+    };
+    MeteredService metered(load, memory);
+    const std::string_view rest = match(*route, request.path).value_or("");
+    route->handler({metered, http, Field(body), rest, state, memory, model, log.usage});
   }
 
   const Route* find_route(const HttpRequest& request) const {
@@ -146,6 +164,7 @@ class Server::Implementation {
   }
 
   const std::vector<Route> routes_ = all_routes();
+  std::atomic<int> extra_connections_ = 0;
   ConnectionPool pool_;  // The last, since its threads use all else.
 };
 
@@ -153,14 +172,15 @@ Server::Server(const ServerOptions& options) : implementation_(std::make_unique<
 
 Server::~Server() = default;
 
-void Server::serve(std::unique_ptr<Service> service) {
-  implementation_->service = std::move(service);
+void Server::serve(std::unique_ptr<Catalog> catalog, std::unique_ptr<ModelPool> models) {
+  implementation_->state.catalog = std::move(catalog);
+  implementation_->state.models = std::move(models);
   implementation_->is_ready = true;
 }
 
 void Server::close() {
   implementation_->listener.close();
-  implementation_->service->close();
+  implementation_->state.models->close();
 }
 
 std::string Server::url() const {

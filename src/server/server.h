@@ -4,18 +4,18 @@
 #include <string>
 
 #include "server/options.h"
-#include "service/service.h"
+#include "store/catalog.h"
 
 namespace sluice::server {
 
-// The HTTP server. It listens from its construction, and answers 503 until it has a service.
+// The HTTP server. It listens from its construction, and answers 503 until it has its models.
 class Server {
  public:
   explicit Server(const ServerOptions& options);
   // Waits for the connections to end.
   ~Server();
 
-  void serve(std::unique_ptr<Service> service);
+  void serve(std::unique_ptr<Catalog> catalog, std::unique_ptr<ModelPool> models);
 
   // Where a client on this machine finds it.
   std::string url() const;

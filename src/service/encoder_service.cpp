@@ -17,13 +17,23 @@ constexpr size_t kSuggestionSlack = 4 * kMiB;
 // Returns the budget.
 size_t check_budget(const EncoderPlan& plan, const EngineOptions& options) {
   const size_t needed = plan.minimum_bytes - kSuggestionSlack;
-  if (options.memory_bytes && *options.memory_bytes < needed) {
-    fail("--memory {} is too small for this model; the smallest that works is --memory {}",
-         size_argument(*options.memory_bytes), size_argument(plan.minimum_bytes));
+  const std::optional<size_t> budget =
+      options.pool ? std::min(options.pool->host().bytes, options.memory_bytes.value_or(SIZE_MAX))
+                   : options.memory_bytes;
+  if (budget && *budget < needed) {
+    fail("--memory {} is too small for this model; the smallest that works is --memory {}", size_argument(*budget),
+         size_argument(plan.minimum_bytes));
   }
-  if (const size_t available = available_memory_bytes(); !options.memory_bytes && available < plan.bytes)
+  if (const size_t available = available_memory_bytes(); !budget && available < plan.bytes)
     fail("only {} of memory is free, but this model takes {}", describe_size(available), describe_size(plan.bytes));
-  return options.memory_bytes.value_or(plan.minimum_bytes);
+  return budget.value_or(plan.minimum_bytes);
+}
+
+// Its size is fixed, so it needs no turns to run.
+std::unique_ptr<MemoryPool::Share> join_pool(const EncoderPlan& plan, MemoryPool* pool) {
+  if (!pool) return nullptr;
+  return std::make_unique<MemoryPool::Share>(*pool, plan.minimum_bytes - kSuggestionSlack - pool->host().overhead_bytes,
+                                             true);
 }
 
 class EncoderService final : public Service {
@@ -31,8 +41,10 @@ class EncoderService final : public Service {
   EncoderService(std::unique_ptr<ModelSource> source, const ServiceSettings& settings)
       : source_(std::move(source)),
         tokenizer_(Tokenizer::load(source_->files())),
+        pool_(settings.engine.pool),
         plan_(plan_encoder(*source_, settings.engine)),
         budget_bytes_(check_budget(plan_, settings.engine)),
+        share_(join_pool(plan_, settings.engine.pool.get())),
         description_(describe_model(settings.name, *source_)),
         inputs_(source_->config(), tokenizer_, plan_.context),
         encoder_(*source_, {plan_.context, settings.engine.thread_count()}),
@@ -41,6 +53,7 @@ class EncoderService final : public Service {
     description_.device = fmt::format("CPU, {} thread{}", threads, threads == 1 ? "" : "s");
     description_.context = plan_.context;
     description_.parallel = 1;
+    if (settings.on_encoder_loaded) settings.on_encoder_loaded(description_, plan_.bytes);
   }
 
   std::unique_ptr<Reply> start(const EmbeddingRequest& request) override {
@@ -78,8 +91,10 @@ class EncoderService final : public Service {
 
   std::unique_ptr<ModelSource> source_;
   Tokenizer tokenizer_;
+  std::shared_ptr<MemoryPool> pool_;
   EncoderPlan plan_;
   size_t budget_bytes_;
+  std::unique_ptr<MemoryPool::Share> share_;
   ModelDescription description_;
   RetrievalInputs inputs_;
   TextEncoder encoder_;
@@ -96,8 +111,9 @@ EncoderPlan plan_encoder(const ModelSource& source, const EngineOptions& options
   const int threads = options.thread_count();
   const size_t bytes = TextEncoder::bytes(source, {context, threads}) + (threads + 1) * kStackBytes +
                        ModelSource::kBufferBytes + EncoderQueue::kBytes;
-  const size_t needed = std::max(resident_bytes() + kProgramBytes + options.reserved_bytes + bytes,
-                                 options.is_embedded ? 0 : peak_resident_bytes());
+  const HostMemory host = options.pool ? options.pool->as_if_alone(HostMemory::measure()) : HostMemory::measure();
+  const size_t needed = std::max(host.resident_bytes + kProgramBytes + options.reserved_bytes + bytes,
+                                 options.is_embedded ? 0 : host.peak_resident_bytes);
   return {context, bytes, needed + kSuggestionSlack};
 }
 

@@ -1,8 +1,10 @@
 #include "service/model_options.h"
 
+#include <cmath>
 #include <map>
 
 #include "backend/operands.h"
+#include "base/durations.h"
 #include "base/encoding/ascii.h"
 #include "base/io/text_file.h"
 #include "formats/layout/config.h"
@@ -103,7 +105,8 @@ std::vector<Option> prefix_cache_options(ModelOptions& options) {
 std::vector<Option> queue_options(ModelOptions& options) {
   return {
       number_option("--parallel", options.parallel, 1, 256, "Requests that run together; the default is 4"),
-      number_option("--queue", options.queue_length, 0, 4096, "Requests that may wait; the default is 32"),
+      number_option("--queue", options.queue_length, 0, 4096,
+                    "Requests that may wait; the default is all that fit in memory"),
   };
 }
 
@@ -116,6 +119,15 @@ Option image_tokens_option(ModelOptions& options) {
 Option thinking_budget_option(ModelOptions& options) {
   return number_option("--thinking-budget", options.thinking_budget, 0, kMaxOptionTokens,
                        "Most tokens of reasoning in an answer, unless the request says");
+}
+
+Option unload_after_option(ModelOptions& options) {
+  const auto set = [&options](const std::string& text) {
+    options.keep_seconds = lowercase(text) == "never" ? INFINITY : parse_duration(text);
+    if (!options.keep_seconds) fail("must be a time such as 90s, 5m or 2h, or never, not '{}'", text);
+  };
+  return {"--unload-after", "TIME", "Unload an idle model; the default is 30m, or never for one that is named here",
+          set};
 }
 
 // The file is read at once, so that a slip in its name costs no download.

@@ -3,6 +3,7 @@
 // The one table of the options with which a model is loaded. The library takes all of them, and each command those
 // groups that apply to it.
 
+#include <climits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -26,7 +27,8 @@ struct ModelOptions {
   std::optional<TemplateFile> chat_template;
   std::optional<size_t> cache_disk_bytes;
   int parallel = 4;
-  int queue_length = 32;
+  int queue_length = INT_MAX / 4;
+  std::optional<double> keep_seconds;  // For which a server keeps it loaded without a request.
 };
 
 std::vector<Option> engine_options(ModelOptions& options);
@@ -36,9 +38,11 @@ std::vector<Option> queue_options(ModelOptions& options);
 Option image_tokens_option(ModelOptions& options);
 Option thinking_budget_option(ModelOptions& options);
 Option chat_template_option(ModelOptions& options);
+Option unload_after_option(ModelOptions& options);
 // One of engine_options(), which packing takes too.
 Option threads_option(EngineOptions& engine);
 
+// Those that the library takes.
 std::vector<Option> all_model_options(ModelOptions& options);
 
 }  // namespace sluice

@@ -34,6 +34,8 @@ struct ServiceSettings {
   std::function<void(const std::string& cause)> on_device_lost;
   // Gets to load the engine, so that it can report on that.
   std::function<std::unique_ptr<Engine>(const ModelSource&, const EngineOptions&)> start_engine;
+  // An encoder has no engine.
+  std::function<void(const ModelDescription&, size_t memory_bytes)> on_encoder_loaded;
   // For a caller that will send one TextRequest, and fits the engine's options to it. The budget then holds no prefix
   // cache and no room for other requests.
   std::function<void(const OpenedModel&, EngineOptions&)> plan_only_request;

@@ -8,6 +8,12 @@
 
 namespace sluice {
 
+std::string Option::key() const {
+  std::string text = name.substr(2);
+  std::ranges::replace(text, '-', '_');
+  return text;
+}
+
 Option flag_option(std::string name, bool& target, std::string help) {
   return {std::move(name), "", std::move(help), [&target](const std::string&) { target = true; }};
 }

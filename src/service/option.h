@@ -22,6 +22,8 @@ struct Option {
   // Throws an Error that reads on from the name, such as "must be 8 or 16".
   std::function<void(const std::string&)> set;
   std::vector<std::string> choices;  // Empty if it takes other values.
+
+  std::string key() const;  // As the library and the config file spell its name.
 };
 
 // Each option keeps a reference to its target.

@@ -1,3 +1,3 @@
 add_folder_library(sluice_store AS_ONE)
-target_link_libraries(sluice_store PUBLIC sluice_hub sluice_quantize)
+target_link_libraries(sluice_store PUBLIC sluice_hub sluice_quantize sluice_service PRIVATE sluice_toml)
 skip_optimisation(sluice_store)

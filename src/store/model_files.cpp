@@ -56,6 +56,12 @@ std::vector<std::string> files_of(const ModelLocation& location) {
   return names;
 }
 
+fs::path canonical_path(const ModelLocation& location) {
+  std::error_code gone;
+  const fs::path path = path_of(location);
+  return fs::weakly_canonical(location.entry.empty() ? path : path / location.entry, gone);
+}
+
 uint64_t bytes_of(const ModelLocation& location) {
   uint64_t bytes = 0;
   for (const std::string& name : files_of(location)) {

@@ -20,6 +20,8 @@ bool has_checkpoint(const FileSet& files, const std::vector<std::string>& names)
 // The GGUF files that the name of such a repository may choose.
 std::vector<std::string> list_gguf_choices(const std::vector<std::string>& names);
 
+// The same for every name of a model on this machine.
+std::filesystem::path canonical_path(const ModelLocation& location);
 // A whole folder, or a GGUF file with its other parts and its side files.
 std::vector<std::string> files_of(const ModelLocation& location);
 uint64_t bytes_of(const ModelLocation& location);

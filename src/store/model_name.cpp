@@ -1,7 +1,10 @@
 #include "store/model_name.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
+#include "base/encoding/ascii.h"
 #include "base/os/system.h"
 #include "engine/reuse/cache_folder.h"
 #include "formats/checkpoint/safetensors.h"
@@ -201,6 +204,57 @@ FoundModel find_local_model(const std::string& name) {
   if (std::optional<FoundModel> found = find_in_other_stores(hub_name.text())) return *found;
   if (cached) return *cached;
   fail_not_here(hub_name, "`sluice pull` downloads it");
+}
+
+std::optional<FoundModel> find_listed_model(const std::string& name) {
+  const std::optional<HubName> hub_name = HubName::parse(name);
+  if (!hub_name || (name.find('/') == std::string::npos && !hub_name->file.empty())) {
+    if (std::optional<FoundModel> found = find_in_other_stores(name); found || !hub_name) return found;
+  }
+  if (std::optional<FoundModel> found = find_in_store(*hub_name)) return found;
+  std::optional<FoundModel> cached = find_in_client_cache(*hub_name);
+  if (cached && holds_weights(*cached) && !lacks_shards(*cached->files, cached->entry)) return cached;
+  return find_in_other_stores(hub_name->text());
+}
+
+std::optional<ModelLocation> locate_model(const std::string& name) {
+  try {
+    const FoundModel found = find_local_model(name);
+    return ModelLocation{found.files, found.entry, found.side_files};
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
+std::vector<FoundModel> list_local_models() {
+  std::vector<StoredModel> stored = list_stored_models();
+  std::ranges::stable_sort(stored, std::greater(), [](const StoredModel& model) {
+    std::error_code missing;
+    return fs::last_write_time(model.path / kManifestFile, missing);
+  });
+  std::vector<FoundModel> models;
+  for (const StoredModel& model : stored) {
+    if (model.complete) models.push_back({{std::make_shared<Folder>(model.path)}, {model.name.text()}, model.name});
+  }
+  for (const OtherModel& other : list_other_models()) {
+    const auto is_namesake = [&](const FoundModel& model) { return model.provenance.source == other.name; };
+    if (other.is_complete && other.problem.empty() && std::ranges::none_of(models, is_namesake))
+      models.push_back({other.location, {other.name}});
+  }
+  return models;
+}
+
+std::string complete_model_name(const std::string& name) {
+  std::error_code missing;
+  if (name.empty() || name == "demo" || fs::exists(name, missing) || HubName::parse(name) || find_other_model(name))
+    return name;
+  std::vector<std::string> names;
+  for (const FoundModel& model : list_local_models()) {
+    if (lowercase(model.provenance.source).find(lowercase(name)) == std::string::npos) continue;
+    if (describe_failure([&] { open_model(model); }).empty()) names.push_back(model.provenance.source);
+  }
+  if (names.size() > 1) fail("'{}' fits several models: {}", name, fmt::join(names, ", "));
+  return names.empty() ? name : names[0];
 }
 
 FoundModel find_original(const HubName& name, const DownloadOptions& options) {

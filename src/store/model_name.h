@@ -31,6 +31,19 @@ FoundModel find_model(const std::string& name, const DownloadOptions& options = 
 // The same without the hub.
 FoundModel find_local_model(const std::string& name);
 
+// One that `sluice list` shows, by any of its names. Never a path, so that a server's clients cannot name files. Fails
+// if the name fits several.
+std::optional<FoundModel> find_listed_model(const std::string& name);
+
+// Where the model of that name or path is, if that is clear and on this machine.
+std::optional<ModelLocation> locate_model(const std::string& name);
+
+// The complete models of the store, the newest first, and then those of other programs.
+std::vector<FoundModel> list_local_models();
+
+// `name` itself if it means something, or else the one listed model whose name has it as a part. Fails if several do.
+std::string complete_model_name(const std::string& name);
+
 // What `name` meant when a model was packed from it: the store's copy only if `packed` says so, and else the
 // original, at the commit that it records.
 FoundModel find_source_model(const std::string& name, const Provenance& packed, const DownloadOptions& options = {});

@@ -5,9 +5,11 @@
 
 #include "base/encoding/ascii.h"
 #include "base/io/file.h"
+#include "engine/reuse/cache_folder.h"
 #include "formats/packed/manifest.h"
 #include "hub/file_choice.h"
 #include "hub/settings.h"
+#include "store/others/other_stores.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
@@ -105,10 +107,18 @@ std::optional<StoredModel> find_stored_model(const HubName& name) {
   return choose_variant(name, [&](const StoredModel& model) { return was_pulled_at(model, lowercase(name.revision)); });
 }
 
-std::optional<StoredModel> find_model_to_remove(const HubName& name) {
-  return choose_variant(name, [&](const StoredModel& model) {
-    return model.name.revision == name.revision && model.name.file.empty() == name.file.empty();
-  });
+StoredModel find_model_to_remove(const std::string& text) {
+  const std::optional<HubName> name = HubName::parse(text);
+  const auto is_exact = [&](const StoredModel& model) {
+    return model.name.revision == name->revision && model.name.file.empty() == name->file.empty();
+  };
+  if (const std::optional<StoredModel> model = name ? choose_variant(*name, is_exact) : std::nullopt) return *model;
+  std::string hint = "`sluice list` names those";
+  for (const OtherModel& model : list_other_models()) {
+    if (model.name == text || model.name == text + ":latest")
+      hint = fmt::format("it belongs to {}, whose files Sluice only reads", model.owner);
+  }
+  fail("{} is not a stored model{}; {}", text, name ? mention_stored_variants(*name) : "", hint);
 }
 
 std::string mention_stored_variants(const HubName& name) {
@@ -121,6 +131,7 @@ std::string mention_stored_variants(const HubName& name) {
 
 // Creates nothing, since a full disk is the usual reason to remove a model.
 uint64_t remove_stored_model(const StoredModel& model) {
+  const StateKey key = model_key(model.path);
   uint64_t bytes = allocated_bytes(model.path);
   {
     std::optional<PendingFolder> unfinished;  // Refuses while a pull is running, and deletes what one has left.
@@ -131,7 +142,7 @@ uint64_t remove_stored_model(const StoredModel& model) {
   }
   std::error_code owner_has_others;
   fs::remove(model.path.parent_path(), owner_has_others);
-  return bytes;
+  return bytes + remove_model_from_cache(prefix_cache_folder(), key);
 }
 
 }  // namespace sluice

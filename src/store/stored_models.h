@@ -24,13 +24,13 @@ std::vector<StoredModel> list_stored_models();
 // Fails if `name` fits several.
 std::optional<StoredModel> find_stored_model(const HubName& name);
 
-// Complete or not, and with neither of those liberties.
-std::optional<StoredModel> find_model_to_remove(const HubName& name);
+// Complete or not, and with neither of those liberties. Fails if there is none.
+StoredModel find_model_to_remove(const std::string& name);
 
 // For an error: " (stored: NAME, NAME)" with the models of the same repository, or nothing.
 std::string mention_stored_variants(const HubName& name);
 
-// Returns the bytes that this frees.
+// With its saved states. Returns the bytes that this frees.
 uint64_t remove_stored_model(const StoredModel& model);
 
 }  // namespace sluice

@@ -3,19 +3,13 @@
 #include <memory>
 #include <optional>
 
+#include "base/durations.h"
 #include "base/io/file.h"
 #include "base/os/system.h"
 #include "base/stopwatch.h"
 
 namespace sluice {
 namespace {
-
-std::string describe_duration(double seconds) {
-  const auto whole = static_cast<int64_t>(seconds) + 1;
-  if (whole < 60) return fmt::format("{} s", whole);
-  if (whole < 3600) return fmt::format("{} min {} s", whole / 60, whole % 60);
-  return fmt::format("{} h {} min", whole / 3600, whole / 60 % 60);
-}
 
 class ProgressLine {
  public:

@@ -40,6 +40,8 @@ TEST(Reasoning, ThatThePromptOpenedEndsAtItsTag) {
 
 TEST(Reasoning, MayBeOpenedByTheModelAsItsFirstWordOnly) {
   EXPECT_EQ(parse({}, "\n<think>\nhmm\n</think>\n\nHi"), (Answer{"hmm", "Hi"}));
+  EXPECT_EQ(parse({}, "\n</think>\n\nHi"), (Answer{"", "Hi"}));
+  EXPECT_EQ(parse(thinking(), "a</think>\n\n</think>\n\nHi"), (Answer{"a", "Hi"}));
   EXPECT_EQ(parse({}, "Use <think>a</think>."), (Answer{"", "Use <think>a</think>."}));
   EXPECT_EQ(parse(thinking(), "a</think>It ends at </think>."), (Answer{"a", "It ends at </think>."}));
 }

@@ -46,7 +46,7 @@ def write_chat(sluice, name, contents):
     ("line", "cause"),
     [
         ("/modle", "/modle is not a command"),
-        ("/set parameter temperature 0", "/set is not a command"),
+        ("/show parameters", "/show is not a command"),
         ("/set-system\tBe brief.", "/set-system is not a command"),
         ("/clear the table", "/clear takes nothing after it"),
         ("/think very hard", "/think takes on, hide or off"),
@@ -136,7 +136,7 @@ def test_chats_are_listed_and_found_by_the_start_of_their_id(sluice, remote):
 
 def test_what_is_kept_is_versioned_and_private(sluice):
     sluice.run("chat", *DEMO, FRANCE, launcher=["sh", "-c", 'umask 0; exec "$@"', "sh"])
-    assert read_lines(*chat_files(sluice))[0] == HEADER
+    assert read_lines(*chat_files(sluice))[0] == HEADER | {"settings": {"temperature": "0"}}
     kept = list((sluice.folder / "home").rglob("*"))
     assert {"chats", "prefix-cache"} <= {path.name for path in kept}
     assert {stat.S_IMODE(path.stat().st_mode) for path in kept} == {0o600, 0o700}

@@ -136,7 +136,8 @@ def test_reasoning_is_dimmed_hidden_or_off(sluice, open_chat, remote):
     for mode in "hide", "off":
         chat.enter(f"/think {mode}")
         assert chat.enter(FRANCE).startswith(f" {FRANCE}\n{PARIS}\n")
-    assert ["reasoning_content" in line for line in read_lines(*chat_files(sluice))[2::2]] == [True, True, False]
+    answers = [line for line in read_lines(*chat_files(sluice)) if line.get("role") == "assistant"]
+    assert ["reasoning_content" in line for line in answers] == [True, True, False]
 
 
 @pytest.mark.parametrize("piece", [1, len(MARKDOWN)])

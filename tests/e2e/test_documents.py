@@ -203,8 +203,10 @@ def test_a_document_longer_than_the_context(serve, sluice):
 
 
 def test_a_few_scanned_pages_become_notes_for_a_model_that_cannot_see(demo_server):
-    prompt = prompt_of(demo_server, asking(file_part(pdf(scan(), "Two", "Three"))))
-    assert "[Page 1 of 3]\n[A scanned page was left out here, because the model does not read images.]\n" in prompt
+    prompt = prompt_of(demo_server, asking(file_part(pdf(scan(), *["Text"] * 19))))
+    assert "[Page 1 of 20]\n[A scanned page was left out here, because the model does not read images.]\n" in prompt
+    refused = demo_server.post(CHAT, {"messages": asking(file_part(pdf("One", "Two", scan())))})
+    assert (refused.status, "no text to read on 1 of 3 pages" in refused.text) == (400, True)
 
 
 def test_scanned_pages_go_in_as_images(scanning_server):

@@ -71,10 +71,19 @@ def test_answer_from_the_smallest_expert_cache(engine, model):
 
 
 def test_only_the_answer_goes_to_standard_output(engine):
-    output = engine.run("generate", "demo", *GREEDY, stdin=CONVERSATIONS[0]["prompt"])
+    output = engine.run("generate", "demo", *GREEDY, "--verbose", stdin=CONVERSATIONS[0]["prompt"])
     assert output.stdout.removesuffix("\n") == CONVERSATIONS[0]["text"]
     for words in ("qwen3_5_moe", "layers", "expert cache", "tokens/s", "first token", "hit", "peak"):
         assert words in output.stderr.lower()
+
+
+def test_reasoning_goes_to_standard_error_without_its_tags(sluice):
+    arguments = ("generate", "demo", "--chat", *GREEDY, "--prompt", "What is the capital of France?")
+    reasoning, answer = (part.strip() for part in sluice.json(*arguments)["text"].split("</think>"))
+    output = sluice.run(*arguments)
+    assert output.stdout == answer + "\n"
+    assert f"Thinking: {reasoning}\n" in output.stderr
+    assert "think>" not in output.stderr
 
 
 def test_an_empty_continuation_points_to_chat(sluice, tmp_path):

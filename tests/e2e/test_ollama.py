@@ -166,11 +166,11 @@ def test_a_raw_prompt_is_its_own_template(client):
     assert raw.prompt_eval_count == client.generate("any", FRANCE, think=False).prompt_eval_count
 
 
-def test_an_empty_request_loads_but_does_not_claim_to_unload(client):
-    assert client.generate("any").done_reason == "load"
+def test_an_empty_request_loads_or_unloads(serve):
+    client = ollama.Client(serve("demo").url, trust_env=False)
     for zero in (0, 0.0, "0", "0s", "0h0m"):
-        with pytest.raises(ollama.ResponseError, match="stays loaded"):
-            client.generate("any", keep_alive=zero)
+        assert (client.generate("any").done_reason, len(client.ps().models)) == ("load", 1)
+        assert (client.generate("demo", keep_alive=zero).done_reason, client.ps().models) == ("unload", [])
     assert client.generate("any", FRANCE, think=False, keep_alive=0, options=GREEDY).response == PARIS
     assert [part.done_reason for part in client.chat("any", stream=True, keep_alive="5m")] == ["load"]
 

@@ -192,7 +192,7 @@ def test_models(serve: Callable[..., Server]) -> None:
         (model,) = client.models.list()
         assert (model.id, model.to_dict()["max_model_len"]) == ("owner/a model", 512)
         assert client.models.retrieve(model.id) == model
-        with pytest.raises(openai.NotFoundError, match="owner/a model"):
+        with pytest.raises(openai.NotFoundError, match="'other' not found"):
             client.models.retrieve("other")
     assert ask(server, model="any other name", max_tokens=1)["model"] == "owner/a model"
 

@@ -9,7 +9,7 @@ import socket
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from itertools import product
+from itertools import count, product
 
 import openai
 import pytest
@@ -182,15 +182,24 @@ def test_slow_clients_are_dropped(speaker: Start) -> None:
         server.wait_until(lambda status: status["requests"]["cancelled"])
 
 
-def test_idle_connections_make_room_and_busy_ones_are_bounded(speaker: Start) -> None:
-    server = speaker(["on", " and "], "--max-connections", 4, "--client-timeout", 600, end=None)
+def test_idle_connections_make_room_and_busy_ones_are_bounded_by_memory(speaker: Start) -> None:
+    options = ("--max-connections", 4, "--client-timeout", 600, "--max-request-size", "4K", "--parallel", 1)
+    server = speaker(["on", " and "], *options, end=None)
     with ExitStack() as clients:
         idle = [clients.enter_context(server.connect()) for _ in range(4)]
         for _ in range(3):
             clients.enter_context(open_stream(server))
         assert idle[0].recv(1) == b""
+        # 8 MiB hold about 40 more.
+        for taken in count():
+            connection = server.send("POST", CHAT, {"messages": user("Hi"), "stream": True})
+            clients.callback(connection.close)
+            if (response := clients.enter_context(connection.getresponse())).status != 200:
+                break
+            assert taken < 64
+        assert taken > 16
         assert server.get("/health").status == 200
-        refusal = server.post(CHAT, {"messages": user("Hi")})
+        refusal = Response.of(response)
         assert (error_of(refusal, 503)["code"], refusal.headers["Retry-After"]) == ("server_busy", "3")
 
 
@@ -215,7 +224,7 @@ def test_a_low_soft_limit_on_descriptors_is_raised(serve: Start) -> None:
     finally:
         resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
     assert server.get("/health").status == 200
-    assert resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE) == (556, hard)
+    assert resource.prlimit(server.process.pid, resource.RLIMIT_NOFILE) == (256 + 300 + 1024, hard)
 
 
 def test_heavy_requests_stay_within_the_memory_ceiling(serve: Start, sluice: Sluice) -> None:

@@ -1,14 +1,19 @@
-"""16 clients stream, cancel and send bad requests. Each asks demo to repeat words of its own, so a mix-up shows."""
+"""16 clients stream, cancel and send bad requests. Each asks demo to repeat words of its own, so a mix-up shows.
+
+They also ask and unload two other models, for which the budget has no room beside each other.
+"""
 
 import contextlib
 import json
 import os
 import random
+import re
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 from tests.support.chat_client import CHAT, ask, chunks_of, open_stream, user
+from tests.support.scripted_models import write_speaker
 from tests.support.server import Server
 
 SECONDS = float(os.environ.get("SLUICE_SOAK_SECONDS", "5"))
@@ -16,6 +21,7 @@ CLIENTS = 16
 QUESTIONS_EACH = 6
 MIB = 1 << 20
 WORDS = ["river", "stone", "green", "apple", "window", "seven", "cloud", "tiger", "paper", "music", "bread", "north"]
+SPEAKERS = ["one", "two"]
 BAD_BODIES = [b"{", b"[" * 500, b"\xff\xfe", {"messages": 3}, {"messages": user("Hi"), "temperature": -1}]
 
 
@@ -31,6 +37,7 @@ class Client:
 
     def run(self, server, deadline):
         actions = [self.stream, self.stream, self.ask_anthropic, self.cancel, self.vanish, self.send_bad, self.garble]
+        actions += [self.ask_speaker, self.ask_speaker, self.unload]
         done = Counter()
         while time.monotonic() < deadline or not done:
             action = self.random.choice(actions)
@@ -46,6 +53,15 @@ class Client:
     def ask_anthropic(self, server, text):
         request = {"messages": user(text), "max_tokens": 2000, "thinking": {"type": "enabled"}}
         assert server.post("/v1/messages", request).json()["content"][-1]["text"] == self.answers[text]
+
+    def ask_speaker(self, server, text):
+        name = self.random.choice(SPEAKERS)
+        reply = ask(server, text, model=name)
+        assert (reply["model"], reply["choices"][0]["message"]["content"]) == (name, f"I am {name}")
+
+    def unload(self, server, _):
+        request = {"model": self.random.choice(["demo", *SPEAKERS]), "keep_alive": 0}
+        assert server.post("/api/generate", request).json()["done_reason"] == "unload"
 
     def cancel(self, server, _):
         """Its prompts are all new, so the prefix cache keeps filling up."""
@@ -76,12 +92,14 @@ def test_unruly_clients_get_their_own_answers_within_the_budget(sluice):
     assert len({answer for client in clients for answer in client.answers.values()}) > 4 * CLIENTS
 
     options = ("--temperature", 0, "--expert-cache", "1M", "--max-context", 2048, "--cache-disk", "32M", "--threads", 2)
-    budget = sluice.on("cpu").smallest_budget("--memory", "serve", "demo", *options) + 16 * MIB
-    with Server(sluice, "demo", *options, "--memory", f"{budget // MIB}M") as server:
+    budget = sluice.on("cpu").smallest_budget("--memory", "serve", "demo", *options) + 64 * MIB
+    speakers = [write_speaker(sluice.folder / name, ["</think>", f"I am {name}"]) for name in SPEAKERS]
+    with Server(sluice, "demo", *speakers, *options, "--memory", f"{budget // MIB}M") as server:
         deadline = time.monotonic() + SECONDS
         with ThreadPoolExecutor(CLIENTS) as pool:
             done = sum(pool.map(lambda client: client.run(server, deadline), clients), Counter())
         status = server.wait_until(lambda status: not status["http"]["request_bytes"])
-    print(dict(done), status["requests"], status["memory_actual"], f"budget {budget}")
-    assert status["requests"]["failed"] == 0
+    print(dict(done), status["memory_actual"], f"budget {budget}", f"{server.log().count('Unloaded')} unloads")
+    assert "another model needed its memory" in server.log()
+    assert not re.search("internal_error|server_busy|failed", server.log())
     assert status["memory_actual"]["peak_bytes"] <= budget

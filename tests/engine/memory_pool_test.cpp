@@ -12,8 +12,11 @@ class MemoryPoolTest : public testing::Test {
   // Its plan has this much for everything but the core.
   std::unique_ptr<Engine> load(size_t pool_bytes, const std::shared_ptr<MemoryPool>& pool = nullptr) {
     Placement placement = Placement::choose(*source_, options_);
+    placement.plan = plan_;
     placement.plan.pool_bytes = pool_bytes;
-    return std::make_unique<Engine>(*source_, std::move(placement), options_, pool);
+    EngineOptions options = options_;
+    options.pool = pool;
+    return std::make_unique<Engine>(*source_, std::move(placement), options);
   }
 
   static std::vector<float> last_logits(Engine& engine) {
@@ -41,7 +44,7 @@ class MemoryPoolTest : public testing::Test {
   size_t least_bytes_ = working_bytes_ + plan_.cache_bytes(plan_.min_slots);
 };
 
-TEST_F(MemoryPoolTest, TheModelThatRunsTakesTheOthersCache) {
+TEST_F(MemoryPoolTest, TheModelThatRunsTakesTheOthersMemory) {
   const size_t all_experts = plan_.cache_bytes(plan_.total_experts);
   ASSERT_GT(all_experts, plan_.cache_bytes(plan_.min_slots));
   const size_t pool_bytes = working_bytes_ + all_experts + plan_.core_bytes() + least_bytes_;
@@ -53,7 +56,7 @@ TEST_F(MemoryPoolTest, TheModelThatRunsTakesTheOthersCache) {
     const Engine& idle = running == first.get() ? *second : *first;
     EXPECT_EQ(last_logits(*running), alone);
     EXPECT_EQ(running->expert_slots(), plan_.total_experts);
-    EXPECT_LT(idle.expert_slots(), plan_.total_experts);
+    EXPECT_EQ(idle.held_workspace_bytes(), 0);
     EXPECT_LE(held_bytes(*first) + held_bytes(*second), plan_.core_bytes() + pool_bytes);
   }
   second.reset();
@@ -64,8 +67,55 @@ TEST_F(MemoryPoolTest, TheModelThatRunsTakesTheOthersCache) {
 TEST_F(MemoryPoolTest, AModelThatDoesNotFitIsRefusedAndTheOtherRunsOn) {
   const std::unique_ptr<Engine> first = load(least_bytes_);
   const std::vector<float> before = last_logits(*first);
-  EXPECT_TRUE(fails_with("too little memory for another", [&] { load(least_bytes_, first->pool()); }));
+  EXPECT_TRUE(fails_with("too little memory for this one", [&] { load(least_bytes_, first->pool()); }));
   EXPECT_EQ(last_logits(*first), before);
+}
+
+constexpr MemoryPool::Tier kHost = MemoryPool::Tier::kHost;
+
+// It needs 10 bytes, and caches in whatever more it can get.
+struct GreedyMember final : MemoryPool::Member {
+  size_t held_bytes(MemoryPool::Tier tier) const override { return tier == kHost ? bytes : 0; }
+  size_t least_bytes(MemoryPool::Tier tier) const override { return tier == kHost ? 10 : 0; }
+  size_t useful_bytes(MemoryPool::Tier tier) const override { return tier == kHost ? useful : 0; }
+  void shrink_to(MemoryPool::Tier, size_t most) override { bytes = std::clamp<size_t>(most, 10, bytes); }
+  void run(MemoryPool& pool, size_t most = SIZE_MAX) {
+    bytes = std::min(most, pool.room_for(this, kHost) - pool.left_to_others(*this, kHost));
+    pool.claim(*this, kHost, bytes);
+  }
+
+  size_t bytes = 10, useful = 10;
+};
+
+TEST(MemoryPoolPolicy, TheLeastRecentlyUsedCacheGoesFirst) {
+  MemoryPool pool(Budget{.bytes = 100});
+  GreedyMember oldest, older, newest;
+  oldest.run(pool, 40);
+  older.run(pool, 40);
+  newest.run(pool, 55);
+  EXPECT_EQ(std::pair(oldest.bytes, older.bytes), std::pair(size_t{10}, size_t{35}));
+}
+
+TEST(MemoryPoolPolicy, BusyModelsSettleOnEqualShares) {
+  MemoryPool pool(Budget{.bytes = 100});
+  GreedyMember first, second;
+  first.is_busy = second.is_busy = true;
+  pool.claim(second, kHost, second.bytes);
+  for (GreedyMember* running : {&first, &second, &first, &second}) running->run(pool);
+  EXPECT_EQ(std::pair(first.bytes, second.bytes), std::pair(size_t{50}, size_t{50}));
+  first.is_busy = false;
+  second.run(pool);
+  EXPECT_EQ(std::pair(first.bytes, second.bytes), std::pair(size_t{10}, size_t{90}));
+}
+
+TEST(MemoryPoolPolicy, ANewcomerMustLeaveEveryModelItsUsefulSize) {
+  MemoryPool pool(Budget{.bytes = 100});
+  GreedyMember large, small;
+  large.useful = 90;
+  large.run(pool);
+  EXPECT_TRUE(pool.has_room_for(small));
+  large.useful = 91;
+  EXPECT_FALSE(pool.has_room_for(small));
 }
 
 }  // namespace

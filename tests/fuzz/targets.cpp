@@ -126,6 +126,8 @@ class Body final : public server::Exchange {
   void begin_stream(std::string_view) override {}
   void write(std::string_view) override {}
   bool is_streaming() const override { return false; }
+  int status() const override { return 0; }
+  void end_connection_after() override {}
   double silent_seconds() const override { return 0; }
   bool client_is_gone() override { return false; }
 

@@ -72,6 +72,7 @@ class Sluice:
     def environment(self) -> dict[str, str]:
         inherited = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         own = {"SLUICE_HOME": str(self.folder / "home"), "HF_HOME": str(self.folder / "hf"), "HF_HUB_OFFLINE": "1"}
+        own["XDG_CONFIG_HOME"] = str(self.folder / "config")
         stores = {"OLLAMA_MODELS": "ollama", "LLAMA_CACHE": "llama.cpp", "SLUICE_LM_STUDIO_HOME": "lm-studio"}
         own |= {name: str(self.folder / "others" / folder) for name, folder in stores.items()}
         return inherited | own | dict(self.variables)
@@ -103,6 +104,12 @@ class Sluice:
         assert output.stdout == ""
         assert output.stderr.strip(), "it failed without a message"
         return output.stderr if status == 2 else output.stderr.strip().splitlines()[-1]
+
+    def write_config(self, text: str | bytes) -> Path:
+        path = self.folder / "config/sluice/config.toml"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(text.encode() if isinstance(text, str) else text)
+        return path
 
     def ids_file(self, ids: Iterable[int]) -> Path:
         path = self.folder / "ids.txt"

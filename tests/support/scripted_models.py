@@ -95,7 +95,7 @@ def write_table(folder: Path, table: np.ndarray, positions: int = 4096) -> Path:
         "model.norm.weight": np.full(size, 1 / math.sqrt(size)),
         "lm_head.weight": table.T,
     }
-    folder.mkdir()
+    folder.mkdir(parents=True)
     write_shards(folder, {name: Tensor.of(values, "F32") for name, values in weights.items()}, shards=1)
     (folder / "config.json").write_text(json.dumps(make_config(case)))
     (folder / "tokenizer.json").write_text(json.dumps(byte_tokenizer()))

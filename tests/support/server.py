@@ -51,7 +51,7 @@ class Response:
 class Server:
     """Leaving its `with` block checks that SIGTERM ends it cleanly."""
 
-    def __init__(self, sluice: Sluice, model: Path | str, *options: object) -> None:
+    def __init__(self, sluice: Sluice, model: Path | str | None, *options: object) -> None:
         defaults = {"--port": 0, "--threads": 1, "--device": "cpu"}
         unset = [part for pair in defaults.items() if pair[0] not in (*options, *sluice.options) for part in pair]
         environment = sluice.environment()
@@ -59,7 +59,7 @@ class Server:
             environment.pop("SLUICE_API_KEY", None)
         with tempfile.NamedTemporaryFile(dir=sluice.folder, prefix="serve-", suffix=".log", delete=False) as log:
             self._log = Path(log.name)
-            command = sluice.command_line("serve", model, *options, *unset)
+            command = sluice.command_line("serve", *([model] if model else []), *options, *unset)
             self.process = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=log, cwd=sluice.folder, env=environment, text=True
             )

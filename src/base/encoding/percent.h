@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cctype>
 #include <charconv>
 #include <string>
 #include <string_view>
@@ -16,6 +17,17 @@ inline std::string percent_decoded(std::string_view text) {
         text[at] == '%' && at + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
     result += is_escape ? static_cast<char>(byte) : text[at];
     if (is_escape) at += 2;
+  }
+  return result;
+}
+
+// For a path or a query.
+inline std::string percent_encoded(std::string_view text) {
+  constexpr std::string_view kDigits = "0123456789ABCDEF";
+  std::string result;
+  for (const unsigned char c : text) {
+    const bool is_plain = std::isalnum(c) || c == '-' || c == '_' || c == '.';
+    result += is_plain ? std::string(1, static_cast<char>(c)) : std::string{'%', kDigits[c / 16], kDigits[c % 16]};
   }
   return result;
 }

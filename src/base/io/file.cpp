@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
 #include <vector>
 
@@ -14,6 +15,8 @@
 namespace sluice {
 namespace fs = std::filesystem;
 namespace {
+
+std::atomic<uint64_t> all_bytes_read = 0;
 
 [[noreturn]] void fail_to_write(const fs::path& path) {
   const bool is_full = errno == ENOSPC || errno == EDQUOT;
@@ -74,7 +77,10 @@ void InputFile::read_at_least(uint64_t offset, std::span<std::byte> out, size_t 
     if (count == 0) fail("{} is truncated: it ends before byte {}", path_.string(), offset + needed);
     done += count;
   }
+  all_bytes_read += needed;
 }
+
+uint64_t InputFile::bytes_read() { return all_bytes_read; }
 
 OutputFile::OutputFile(fs::path path, uint64_t size, Space space)
     : path_(std::move(path)), file_(open(path_.c_str(), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666)) {
@@ -125,6 +131,13 @@ void replace_file(const fs::path& path, std::string_view text) {
 void sync_file(const Descriptor& file, const fs::path& path) {
   if (!os().sync(file.get()))
     throw Interruption(fmt::format("cannot write {}: {}", path.string(), last_system_error()));
+}
+
+void write_new_file(const fs::path& path, std::string_view text) {
+  const Descriptor file(open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
+  if (!file) fail_to_write(path);
+  write_all(file, std::as_bytes(std::span(text)), path);
+  sync_file(file, path);
 }
 
 uint64_t allocated_bytes(const fs::path& folder) {

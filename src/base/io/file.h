@@ -28,6 +28,9 @@ class InputFile final : public ByteSource {
   uint64_t size() const override { return size_; }
   void read(uint64_t offset, std::span<std::byte> out) const override;
 
+  // From all such files, since the process began.
+  static uint64_t bytes_read();
+
   // False where the file system refuses direct reads.
   bool is_direct() const { return direct_; }
   int descriptor() const { return file_.get(); }
@@ -73,6 +76,9 @@ void sync_file(const Descriptor& file, const std::filesystem::path& path);
 
 // Afterwards the file holds `text` or, on failure, what it held before.
 void replace_file(const std::filesystem::path& path, std::string_view text);
+
+// Fails if there is one already.
+void write_new_file(const std::filesystem::path& path, std::string_view text);
 
 // What the files directly inside take on the disk.
 uint64_t allocated_bytes(const std::filesystem::path& folder);

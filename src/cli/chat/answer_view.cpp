@@ -22,9 +22,24 @@ double decode_speed(const Usage& usage) { return token_rate(usage.generated_toke
 
 }  // namespace
 
+ReasoningView::ReasoningView() {
+  if (takes_styles(stderr)) wrapper_.emplace(terminal_columns(stderr));
+}
+
+void ReasoningView::show(std::string_view text) {
+  const std::string labelled = (std::exchange(is_showing_, true) ? "" : "Thinking: ") + harmless(text);
+  write_styled_aside(wrapper_ ? styled(kDim, wrapper_->push(labelled)) : labelled);
+  at_line_start_ = labelled.ends_with('\n');
+}
+
+void ReasoningView::finish() {
+  if (!std::exchange(is_showing_, false)) return;
+  if (wrapper_) write_styled_aside(styled(kDim, wrapper_->finish()));
+  write_styled_aside(at_line_start_ ? "\n" : "\n\n");
+}
+
 AnswerView::AnswerView(Settings settings) : settings_(settings), next_progress_seconds_(kLoggedProgressSeconds) {
   if (takes_styles(stdout)) markdown_.emplace(terminal_columns(stdout));
-  if (takes_styles(stderr)) reasoning_wrapper_.emplace(terminal_columns(stderr));
   set_status("Waiting for the model");
 }
 
@@ -33,19 +48,19 @@ void AnswerView::show(const ReplyEvent& event) {
   if (!first_token_seconds_) first_token_seconds_ = stopwatch_.seconds();
   if (const auto* reasoning = std::get_if<ReasoningDelta>(&event)) {
     message_.reasoning += reasoning->text;
-    show_reasoning(harmless(reasoning->text));
+    show_reasoning(reasoning->text);
   } else if (const auto* text = std::get_if<TextDelta>(&event)) {
     message_.content += text->text;
     show_text(harmless(text->text));
   } else if (std::holds_alternative<CallStart>(event)) {
-    end_reasoning();
+    reasoning_.finish();
     set_status("Writing a command");
   }
 }
 
 void AnswerView::finish() {
   set_status("");
-  end_reasoning();
+  reasoning_.finish();
   if (markdown_) write_text(markdown_->finish());
   if (!at_line_start_) write_text("\n");
 }
@@ -65,18 +80,11 @@ void AnswerView::show_progress(const PromptProgress& progress) {
 void AnswerView::show_reasoning(std::string_view text) {
   if (!settings_.shows_reasoning) return set_status(fmt::format("Thinking for {:.0f} s", stopwatch_.seconds()));
   set_status("");
-  const std::string labelled = std::string(std::exchange(in_reasoning_, true) ? "" : "Thinking: ").append(text);
-  write_styled_aside(reasoning_wrapper_ ? styled(kDim, reasoning_wrapper_->push(labelled)) : labelled);
-}
-
-void AnswerView::end_reasoning() {
-  if (!std::exchange(in_reasoning_, false)) return;
-  if (reasoning_wrapper_) write_styled_aside(styled(kDim, reasoning_wrapper_->finish()));
-  write_styled_aside(message_.reasoning.ends_with('\n') ? "\n" : "\n\n");
+  reasoning_.show(text);
 }
 
 void AnswerView::show_text(std::string_view text) {
-  end_reasoning();
+  reasoning_.finish();
   if (!settings_.shows_text) return set_status("Answering");
   if (!markdown_) return write_text(text);
   write_text(markdown_->push(text));
@@ -91,7 +99,7 @@ void AnswerView::write_text(std::string_view text) {
 }
 
 void AnswerView::set_status(const std::string& text) {
-  if (text == status_ || !at_line_start_ || in_reasoning_ || !takes_escape_sequences(stderr)) return;
+  if (text == status_ || !at_line_start_ || reasoning_.is_showing() || !takes_escape_sequences(stderr)) return;
   status_ = text;
   const std::string line = excerpt(text, terminal_columns(stderr) - 1);
   write_styled_aside("\r\033[K" + styled(takes_styles(stderr) ? kDim : "", line));

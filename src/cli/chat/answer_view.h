@@ -10,6 +10,22 @@
 
 namespace sluice::cli {
 
+// Shows reasoning on standard error, dimmed at a terminal.
+class ReasoningView {
+ public:
+  ReasoningView();
+
+  void show(std::string_view text);
+  // Leaves an empty line after what it has shown.
+  void finish();
+  bool is_showing() const { return is_showing_; }
+
+ private:
+  std::optional<WordWrapper> wrapper_;
+  bool is_showing_ = false;
+  bool at_line_start_ = false;
+};
+
 // Shows one answer as it comes: its text on standard output, and all else on standard error.
 class AnswerView {
  public:
@@ -31,7 +47,6 @@ class AnswerView {
  private:
   void show_progress(const PromptProgress& progress);
   void show_reasoning(std::string_view text);
-  void end_reasoning();
   void show_text(std::string_view text);
   void write_text(std::string_view text);
   // A line on a terminal that the next output replaces.
@@ -39,13 +54,12 @@ class AnswerView {
 
   Settings settings_;
   std::optional<MarkdownStream> markdown_;
-  std::optional<WordWrapper> reasoning_wrapper_;
+  ReasoningView reasoning_;
   Message message_{.role = Role::kAssistant};
   Stopwatch stopwatch_;
   std::optional<double> first_token_seconds_;
   double next_progress_seconds_;
   std::string status_;
-  bool in_reasoning_ = false;
   bool at_line_start_ = true;
 };
 

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "base/function_ref.h"
+#include "cli/server_client.h"
 #include "cli/start.h"
 #include "service/reply.h"
 #include "service/request.h"
@@ -26,6 +27,7 @@ class Answerer {
 
 // Dropping it writes the prefix cache to disk.
 std::unique_ptr<Answerer> load_model(RunArguments arguments);
-std::unique_ptr<Answerer> connect_to_server(const std::string& url, const std::optional<std::string>& api_key);
+// `find_server` is asked before each request. An empty `model` means the server's default one.
+std::unique_ptr<Answerer> connect_to_server(std::function<ServerClient()> find_server, const std::string& model);
 
 }  // namespace sluice::cli

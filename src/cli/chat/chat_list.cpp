@@ -31,12 +31,16 @@ void list_chats(Json& chats, std::string& table) {
       const std::time_t time = changed_at(path);
       std::tm local{};
       localtime_r(&time, &local);
-      table += fmt::format("{:8}  {:%F %R}  {:5}  {}\n", harmless(chat.id()), local, turns, title);
+      table += fmt::format("{:8}  {:%F %R}  {:5}  {}\n", harmless(chat.id()), local, turns,
+                           chat.name.empty() ? title : fmt::format("[{}] {}", printable(chat.name), title));
       chats.push_back({{"id", chat.id()},
                        {"updated", fmt::format("{:%FT%TZ}", fmt::gmtime(time))},
                        {"turns", turns},
-                       {"title", title},
-                       {chat.partner.url.empty() ? "model" : "url", chat.partner.model + chat.partner.url}});
+                       {"title", title}});
+      for (const auto& [key, text] :
+           {std::pair{"model", chat.partner.model}, {"url", chat.partner.url}, {"name", chat.name}}) {
+        if (!text.empty()) chats.back()[key] = text;
+      }
     } catch (const Error& error) {
       warn(error.what());
     }

@@ -2,6 +2,7 @@
 #include "base/sizes.h"
 #include "cli/chat/answerer.h"
 #include "cli/chat/chat_images.h"
+#include "service/model_facts.h"
 #include "terminal/output.h"
 #include "terminal/screen_text.h"
 
@@ -46,9 +47,14 @@ class LocalAnswerer final : public Answerer {
 
 std::unique_ptr<Answerer> load_model(RunArguments arguments) {
   arguments.parallel = 1;
+  open_given_drafter(arguments);
+  ServiceSettings settings = reporting_service_settings(arguments);
+  settings.engine.reserved_bytes = kReservedBytes;
   // The chat's images, and those that wait for the next message.
-  return std::make_unique<LocalAnswerer>(
-      start_service(arguments, std::nullopt, kReservedBytes, 2 * kMaxChatImageBytes));
+  settings.image_file_bytes = 2 * kMaxChatImageBytes;
+  std::unique_ptr<Service> service = open_service(obtain(arguments.model, arguments.engine), std::move(settings));
+  require_task(service->model(), ModelTask::kGenerate);
+  return std::make_unique<LocalAnswerer>(std::move(service));
 }
 
 }  // namespace sluice::cli

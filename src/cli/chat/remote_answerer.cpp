@@ -1,10 +1,11 @@
+#include "base/encoding/percent.h"
 #include "base/io/console.h"
 #include "base/sizes.h"
 #include "base/stopwatch.h"
 #include "chat/attachments.h"
 #include "cli/chat/answerer.h"
 #include "cli/chat/message_json.h"
-#include "cli/server_client.h"
+#include "cli/remote_model.h"
 
 namespace sluice::cli {
 namespace {
@@ -134,13 +135,19 @@ class ChunkReader {
 
 class RemoteAnswerer final : public Answerer {
  public:
-  explicit RemoteAnswerer(ServerClient client) : client_(std::move(client)) {
+  RemoteAnswerer(std::function<ServerClient()> find_server, const std::string& model)
+      : find_server_(std::move(find_server)) {
+    const ServerClient client = find_server_();
     try {
-      const Json model = client_.get("/v1/models").at("data").at(0);
-      model_ = text_field(model, "id");
-      context_ = field(model, "max_model_len", 0);
+      const Json entry = model.empty() ? client.get("/v1/models").at("data").at(0)
+                                       : client.get("/v1/models/" + percent_encoded(model));
+      model_ = text_field(entry, "id");
+      context_ = field(entry, "max_model_len", 0);
+      // Until then, the context is the model's own, and not what fits.
+      if (text_field(field(entry, "sluice", Json()), "state") == "stored")
+        context_ = load_on_server(client, model_).context;
     } catch (const Json::exception&) {
-      fail("{} lists no model; is that a Sluice server?", client_.url());
+      fail("{} lists no model; is that a Sluice server, and has it any?", client.url());
     }
   }
 
@@ -148,13 +155,14 @@ class RemoteAnswerer final : public Answerer {
   int context() const override { return context_; }
 
   std::optional<Finished> answer(const ChatRequest& request, FunctionRef<void(const ReplyEvent&)> on_event) override {
+    const ServerClient client = find_server_();
     ChunkReader reader(on_event);
     const auto on_data = [&reader](std::string_view data) {
       if (data != "[DONE]") reader.read(parse_json(data, "the server's answer"));
     };
     try {
       const auto is_cancelled = [] { return stop_was_requested(); };
-      if (!client_.post_stream("/v1/chat/completions", request_json(request, model_), on_data, is_cancelled)) {
+      if (!client.post_stream("/v1/chat/completions", request_json(request, model_), on_data, is_cancelled)) {
         return std::nullopt;
       }
     } catch (const ServerError& error) {
@@ -163,21 +171,21 @@ class RemoteAnswerer final : public Answerer {
       if (at == std::string_view::npos) throw;
       throw Refusal(Refusal::Kind::kTooLong, std::string(message.substr(at)));
     } catch (const Json::exception&) {
-      fail("the answer of {} is not a streamed chat completion", client_.url());
+      fail("the answer of {} is not a streamed chat completion", client.url());
     }
     return reader.finish();
   }
 
  private:
-  ServerClient client_;
+  std::function<ServerClient()> find_server_;
   std::string model_;
   int context_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Answerer> connect_to_server(const std::string& url, const std::optional<std::string>& api_key) {
-  return std::make_unique<RemoteAnswerer>(ServerClient(url, api_key));
+std::unique_ptr<Answerer> connect_to_server(std::function<ServerClient()> find_server, const std::string& model) {
+  return std::make_unique<RemoteAnswerer>(std::move(find_server), model);
 }
 
 }  // namespace sluice::cli

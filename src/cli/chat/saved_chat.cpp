@@ -35,14 +35,46 @@ std::string fresh_id() {
   }
 }
 
-ChatPartner read_header(const std::string& line, const fs::path& path) {
+Json settings_json(const OptionTexts& settings) {
+  Json json = Json::object();
+  for (const auto& [name, text] : settings) json[Option{name}.key()] = text;
+  return json;
+}
+
+OptionTexts settings_from(const Json& json) {
+  OptionTexts settings;
+  for (const auto& [key, value] : json.items()) {
+    std::string name = "--" + key;
+    std::ranges::replace(name, '_', '-');
+    settings[name] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  return settings;
+}
+
+Json partner_json(const ChatPartner& partner) {
+  Json json = Json::object();
+  if (!partner.url.empty()) json["url"] = partner.url;
+  if (partner.url.empty() || !partner.model.empty()) json["model"] = partner.model;
+  return json;
+}
+
+ChatPartner partner_from(const Json& json) { return {text_field(json, "model"), text_field(json, "url")}; }
+
+std::vector<Message> cut_last_answer(std::vector<Message>& messages) {
+  const auto first = std::ranges::find(messages.rbegin(), messages.rend(), Role::kUser, &Message::role).base();
+  std::vector<Message> answer(first, messages.end());
+  messages.erase(first, messages.end());
+  return answer;
+}
+
+ChatRecord read_header(const std::string& line, const fs::path& path) {
   try {
     const Json header = parse_json(line, fmt::format("the first line of {}", path.string()));
     if (text_field(header, "format") == kFormat && header.at("version").is_number_integer()) {
       if (const Json& version = header["version"]; version != kVersion) {
         fail("{} has format version {}, and this Sluice reads version {}", path.string(), version.dump(), kVersion);
       }
-      return {text_field(header, "model"), text_field(header, "url")};
+      return {path, partner_from(header), settings_from(field(header, "settings", Json::object()))};
     }
   } catch (const Json::exception&) {
     // A field of the wrong type is as foreign as a missing one.
@@ -54,6 +86,14 @@ void apply_line(const std::string& line, ChatRecord& record) {
   const Json json = parse_json(line, "the line");
   if (json.contains("withdraw")) {
     if (!record.messages.empty() && record.messages.back().role == Role::kUser) record.messages.pop_back();
+  } else if (json.contains("retry")) {
+    cut_last_answer(record.messages);
+  } else if (json.contains("settings")) {
+    record.settings = settings_from(json["settings"]);
+  } else if (json.contains("partner")) {
+    record.partner = partner_from(json["partner"]);
+  } else if (json.contains("chat_name")) {
+    record.name = text_field(json, "chat_name");
   } else if (Message message = message_from(json); message.role == Role::kSystem) {
     record.system = std::move(message.content);
   } else {
@@ -95,7 +135,8 @@ ChatRecord read_chat(const fs::path& path) {
   std::istringstream lines(std::move(file.text));
   std::string line;
   std::getline(lines, line);
-  ChatRecord record{.path = path, .partner = read_header(line, path), .was_utf16 = file.was_utf16};
+  ChatRecord record = read_header(line, path);
+  record.was_utf16 = file.was_utf16;
   for (int number = 2; std::getline(lines, line); ++number) {
     try {
       if (!trimmed(line).empty()) apply_line(line, record);
@@ -120,16 +161,36 @@ fs::path find_chat(const std::string& id, const std::string& open_id) {
   for (const fs::path& path : found) {
     if (lowercase(path.stem()) == wanted) return path;
   }
+  if (const std::optional<fs::path> named = find_named_chat(id)) return *named;
   std::erase_if(found, [&](const fs::path& path) { return !lowercase(path.stem()).starts_with(wanted); });
   if (found.size() == 1) return found[0];
   fail("{} with '{}'; `sluice chat --sessions` lists them",
        found.empty() ? "no saved chat's id starts" : "the ids of several saved chats start", excerpt(id, 40));
 }
 
-SavedChat::SavedChat(ChatPartner partner, const std::string& system, bool is_kept)
-    : id_(fresh_id()), partner_(std::move(partner)), is_kept_(is_kept) {
+std::optional<fs::path> find_named_chat(const std::string& name) {
+  for (const fs::path& path : chat_files()) {
+    bool is_meant = false;
+    describe_failure([&] { is_meant = lowercase(read_chat(path).name) == lowercase(name); });
+    if (is_meant) return path;
+  }
+  return std::nullopt;
+}
+
+void delete_chat(const fs::path& path) {
+  const LineLog file(path);
+  if (!file.try_lock()) fail("the chat {} is open in another process", path.stem().string());
+  std::error_code error;
+  fs::remove_all(images_folder(path.stem()), error);
+  if (!error) fs::remove(path, error);
+  if (error) fail("cannot delete {}: {}", path.string(), error.message());
+}
+
+SavedChat::SavedChat(ChatPartner partner, OptionTexts settings, const std::string& system, bool is_kept)
+    : id_(fresh_id()), partner_(std::move(partner)), settings_(std::move(settings)), is_kept_(is_kept) {
   Json header{{"format", kFormat}, {"version", kVersion}};
-  header[partner_.url.empty() ? "model" : "url"] = partner_.model + partner_.url;
+  header.update(partner_json(partner_));
+  if (!settings_.empty()) header["settings"] = settings_json(settings_);
   unsaved_lines_ = json_line(header);
   set_system(system);
 }
@@ -150,15 +211,16 @@ SavedChat SavedChat::resume(const fs::path& path, bool is_kept) {
                      count == 1 ? fmt::format("line {}", record.damaged_lines[0]) : fmt::format("{} lines", count),
                      path.string()));
   }
-  SavedChat chat(record.partner, record.system, is_kept);
+  SavedChat chat(record.partner, record.settings, record.system, is_kept);
   chat.messages_ = std::move(record.messages);
   hold_newest_images(chat.messages_, images_folder(record.id()));
   if (!is_kept || obstacle.empty()) {
     chat.id_ = record.id();
+    chat.name_ = record.name;
     chat.file_ = std::move(file);
     chat.unsaved_lines_.clear();
   } else {
-    for (const Message& message : chat.messages_) chat.unsaved_lines_ += json_line(message_json(message));
+    chat.write_all_messages();
     tell(fmt::format("Chat {} goes on as a copy, {}, since {}.", record.id(), chat.id_, obstacle));
   }
   return chat;
@@ -168,6 +230,44 @@ void SavedChat::set_system(const std::string& text) {
   if (text == system_) return;
   system_ = text;
   unsaved_lines_ += json_line(message_json({.role = Role::kSystem, .content = text}));
+}
+
+void SavedChat::set_settings(const OptionTexts& settings) {
+  if (std::exchange(settings_, settings) != settings)
+    unsaved_lines_ += json_line({{"settings", settings_json(settings)}});
+}
+
+void SavedChat::set_partner(const ChatPartner& partner) {
+  partner_ = partner;
+  unsaved_lines_ += json_line({{"partner", partner_json(partner)}});
+}
+
+void SavedChat::set_name(const std::string& name) {
+  name_ = name;
+  unsaved_lines_ += json_line({{"chat_name", name}});
+}
+
+bool SavedChat::save_changes() {
+  has_news_ |= (file_ || !messages_.empty()) && !unsaved_lines_.empty();
+  return save();
+}
+
+void SavedChat::keep() {
+  if (is_kept_) return;
+  SavedChat kept(partner_, settings_, system_, true);
+  kept.messages_ = std::move(messages_);
+  kept.write_all_messages();
+  *this = std::move(kept);
+}
+
+void SavedChat::write_all_messages() {
+  for (const Message& message : messages_) unsaved_lines_ += json_line(message_json(message));
+}
+
+std::vector<Message> SavedChat::take_back_answer() {
+  std::vector<Message> answer = cut_last_answer(messages_);
+  if (!answer.empty()) unsaved_lines_ += json_line({{"retry", true}});
+  return answer;
 }
 
 void SavedChat::add(Message message) {

@@ -20,8 +20,8 @@ const char* reason_of(const std::optional<Finished>& finished) {
 
 class Turn {
  public:
-  Turn(SavedChat& chat, Answerer& answerer, const TurnSettings& settings)
-      : chat_(chat), answerer_(answerer), settings_(settings) {}
+  Turn(SavedChat& chat, Answerer& answerer, const TurnSettings& settings, bool may_withdraw = true)
+      : chat_(chat), answerer_(answerer), settings_(settings), may_withdraw_(may_withdraw) {}
 
   bool run() {
     while (faulty_rounds_ < kMaxFaultyRounds) {
@@ -73,7 +73,7 @@ class Turn {
   void keep_unfinished(const Message& answer) {
     if (!answer.content.empty()) {
       chat_.add(answer);
-    } else if (chat_.messages().back().role == Role::kUser) {
+    } else if (may_withdraw_ && chat_.messages().back().role == Role::kUser) {
       chat_.withdraw();
     }
   }
@@ -126,6 +126,7 @@ class Turn {
   SavedChat& chat_;
   Answerer& answerer_;
   const TurnSettings& settings_;
+  const bool may_withdraw_;
   size_t messages_at_start_ = chat_.messages().size();
   int faulty_rounds_ = 0;
 };
@@ -137,6 +138,25 @@ bool take_turn(Message message, SavedChat& chat, Answerer& answerer, const TurnS
     fail("the message is longer than the limit of {} MiB", kMaxMessageBytes / kMiB);
   chat.add(std::move(message));
   return Turn(chat, answerer, settings).run();
+}
+
+bool retry_turn(SavedChat& chat, Answerer& answerer, const TurnSettings& settings) {
+  if (std::ranges::count(chat.messages(), Role::kUser, &Message::role) == 0)
+    fail("there is no message to answer again");
+  std::vector<Message> old_answer = chat.take_back_answer();
+  const size_t asked = chat.messages().size();
+  const auto restore = [&] {
+    if (chat.messages().size() > asked) return;
+    for (Message& message : old_answer) chat.add(std::move(message));
+  };
+  try {
+    const bool has_ended = Turn(chat, answerer, settings, false).run();
+    restore();
+    return has_ended;
+  } catch (const Error&) {
+    restore();
+    throw;
+  }
 }
 
 }  // namespace sluice::cli

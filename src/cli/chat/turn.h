@@ -22,5 +22,7 @@ struct TurnSettings {
 // Sends the user's message, and shows and saves the answers and commands that follow. A message that gets no answer
 // is withdrawn. Returns false if the user stopped the turn. After an Error the chat can go on.
 bool take_turn(Message message, SavedChat& chat, Answerer& answerer, const TurnSettings& settings);
+// Answers the user's last message anew. The old answer stays if no other comes.
+bool retry_turn(SavedChat& chat, Answerer& answerer, const TurnSettings& settings);
 
 }  // namespace sluice::cli

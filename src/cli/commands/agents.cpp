@@ -99,7 +99,7 @@ Launch plan_codex(const ServedModel& model, const Words& user_arguments) {
   return {joined(options, rest), {{"SLUICE_API_KEY", model.api_key}}};
 }
 
-// These two read a colon as the start of a thinking level. The server answers to any name.
+// These two read a colon as the start of a thinking level. The server knows the model by this name too.
 std::string name_without_colon(const ServedModel& model) {
   std::string name = model.name;
   std::ranges::replace(name, ':', '-');

@@ -62,7 +62,7 @@ RunStatistics run_once(Engine& engine, const BenchArguments& arguments, int voca
 }
 
 Measurement measure(const ModelSource& source, const EngineOptions& options, const BenchArguments& arguments) {
-  const auto [engine, load_seconds] = start_engine(source, options);
+  const auto [engine, load_seconds] = start_engine(source, options, arguments);
   const uint64_t seed = arguments.sampling.seed.value_or(0);
   if (arguments.warm) run_once(*engine, arguments, source.config().vocabulary, ~seed);
   const RunStatistics run = run_once(*engine, arguments, source.config().vocabulary, seed);

@@ -1,9 +1,12 @@
+#include <fmt/ranges.h>
+
 #include "base/encoding/ascii.h"
 #include "base/io/console.h"
 #include "base/io/text_file.h"
 #include "base/os/system.h"
 #include "cli/chat/chat_images.h"
 #include "cli/chat/chat_list.h"
+#include "cli/chat/chat_settings.h"
 #include "cli/chat/line_history.h"
 #include "cli/chat/session.h"
 #include "cli/commands.h"
@@ -20,6 +23,8 @@ struct ChatArguments : RunArguments {
   std::optional<std::string> url, api_key, system, system_file, prompt_file, resume;
   bool list_sessions = false, no_save = false, no_think = false, hide_thinking = false, shell = false;
   std::optional<int> tokens;
+  bool is_run = false;  // The command is `run`.
+  bool has_local_options = false;
 };
 
 // The first word is a model only without --url, and the word after --resume need not be an id.
@@ -31,7 +36,8 @@ void sort_chat_words(const std::vector<std::string>& given, ChatArguments& argum
     const auto words_before = std::count_if(given.begin(), std::ranges::find(given, "--resume"),
                                             [](const std::string& name) { return !name.starts_with('-'); });
     const std::string id = lowercase(*arguments.resume);
-    const bool may_be_model = !arguments.url && words_before == 0 && id != "last" && !is_hex(id, id.size());
+    const bool may_be_model =
+        !arguments.url && words_before == 0 && id != "last" && !is_hex(id, id.size()) && !find_named_chat(id);
     if (may_be_model || is_sentence(id))
       words.insert(words.begin() + words_before, std::exchange(*arguments.resume, ""));
   }
@@ -42,9 +48,6 @@ void sort_chat_words(const std::vector<std::string>& given, ChatArguments& argum
   if (!starts_with_prompt) {
     arguments.model = words[0];
     words.erase(words.begin());
-  }
-  if (arguments.model.empty() && !arguments.url && !arguments.resume && !arguments.list_sessions) {
-    fail("MODEL or --url is required");
   }
   if (std::ranges::any_of(words, [](const std::string& word) { return trimmed(word).empty(); })) {
     fail("a prompt is empty");
@@ -59,23 +62,30 @@ std::optional<std::string> system_prompt(const ChatArguments& arguments) {
   return trimmed(text);
 }
 
-// Without a prompt or a file, standard input holds the turns instead.
+// Without a prompt or a file, `chat` finds its turns on standard input instead.
 std::string read_first_input(const ChatArguments& arguments) {
-  if (arguments.prompts.empty() && !arguments.prompt_file) return "";
+  const bool is_one_prompt = arguments.is_run && !standard_input_is_terminal();
+  if (arguments.prompts.empty() && !arguments.prompt_file && !is_one_prompt) return "";
   std::vector<std::string> other_files = arguments.images;
   other_files.insert(other_files.end(), arguments.files.begin(), arguments.files.end());
   if (arguments.system_file) other_files.push_back(*arguments.system_file);
-  std::string text = read_prompt_input(arguments.prompt_file, other_files, {kMaxMessageBytes, "a message"});
+  const std::optional<std::string> file =
+      arguments.prompts.empty() ? arguments.prompt_file.value_or("-") : arguments.prompt_file;
+  std::string text = read_prompt_input(file, other_files, {kMaxMessageBytes, "a message"});
   if (arguments.prompts.empty() && trimmed(text).empty()) fail("the prompt is empty");
   return text;
 }
 
-// In a form that holds in another working directory.
+// Empty for a resumed chat that names none.
 ChatPartner partner_of(const ChatArguments& arguments) {
   if (arguments.url) return {.url = ServerClient(*arguments.url, arguments.api_key).url()};
-  std::error_code no_path;
-  const std::filesystem::path path = std::filesystem::canonical(arguments.model, no_path);
-  return {.model = no_path || arguments.model == "demo" ? arguments.model : path.string()};
+  if (arguments.resume && arguments.model.empty()) return {};
+  const std::string model = resolve_model(arguments.model, Config::load());
+  if (model.empty()) {
+    throw UsageError(fmt::format("MODEL {}is required, unless {} names a default one",
+                                 arguments.is_run ? "" : "or --url ", Config::path().string()));
+  }
+  return {.model = lasting_name(model)};
 }
 
 void check_for_terminal() {
@@ -86,15 +96,6 @@ void check_for_terminal() {
   }
 }
 
-std::unique_ptr<Answerer> reach(const ChatPartner& partner, ChatArguments arguments) {
-  if (!partner.url.empty()) return connect_to_server(partner.url, arguments.api_key);
-  if (arguments.model.empty()) arguments.model = partner.model;
-  if (arguments.model.empty()) fail("the saved chat names no model; give MODEL or --url");
-  // The prefix cache is a trace of the chat too.
-  if (arguments.no_save && !arguments.cache_disk_bytes) arguments.cache_disk_bytes = 0;
-  return load_model(std::move(arguments));
-}
-
 int run_chat(const ChatArguments& arguments) {
   remove_history_files();
   if (arguments.list_sessions) {
@@ -102,6 +103,7 @@ int run_chat(const ChatArguments& arguments) {
     return 0;
   }
   // Whatever can be refused is refused before the model loads.
+  const ChatPartner partner = partner_of(arguments);
   std::vector<std::string> prompts = arguments.prompts;
   for (std::string& prompt : prompts) prompt = decode_text(prompt, "a prompt");
   if (arguments.shell) check_for_terminal();
@@ -109,23 +111,24 @@ int run_chat(const ChatArguments& arguments) {
   std::vector<AttachedImage> images(arguments.images.size());
   std::ranges::transform(arguments.images, images.begin(), attach_image);
   std::ranges::transform(arguments.files, std::inserter(images, images.begin()), attach_document);
-  ChatDefaults defaults{partner_of(arguments), system_prompt(arguments), !arguments.no_save};
+  ChatDefaults defaults{partner, chat_settings_of(arguments.given), system_prompt(arguments), !arguments.no_save};
   SavedChat chat = arguments.resume ? SavedChat::resume(find_chat(*arguments.resume), defaults.is_kept)
-                                    : SavedChat(defaults.partner, "", defaults.is_kept);
-  if (arguments.model.empty() && !arguments.url) defaults.partner = chat.partner();
+                                    : SavedChat(defaults.partner, defaults.settings, "", defaults.is_kept);
+  if (partner.model.empty() && partner.url.empty()) defaults.partner = chat.partner();
 
-  const std::unique_ptr<Answerer> answerer = reach(defaults.partner, arguments);
+  std::optional<LineEditor> editor;
+  Session session(std::move(chat), std::move(defaults),
+                  Connector({.arguments = arguments,
+                             .api_key = arguments.api_key,
+                             .starts_background = arguments.is_run,
+                             .needs_own_process = arguments.has_local_options,
+                             .leaves_no_trace = arguments.no_save}),
+                  {.json = arguments.json});
+  session.answerer();
   catch_console_signals();
   const bool is_interactive = prompts.empty() && input.empty() && standard_input_is_terminal();
-  std::optional<LineEditor> editor;
   if (is_interactive || arguments.shell) editor.emplace();
-  Session session(std::move(chat), std::move(defaults), *answerer,
-                  {.options = {.sampling = arguments.sampling, .max_tokens = arguments.tokens},
-                   .thinking = arguments.no_think ? std::optional(false) : std::nullopt,
-                   .thinking_budget = arguments.thinking_budget,
-                   .shows_reasoning = !arguments.hide_thinking,
-                   .json = arguments.json,
-                   .shell_guard = arguments.shell ? &*editor : nullptr});
+  if (arguments.shell) session.offer_shell(*editor);
   for (AttachedImage& image : images) session.attach(std::move(image));
   if (is_interactive) {
     session.run_on_terminal(*editor);
@@ -136,42 +139,69 @@ int run_chat(const ChatArguments& arguments) {
   return 0;
 }
 
+// Those that `chat` and `run` share.
+void add_chat_options(Command& command, ChatArguments& arguments) {
+  command.add(text_option("--prompt-file", arguments.prompt_file, "FILE", kPromptFileHelp));
+  command.add(text_option("--system", arguments.system, "TEXT", "A system prompt")).excludes = {"--system-file"};
+  command.add(text_option("--system-file", arguments.system_file, "FILE", "A file that holds it"));
+  add_images(command, arguments.images, "An image for the first message");
+  add_files(command, arguments.files, "A PDF or a text file for the first message");
+  command.add(flag_option("--no-think", arguments.no_think, "Answer without reasoning"));
+  command.add(flag_option("--hide-thinking", arguments.hide_thinking, "Reason, but do not show it"));
+  command.add(flag_option("--shell", arguments.shell, "Let the model run commands; asks before each"));
+  command.add(flag_option("--json", arguments.json, "A line of JSON for each answer"));
+  command.add(tokens_option(arguments.tokens));
+  command.add(sampling_options(arguments));
+  command.add(thinking_budget_option(arguments));
+}
+
 }  // namespace
+
+Command run_command() {
+  const auto arguments = std::make_shared<ChatArguments>();
+  arguments->is_run = true;
+  Command command{"run", "A chat or one answer, from a background server that keeps the model loaded",
+                  [arguments] { return run_chat(*arguments); }};
+  command.add(text_option("MODEL", arguments->model, "TEXT", kModelHelp));
+  command.add_list("PROMPT", arguments->prompts, "TEXT",
+                   "The words of one message, which piped text joins; without any, a chat");
+  add_chat_options(command, *arguments);
+  command.footer = "Options such as --memory go in the config file, or to `sluice serve --detach`.";
+  command.prepare = [arguments](const Command&, const Given& given) {
+    arguments->given = given;
+    std::vector<std::string>& words = arguments->prompts;
+    if (!words.empty()) words = {fmt::format("{}", fmt::join(words, " "))};
+    if (!words.empty() && trimmed(words[0]).empty()) throw UsageError("the prompt is empty");
+  };
+  return command;
+}
 
 Command chat_command() {
   const auto arguments = std::make_shared<ChatArguments>();
-  Command command{"chat", "A conversation: scripted with prompts, interactive without", [arguments] {
-                    open_given_drafter(*arguments);
-                    return run_chat(*arguments);
-                  }};
+  Command command{"chat", "A conversation: scripted with prompts, interactive without",
+                  [arguments] { return run_chat(*arguments); }};
   command.add(text_option("MODEL", arguments->model, "TEXT",
                           "As for generate; left out with --url, and optional with --resume"));
   command.add_list("PROMPT", arguments->prompts, "TEXT", "The user's turns; without any, the lines of standard input");
-  command.add(text_option("--prompt-file", arguments->prompt_file, "FILE", kPromptFileHelp));
   command.add(text_option("--url", arguments->url, "URL", "Talk to this server instead"));
   command.add(text_option("--api-key", arguments->api_key, "KEY", "The server's key; the default is SLUICE_API_KEY"));
-  command.add(text_option("--system", arguments->system, "TEXT", "A system prompt")).excludes = {"--system-file"};
-  command.add(text_option("--system-file", arguments->system_file, "FILE", "A file that holds it"));
   command.add(text_option("--resume", arguments->resume, "[ID]", "Go on with a saved chat; the default is the last"));
-  add_images(command, arguments->images, "An image for the first message");
-  add_files(command, arguments->files, "A PDF or a text file for the first message");
   command.add(flag_option("--sessions", arguments->list_sessions, "List the saved chats"));
   command.add(flag_option("--no-save", arguments->no_save, "Write nothing of this chat to the disk"));
-  command.add(flag_option("--no-think", arguments->no_think, "Answer without reasoning"));
-  command.add(flag_option("--hide-thinking", arguments->hide_thinking, "Reason, but do not show it"));
-  command.add(flag_option("--shell", arguments->shell, "Let the model run commands; asks before each"));
-  command.add(flag_option("--json", arguments->json, "A line of JSON for each answer"));
-  command.add(number_option("--tokens", arguments->tokens, 1, kMaxOptionTokens,
-                            "Most tokens in an answer, reasoning included"));
-  command.add(sampling_options(*arguments));
-  command.add(thinking_budget_option(*arguments));
+  add_chat_options(command, *arguments);
 
   const size_t first_local = command.parameters.size();
+  add_verbose(command, *arguments);
   command.add({image_tokens_option(*arguments), chat_template_option(*arguments)});
   command.add(prefix_cache_options(*arguments));
   command.add(engine_options(*arguments));
   for (Parameter& local : std::span(command.parameters).subspan(first_local)) local.excludes = {"--url"};
   command.check = [arguments](const std::vector<std::string>& given) { sort_chat_words(given, *arguments); };
+  command.prepare = [arguments, first_local](const Command& self, const Given& given) {
+    arguments->given = given;
+    arguments->has_local_options = std::ranges::any_of(std::span(self.parameters).subspan(first_local),
+                                                       [&](const Parameter& local) { return given.has(local.name); });
+  };
   return command;
 }
 

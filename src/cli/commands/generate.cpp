@@ -1,8 +1,10 @@
 #include "base/error.h"
 #include "base/io/text_file.h"
 #include "base/os/system.h"
+#include "chat/answer_parser.h"
 #include "chat/attachments.h"
 #include "chat/template_traits.h"
+#include "cli/chat/answer_view.h"
 #include "cli/commands.h"
 #include "cli/documents.h"
 #include "cli/images.h"
@@ -73,7 +75,7 @@ class Generation {
     settings.engine.sequences = 1;
     settings.plan_only_request = [this](const OpenedModel& model, EngineOptions& options) { plan(model, options); };
     settings.start_engine = [this](const ModelSource& source, const EngineOptions& options) {
-      StartedEngine started = start_engine(source, options);
+      StartedEngine started = start_engine(source, options, arguments_);
       engine_ = started.engine.get();
       load_seconds_ = started.load_seconds;
       return std::move(started.engine);
@@ -83,13 +85,14 @@ class Generation {
 
   int run() {
     catch_interrupt();
-    if (!arguments_.json && standard_error_is_terminal()) write_aside(opening_tag_);
     RunMeter meter(*engine_);
     request_.on_token = [this, &meter](int32_t token, bool is_end) {
       if (drawn_tokens_++ == 0) meter.end_prefill(prompt().size());
       if (!is_end) ids_.push_back(token);
     };
     const std::optional<Ending> ending = read_answer();
+    if (parser_) show(parser_->finish(!ending || ending == Ending::kLength));
+    reasoning_.finish();
     if (drawn_tokens_ == 0) meter.end_prefill(ending ? prompt().size() : service_->status().work.prompt_tokens);
     RunStatistics statistics = meter.finish(ids_.size(), std::max(0, drawn_tokens_ - 1));
     const ServiceStatus status = service_->status();
@@ -125,9 +128,11 @@ class Generation {
     const ChatTemplate chat_template = ChatTemplate::load(model.source.files(), arguments_.chat_template);
     const Dialect& dialect = find_dialect(model.source.config().dialect);
     request_.prompt = chat_template.encode(chat_variables(arguments_, documents, text), model.tokenizer);
-    if (opens_reasoning(prompt(), model.tokenizer, dialect)) opening_tag_ = fmt::format("{}\n", dialect.reasoning.open);
     request_.may_think =
         TemplateTraits(chat_template, dialect).can_think && !closes_reasoning(prompt(), model.tokenizer, dialect);
+    if (arguments_.json || !request_.may_think) return;
+    parser_.emplace(dialect, *dialect.call_formats.front(),
+                    AnswerParser::Settings{.starts_in_reasoning = opens_reasoning(prompt(), model.tokenizer, dialect)});
   }
 
   // Nothing if Ctrl-C came first. The engine's thread has ended when this returns or throws.
@@ -140,10 +145,22 @@ class Generation {
       if (const auto* finished = std::get_if<Finished>(&*event)) return finished->ending;
       if (const auto* delta = std::get_if<TextDelta>(&*event)) {
         text_ += delta->text;
-        if (!arguments_.json) print_data(delta->text);
+        if (parser_) show(parser_->push(delta->text));
+        if (!parser_ && !arguments_.json) print_data(delta->text);
       }
     }
     return std::nullopt;
+  }
+
+  // The reasoning goes to standard error, as in a chat.
+  void show(const std::vector<AnswerEvent>& events) {
+    for (const AnswerEvent& event : events) {
+      if (const auto* thought = std::get_if<ReasoningDelta>(&event)) reasoning_.show(thought->text);
+      if (const auto* answer = std::get_if<TextDelta>(&event)) {
+        reasoning_.finish();
+        print_data(answer->text);
+      }
+    }
   }
 
   void conclude(std::optional<Ending> ending, const RunStatistics& statistics) const {
@@ -175,7 +192,8 @@ class Generation {
   double load_seconds_ = 0;
   std::optional<PromptImages> images_;
   TextRequest request_;
-  std::string opening_tag_;
+  std::optional<AnswerParser> parser_;  // If the answer may begin with reasoning.
+  ReasoningView reasoning_;
   std::string text_;
   std::vector<int32_t> ids_;  // Without the end token.
   int drawn_tokens_ = 0;

@@ -70,9 +70,10 @@ Command info_command() {
   const auto arguments = std::make_shared<RunArguments>();
   Command command{"info", "Geometry, quantisation and the memory plan for this machine",
                   [arguments] { return run_info(*arguments); }};
-  command.add_operand("MODEL", arguments->model, kModelHelp);
+  command.add(text_option("MODEL", arguments->model, "TEXT", kModelHelp));
   command.add_json(arguments->json);
   command.add(engine_options(*arguments));
+  use_config(command, *arguments);
   return command;
 }
 

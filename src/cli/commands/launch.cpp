@@ -7,16 +7,18 @@
 #include "base/io/file.h"
 #include "base/io/text_file.h"
 #include "base/os/system.h"
+#include "cli/background.h"
 #include "cli/commands.h"
 #include "cli/commands/agents.h"
+#include "cli/remote_model.h"
 #include "cli/report.h"
-#include "cli/server_client.h"
+#include "cli/start.h"
 
 namespace sluice::cli {
 namespace {
 
 struct LaunchArguments {
-  std::string agent;
+  std::string agent, model;
   std::vector<std::string> agent_arguments;
   std::optional<std::string> url, api_key;
   bool dry_run = false;
@@ -29,20 +31,31 @@ constexpr const char* kDefaultUrl = "http://127.0.0.1:8000";
 // Without a key of ours, an agent would ask the user to log in, or send one meant for someone else.
 constexpr const char* kPlaceholderKey = "no-key";
 
-ServedModel ask_server(const ServerClient& server) {
-  const Json status = server.get("/status");
-  ServedModel model{.url = server.url(), .api_key = server.api_key().empty() ? kPlaceholderKey : server.api_key()};
-  try {
-    const Json& served = status.at("model");
-    model.name = served.at("name").get<std::string>();
-    model.context = served.at("context").get<int>();
-    model.can_think = served.at("can_think").get<bool>();
-    model.can_see = served.value("can_see", false);
-  } catch (const Json::exception&) {
-    model.context = 0;
+// A server that the user has started by hand outranks the background one, unless a model is chosen for that.
+ServerClient choose_server(const LaunchArguments& arguments, std::string& model) {
+  if (arguments.url) return {*arguments.url, arguments.api_key};
+  model = resolve_model(model, Config::load());
+  const std::optional<BackgroundServer> background = find_background();
+  if (const ServerClient usual(kDefaultUrl, arguments.api_key);
+      model.empty() && (!background || background->url != usual.url())) {
+    try {
+      if (usual.get("/api/version").contains("sluice")) return usual;
+    } catch (const ServerError& error) {
+      if (error.status() == 401 || error.status() == 503) throw;
+    }
   }
-  if (model.context <= 0) fail("{}/status names no model and context size; is that a Sluice server?", model.url);
-  // The name goes into agents' settings, some of which expand {file:...}. The server answers to any name.
+  if (arguments.dry_run && !background)
+    fail("no server runs, and --dry-run starts none; start one with `sluice serve --detach`");
+  model = arguments.dry_run ? lasting_name(model) : prepare_for_background(model);
+  return need_background().client();
+}
+
+ServedModel ask_server(const ServerClient& server, const std::string& name) {
+  const RemoteModel loaded = load_on_server(server, name);
+  ServedModel model{server.url(),     server.api_key().empty() ? kPlaceholderKey : server.api_key(),
+                    loaded.name,      loaded.context,
+                    loaded.can_think, loaded.can_see};
+  // The name goes into agents' settings, some of which expand {file:...}. The server knows the model by this one too.
   constexpr std::string_view kMarks = "-._/:@+";
   std::ranges::replace_if(
       model.name, [&](unsigned char c) { return !std::isalnum(c) && kMarks.find(c) == std::string_view::npos; }, '-');
@@ -69,13 +82,17 @@ std::string shell_word(const std::string& word) {
   return quoted + "'";
 }
 
-// As lines for a shell, which takes the key from its own environment.
+// As lines for a shell, which finds the key for itself.
 std::string as_script(const Launch& launch, const std::string& secret) {
+  const std::optional<BackgroundServer> background = find_background();
+  const std::string finding = background && background->api_key == secret
+                                  ? fmt::format("\"$(cat {})\"", shell_word(background_key_file()))
+                                  : "\"$SLUICE_API_KEY\"";
   std::string text;
   for (const auto& [path, content] : launch.files) text += fmt::format("# writes {}\n", printable(path.string()));
   for (const auto& [name, value] : launch.environment) {
     const bool is_secret = !secret.empty() && value == secret;
-    text += value ? fmt::format("export {}={}\n", name, is_secret ? "\"$SLUICE_API_KEY\"" : shell_word(*value))
+    text += value ? fmt::format("export {}={}\n", name, is_secret ? finding : shell_word(*value))
                   : fmt::format("unset {}\n", name);
   }
   for (const std::string& word : launch.command) text += shell_word(word) + " ";
@@ -108,8 +125,9 @@ int run_launch(const LaunchArguments& arguments) {
   if (!arguments.dry_run && !is_on_path(arguments.agent)) {
     fail("there is no program '{}' on the PATH; to install it, see {}", agent.program, agent.home_page);
   }
-  const ServerClient server(arguments.url.value_or(kDefaultUrl), arguments.api_key);
-  const ServedModel model = ask_server(server);
+  std::string name = arguments.model;
+  const ServerClient server = choose_server(arguments, name);
+  const ServedModel model = ask_server(server, name);
   check_context(agent, model, arguments.any_context);
   Launch launch = agent.plan(model, arguments.agent_arguments);
   keep_loopback_from_proxies(launch.environment);
@@ -125,7 +143,7 @@ int run_launch(const LaunchArguments& arguments) {
 
 Command launch_command() {
   const auto arguments = std::make_shared<LaunchArguments>();
-  Command command{"launch", "Start a coding agent against a running server",
+  Command command{"launch", "Start a coding agent, and a background server for it if none runs",
                   [arguments] { return run_launch(*arguments); }};
   std::vector<std::string> programs;
   for (const Agent& agent : agents()) programs.emplace_back(agent.program);
@@ -133,7 +151,10 @@ Command launch_command() {
       .add(choice_option("AGENT", programs, "Which one",
                          [arguments](const std::string& agent) { arguments->agent = agent; }))
       .is_required = true;
-  command.add(text_option("--url", arguments->url, "URL", "The server; the default is http://127.0.0.1:8000"));
+  command.add(
+      text_option("--model", arguments->model, "TEXT", "The model; the default is the config file's, or the server's"));
+  command.add(text_option("--url", arguments->url, "URL",
+                          "The server; the default is http://127.0.0.1:8000, or else the one in the background"));
   command.add(text_option("--api-key", arguments->api_key, "KEY", "The server's key; the default is SLUICE_API_KEY"));
   command.add(flag_option("--dry-run", arguments->dry_run, "Print the environment and the command, but start nothing"));
   command.add(

@@ -1,10 +1,8 @@
 #include <fmt/format.h>
 
+#include "cli/background.h"
 #include "cli/commands.h"
 #include "cli/report.h"
-#include "engine/reuse/cache_folder.h"
-#include "hub/settings.h"
-#include "store/others/other_stores.h"
 #include "store/stored_models.h"
 
 namespace sluice::cli {
@@ -15,28 +13,15 @@ struct RemoveArguments {
   bool json = false;
 };
 
-// For an error.
-std::string mention_other_owner(const std::string& name) {
-  for (const OtherModel& model : list_other_models()) {
-    if (model.name == name || model.name == name + ":latest")
-      return fmt::format("it belongs to {}, whose files Sluice only reads", model.owner);
-  }
-  return "`sluice list` names those";
-}
-
 int run_remove(const RemoveArguments& arguments) {
-  const std::optional<HubName> name = HubName::parse(arguments.model);
-  const std::optional<StoredModel> model = name ? find_model_to_remove(*name) : std::nullopt;
-  if (!model)
-    fail("{} is not a stored model{}; {}", arguments.model, name ? mention_stored_variants(*name) : "",
-         mention_other_owner(arguments.model));
-  const StateKey key = model_key(model->path);
-  uint64_t bytes = remove_stored_model(*model);
-  bytes += remove_model_from_cache(prefix_cache_folder(), key);
+  const StoredModel model = find_model_to_remove(arguments.model);
+  // A loaded model would keep its disk space, and write its states again.
+  unload_from_background(model.name.text());
+  const uint64_t bytes = remove_stored_model(model);
   if (arguments.json) {
-    print_json({{"name", model->name.text()}, {"bytes", bytes}});
+    print_json({{"name", model.name.text()}, {"bytes", bytes}});
   } else {
-    print(fmt::format("removed {}, which frees {}\n", model->name.text(), describe_size(bytes)));
+    print(fmt::format("removed {}, which frees {}\n", model.name.text(), describe_size(bytes)));
   }
   return 0;
 }
@@ -49,7 +34,6 @@ Command remove_command() {
                   [arguments] { return run_remove(*arguments); }};
   command.add_operand("NAME", arguments->model, "As `sluice list` shows it");
   command.add_json(arguments->json);
-
   return command;
 }
 

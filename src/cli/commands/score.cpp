@@ -77,7 +77,8 @@ void compute_logits(const ModelSource& source, const ScoreArguments& arguments, 
                     std::span<const Picture> pictures, LogitsSink sink) {
   const std::unique_ptr<Engine> engine =
       start_engine(source,
-                   options_for(source.config(), without_automatic_drafts(arguments.engine), ids.size(), kTooLong))
+                   options_for(source.config(), without_automatic_drafts(arguments.engine), ids.size(), kTooLong),
+                   arguments)
           .engine;
   const int prefill = std::min<int>(ids.size(), arguments.prefill.value_or(INT32_MAX));
   BatchEntry entry{

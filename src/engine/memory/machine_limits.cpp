@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 #include <random>
 
 #include "backend/cpu/kernels.h"
+#include "base/io/file.h"
 #include "base/os/system.h"
+#include "base/os/termination.h"
 #include "base/stopwatch.h"
 #include "base/thread_pool.h"
 #include "experts/loader.h"
@@ -68,7 +71,41 @@ double measure_disk(const ModelSource& source, int depth, ThreadPool& threads) {
   return static_cast<double>(bytes) / stopwatch.seconds();
 }
 
+// As a model's misses are: pieces of a few MB at random places, several at once.
+double measure_disk(const std::filesystem::path& file) {
+  constexpr int kPieces = 64, kReaders = 4;
+  HostRegion pieces(kReaders * kTaskBytes);
+  pieces.resize(kReaders * kTaskBytes);
+  // Some disks compress.
+  std::mt19937 random(kPieces);
+  std::generate_n(reinterpret_cast<uint32_t*>(pieces.data()), kTaskBytes / sizeof(uint32_t), random);
+  const OutputFile output(file, kPieces * kTaskBytes);
+  const InputFile input(file);
+  std::filesystem::remove(file);
+  for (int piece = 0; piece < kPieces; ++piece) output.write(piece * kTaskBytes, {pieces.data(), kTaskBytes});
+  output.finish();
+  std::vector<int> order(kPieces);
+  std::iota(order.begin(), order.end(), 0);
+  std::shuffle(order.begin(), order.end(), random);
+  ThreadPool readers(kReaders);
+  const Stopwatch stopwatch;
+  readers.run(kReaders, [&](int reader) {
+    for (int index = reader; index < kPieces; index += kReaders)
+      input.read(order[index] * kTaskBytes, {pieces.data() + reader * kTaskBytes, kTaskBytes});
+  });
+  return kPieces * kTaskBytes / stopwatch.seconds();
+}
+
 }  // namespace
+
+MachineLimits MachineLimits::measure(const std::filesystem::path& folder) {
+  ThreadPool threads(usable_cores());
+  // More than any processor's cache.
+  const size_t bytes = round_up(std::min(512 * kMiB, available_memory_bytes() / 4) + 1, kTaskBytes);
+  MachineLimits limits{measure_memory(bytes, threads)};
+  describe_failure([&] { limits.disk = measure_disk(folder / fmt::format(".disk-speed-{}", process_id())); });
+  return limits;
+}
 
 MachineLimits MachineLimits::measure(const ModelSource& source, const MemoryPlan& plan, const EngineOptions& options) {
   MachineLimits limits;

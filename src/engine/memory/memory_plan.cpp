@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/os/system.h"
 #include "draft/learned_drafter.h"
+#include "engine/memory/memory_pool.h"
 #include "experts/loader.h"
 #include "model/ngram_table.h"
 #include "model/weights.h"
@@ -31,6 +32,8 @@ constexpr size_t kBytesPerExpert = 192;
 // The program's own size varies a little from run to run, and a suggested budget has to work the next time.
 constexpr size_t kSuggestionSlack = 4 * kMiB, kSuggestionSlackWithDriver = 16 * kMiB;
 constexpr size_t kAmplePrefixCacheBytes = 2 * kGiB;
+// A prefix cache never shrinks, so a small model's must leave the budget to a large one.
+constexpr size_t kBudgetPerSharedPrefixCache = 32;
 
 // Leaves room for the desktop and for other programs to grow.
 size_t share_of(size_t available) {
@@ -64,7 +67,7 @@ class Planner {
         device_(device),
         info_(device.info()),
         options_(options),
-        host_(host),
+        host_(options.pool ? options.pool->as_if_alone(host) : host),
         state_(config_, options.kv_type(), drafter_config_) {}
 
   MemoryPlan plan() {
@@ -158,7 +161,8 @@ class Planner {
     if (!options_.has_prefix_cache || options_.prefix_cache_bytes) return 0;
     const size_t for_a_turn = snapshot_bytes(1) <= spare / 8 ? snapshot_bytes(1) : 0;
     const size_t beside_experts = subtract_or_zero(spare, plan_.cache_bytes(plan_.max_slots));
-    return std::max(for_a_turn, std::min(beside_experts / 4, kAmplePrefixCacheBytes));
+    const size_t most = options_.expects_other_models ? plan_.host.bytes / kBudgetPerSharedPrefixCache : SIZE_MAX;
+    return std::max(for_a_turn, std::min({beside_experts / 4, kAmplePrefixCacheBytes, most}));
   }
 
   // The CPU's scores of every block: for a group of rows, and a copy for each thread that ranks them.
@@ -227,12 +231,15 @@ class Planner {
       fail("{} may use only {} of memory, and this model needs {}; pass --device cpu", info_.name,
            describe_size(info_.free_bytes), describe_size(plan_.core_bytes() + floor));
     }
-    plan_.pool_bytes = std::min(plan_.pool_bytes, info_.free_bytes - plan_.core_bytes());
+    plan_.unused_bytes = subtract_or_zero(plan_.core_bytes() + plan_.pool_bytes, info_.free_bytes);
+    plan_.pool_bytes -= plan_.unused_bytes;
   }
 
   void divide_two_memories() {
     const size_t needed = info_.overhead_bytes + plan_.core_bytes() + pool_floor(required_context());
-    const size_t available = info_.overhead_bytes + info_.free_bytes;
+    size_t available = info_.overhead_bytes + info_.free_bytes;
+    if (const MemoryPool* pool = options_.pool.get(); pool && pool->held_bytes(MemoryPool::Tier::kGpu) > 0)
+      available = pool->gpu().value().bytes + pool->gpu().value().left_to_others.value_or(0);
     // Asking for more than the card has free is asking for all of it.
     std::optional<size_t> requested = options_.gpu_memory_bytes;
     if (requested && *requested > available) requested = available >= needed ? std::optional(available) : std::nullopt;
@@ -245,7 +252,10 @@ class Planner {
     size_t spare = settle_host_budget(floor + plan_.image_ram_bytes);
     place_embedding(spare);
     place_drafter_tables(spare);
-    if (plan_.total_experts == 0) return;
+    if (plan_.total_experts == 0) {
+      plan_.unused_bytes = spare;
+      return;
+    }
     plan_.ram_bytes = (floor + spare) / HostRegion::kGranule * HostRegion::kGranule;
     plan_.ram_slots = plan_.slot_sizes.slots_in(plan_.ram_bytes, plan_.max_slots);
   }
@@ -281,7 +291,7 @@ class Planner {
   Device& device_;
   const DeviceInfo& info_;
   const EngineOptions& options_;
-  const HostMemory& host_;
+  const HostMemory host_;
   StateLayout state_;
   MemoryPlan plan_;
 };
@@ -293,6 +303,14 @@ HostMemory HostMemory::measure() {
   return {sluice::resident_bytes(), sluice::peak_resident_bytes(), available_memory_bytes()};
 }
 
+Budget host_budget(std::optional<size_t> requested, size_t reserved_bytes) {
+  const HostMemory host = HostMemory::measure();
+  const size_t available = host.available_bytes + host.resident_bytes;
+  Budget budget{requested.value_or(share_of(available)), 0, host.resident_bytes + reserved_bytes};
+  if (!requested) budget.left_to_others = available - budget.bytes;
+  return budget;
+}
+
 int MemoryPlan::slots_in(size_t bytes) const { return slot_sizes.slots_in(bytes / granule * granule, max_slots); }
 
 MemoryPlan plan_memory(const ModelSource& source, Device& device, const EngineOptions& options, const HostMemory& host,
@@ -301,7 +319,9 @@ MemoryPlan plan_memory(const ModelSource& source, Device& device, const EngineOp
     fail("--max-context {} is beyond the model's limit of {} positions; --yarn FACTOR stretches it",
          options.max_context.value_or(0), source.config().max_positions);
   }
-  return Planner(source, device, options, host, drafter).plan();
+  MemoryPlan plan = Planner(source, device, options, host, drafter).plan();
+  plan.resident_bytes = host.resident_bytes;
+  return plan;
 }
 
 std::optional<MemoryPlan> plan_beside_drafter(const ModelSource& source, Device& device, EngineOptions options,

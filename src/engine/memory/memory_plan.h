@@ -24,15 +24,20 @@ struct Budget {
   std::optional<size_t> left_to_others;  // Of what was available, if the budget is automatic.
 };
 
+// What a process may take that has no model yet, and that will allocate `reserved_bytes` more for itself.
+Budget host_budget(std::optional<size_t> requested, size_t reserved_bytes);
+
 // How the budgets are spent. The dense weights, the recurrent state and the pool are in the device's memory.
 struct MemoryPlan {
   Budget host;
   std::optional<Budget> gpu;
+  size_t resident_bytes = 0;  // Of the process, when the plan was made.
   size_t dense_bytes = 0;
   size_t recurrent_bytes = 0;  // Of one sequence. Further ones take theirs from the pool while they run.
   EmbeddingPlace embedding_place = EmbeddingPlace::kDisk;
   size_t embedding_bytes = 0;     // Of a copy of its own.
   size_t prefix_cache_bytes = 0;  // In the host's memory.
+  size_t unused_bytes = 0;        // Of the host's budget.
   // For encoding an image: what the pool must be able to spare, and beside a discrete GPU the RAM that is set aside.
   size_t image_pool_bytes = 0;
   size_t image_ram_bytes = 0;

@@ -9,22 +9,47 @@ namespace {
 
 // A smaller expert cache would help no other program.
 constexpr size_t kLeastToYield = 64 * kMiB;
+// Beside other models, one keeps at least a third of the cache that it would have alone.
+constexpr int kLeastUsefulShare = 3;
 
 }  // namespace
 
 ModelMemory::ModelMemory(std::shared_ptr<MemoryPool> pool, const Model& model, std::initializer_list<PassShape> largest)
-    : pool_(std::move(pool)), model_(model), plan_(model.plan) {
+    : pool_(std::move(pool)),
+      model_(model),
+      plan_(model.plan),
+      device_tier_(plan_.gpu ? Tier::kGpu : Tier::kHost),
+      least_workspace_bytes_(workspace_for({1})) {
   size_t most = 0;
   for (const PassShape shape : largest) most = std::max(most, workspace_for(shape));
   workspace_ = model.device.create_buffer(most);
 
-  if (!fits(plan_.recurrent_bytes, {1}, plan_.min_slots) ||
-      pool_->room_for(*this, Tier::kRam) < least_bytes(Tier::kRam))
-    fail("the models that are loaded leave too little memory for another");
-  first_slots_ = std::max(plan_.min_slots, plan_.slots_in(room()));
-  most_ram_slots_ = plan_.ram_slots;
-  most_ram_slots_ = ram_slots_ = plan_.gpu ? ram_slots_in(pool_->room_for(*this, Tier::kRam)) : 0;
-  for (const Tier tier : {Tier::kDevice, Tier::kRam}) pool_->claim(*this, tier, held_bytes(tier));
+  pool_->adopt_budgets(plan_);
+  host_overhead_bytes_ = pool_->own_overhead(plan_, Tier::kHost);
+  gpu_overhead_bytes_ = pool_->own_overhead(plan_, Tier::kGpu);
+  if (!pool_->is_empty() && !pool_->has_room_for(*this)) throw CrowdedOut();
+  last_slots_ = first_slots_ = std::max(plan_.min_slots, plan_.slots_in(room()));
+  ram_slots_ = plan_.gpu ? ram_slots_in(ram_room()) : 0;
+  for (const Tier tier : MemoryPool::kTiers) pool_->claim(*this, tier, held_bytes(tier));
+}
+
+size_t ModelMemory::room() const {
+  const size_t fixed = overhead(device_tier_) + plan_.core_bytes();
+  return std::min(plan_.pool_bytes, subtract_or_zero(pool_->room_for(this, device_tier_), fixed));
+}
+
+size_t ModelMemory::ram_room() const {
+  const size_t fixed = overhead(Tier::kHost);
+  return std::min(plan_.ram_bytes, subtract_or_zero(pool_->room_for(this, Tier::kHost), fixed));
+}
+
+size_t ModelMemory::held_bytes(Tier tier) const {
+  return bytes_with(tier, workspace_bytes_, tier == device_tier_ ? slots() : ram_slots_);
+}
+
+size_t ModelMemory::useful_bytes(Tier tier) const {
+  const int alone = tier == device_tier_ ? plan_.max_slots : plan_.ram_slots;
+  return bytes_with(tier, least_workspace_bytes_, std::max(plan_.min_slots, alone / kLeastUsefulShare));
 }
 
 size_t ModelMemory::sequence_bytes() const {
@@ -56,8 +81,8 @@ void ModelMemory::make_room(size_t sequence_bytes, PassShape shape) {
 
 size_t ModelMemory::most_for_an_image(size_t sequence_bytes) const {
   if (!plan_.gpu) return spare_bytes(sequence_bytes);
-  return plan_.image_ram_bytes + subtract_or_zero(pool_->room_for(*this, Tier::kRam),
-                                                  plan_.cache_bytes(plan_.min_slots) + HostRegion::kGranule);
+  return plan_.image_ram_bytes +
+         subtract_or_zero(ram_room(), plan_.cache_bytes(plan_.min_slots) + HostRegion::kGranule);
 }
 
 void ModelMemory::make_room_for_image(EncodingMemory needed) {
@@ -84,15 +109,21 @@ void ModelMemory::follow_pressure() {
 }
 
 void ModelMemory::shrink_to(Tier tier, size_t bytes) {
-  if (!experts_) return;
-  if (tier == Tier::kRam) return resize_ram_cache(std::min(ram_slots_, ram_slots_in(bytes)));
-  const int kept = std::max(plan_.min_slots, plan_.slots_in(subtract_or_zero(bytes, bytes_with(tier, 0))));
-  if (kept < slots()) experts_->resize(kept);
+  if (held_bytes(tier) <= bytes) return;
+  const auto for_cache = [&] { return subtract_or_zero(bytes, bytes_with(tier, workspace_bytes_, 0)); };
+  if (tier != device_tier_) {
+    if (plan_.gpu && experts_) resize_ram_cache(std::min(ram_slots_, ram_slots_in(for_cache())));
+    return;
+  }
+  // It holds nothing between passes.
+  workspace_->renew(workspace_bytes_ = 0);
+  resize_cache(std::min(slots(), std::max(plan_.min_slots, plan_.slots_in(for_cache()))));
 }
 
-size_t ModelMemory::bytes_with(Tier tier, int slots) const {
-  if (tier == Tier::kRam) return plan_.gpu ? round_up(plan_.slot_sizes.bytes(slots), HostRegion::kGranule) : 0;
-  return plan_.core_bytes() + beyond_core(sequence_bytes()) + workspace_bytes_ + plan_.cache_bytes(slots);
+size_t ModelMemory::bytes_with(Tier tier, size_t workspace, int slots) const {
+  if (tier == device_tier_)
+    return overhead(tier) + plan_.core_bytes() + beyond_core(sequence_bytes()) + workspace + plan_.cache_bytes(slots);
+  return plan_.gpu ? overhead(tier) + round_up(plan_.slot_sizes.bytes(slots), HostRegion::kGranule) : 0;
 }
 
 size_t ModelMemory::workspace_for(PassShape shape) const {
@@ -106,27 +137,34 @@ size_t ModelMemory::spare_bytes(size_t sequence_bytes) const {
 }
 
 int ModelMemory::slots_beside(size_t other_bytes) const {
-  const size_t yielded = round_up(pool_->yielded_bytes(Tier::kDevice), plan_.granule);
-  return std::clamp(plan_.slots_in(subtract_or_zero(room(), other_bytes + yielded)), plan_.min_slots, first_slots_);
+  const size_t left = round_up(pool_->left_to_others(*this, device_tier_), plan_.granule);
+  return std::max(plan_.min_slots, plan_.slots_in(subtract_or_zero(room(), other_bytes + left)));
 }
 
 void ModelMemory::resize(size_t other_bytes, size_t workspace, int slots) {
-  pool_->claim(*this, Tier::kDevice, plan_.core_bytes() + other_bytes + workspace + plan_.cache_bytes(slots));
-  if (experts_ && slots < experts_->slots()) experts_->resize(slots);
+  const size_t fixed = overhead(device_tier_) + plan_.core_bytes();
+  pool_->claim(*this, device_tier_, fixed + other_bytes + workspace + plan_.cache_bytes(slots));
+  resize_cache(std::min(slots, this->slots()));
   workspace_->renew(workspace_bytes_ = workspace);
-  if (experts_ && slots > experts_->slots()) experts_->resize(slots);
+  resize_cache(slots);
+}
+
+void ModelMemory::resize_cache(int slots) {
+  if (!experts_ || slots == experts_->slots()) return;
+  experts_->resize(slots);
+  last_slots_ = slots;
 }
 
 int ModelMemory::ram_slots_in(size_t bytes) const {
   const size_t whole = bytes / HostRegion::kGranule * HostRegion::kGranule;
-  return std::max(plan_.min_slots, plan_.slot_sizes.slots_in(whole, most_ram_slots_));
+  return std::max(plan_.min_slots, plan_.slot_sizes.slots_in(whole, plan_.ram_slots));
 }
 
 void ModelMemory::fit_ram_cache(size_t beside_bytes) {
   if (!plan_.gpu || !experts_) return;
-  const int slots = ram_slots_in(
-      subtract_or_zero(pool_->room_for(*this, Tier::kRam), pool_->yielded_bytes(Tier::kRam) + beside_bytes));
-  pool_->claim(*this, Tier::kRam, bytes_with(Tier::kRam, slots) + beside_bytes);
+  const int slots =
+      ram_slots_in(subtract_or_zero(ram_room(), pool_->left_to_others(*this, Tier::kHost) + beside_bytes));
+  pool_->claim(*this, Tier::kHost, bytes_with(Tier::kHost, 0, slots) + beside_bytes);
   resize_ram_cache(slots);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <memory>
 
@@ -23,13 +24,15 @@ class ModelMemory final : public MemoryPool::Member {
     const std::deque<Sequence>& sequences;
   };
 
-  // Claims room for the dense core and the caches, or fails. No pass will be larger than one of `largest`.
+  // Claims room for the dense core and the caches, or throws CrowdedOut. No pass will be larger than one of `largest`.
   ModelMemory(std::shared_ptr<MemoryPool> pool, const Model& model, std::initializer_list<PassShape> largest);
   ~ModelMemory() override { pool_->leave(*this); }
 
   // The caches should start at these sizes, and are then handed over.
   int slots() const { return experts_ ? experts_->slots() : first_slots_; }
   int ram_slots() const { return ram_slots_; }
+  // Any thread may ask.
+  int last_slots() const { return last_slots_; }
   void manage(ExpertRunner& experts) { experts_ = &experts; }
 
   Ref<std::byte> workspace() const { return start_of(*workspace_); }
@@ -51,31 +54,39 @@ class ModelMemory final : public MemoryPool::Member {
   bool can_yield() const;
   void follow_pressure();
 
-  size_t held_bytes(Tier tier) const override { return bytes_with(tier, tier == Tier::kDevice ? slots() : ram_slots_); }
-  size_t least_bytes(Tier tier) const override { return bytes_with(tier, plan_.min_slots); }
+  size_t held_bytes(Tier tier) const override;
+  size_t least_bytes(Tier tier) const override { return bytes_with(tier, least_workspace_bytes_, plan_.min_slots); }
+  size_t useful_bytes(Tier tier) const override;
   void shrink_to(Tier tier, size_t bytes) override;
 
  private:
-  size_t bytes_with(Tier tier, int slots) const;
+  size_t overhead(Tier tier) const { return tier == Tier::kHost ? host_overhead_bytes_ : gpu_overhead_bytes_; }
+  size_t bytes_with(Tier tier, size_t workspace, int slots) const;
   size_t workspace_for(PassShape shape) const;
   size_t beyond_core(size_t sequence_bytes) const { return subtract_or_zero(sequence_bytes, plan_.recurrent_bytes); }
-  size_t room() const { return subtract_or_zero(pool_->room_for(*this, Tier::kDevice), plan_.core_bytes()); }
+  // For the sequences, the workspace and the cache; and for the cache behind a GPU.
+  size_t room() const;
+  size_t ram_room() const;
   size_t spare_bytes(size_t sequence_bytes) const;
   int slots_beside(size_t other_bytes) const;
   void resize(size_t other_bytes, size_t workspace, int slots);
   int ram_slots_in(size_t bytes) const;
   void fit_ram_cache(size_t beside_bytes);
+  void resize_cache(int slots);
   void resize_ram_cache(int slots);
 
   std::shared_ptr<MemoryPool> pool_;
   Model model_;
   const MemoryPlan& plan_;
+  const Tier device_tier_;
+  const size_t least_workspace_bytes_;
+  size_t host_overhead_bytes_ = 0, gpu_overhead_bytes_ = 0;
   std::unique_ptr<Buffer> workspace_;
   size_t workspace_bytes_ = 0;
   size_t checking_bytes_ = 0;  // The most workspace that drafts have needed since the last prompt.
   ExpertRunner* experts_ = nullptr;
   int first_slots_ = 0;
-  int most_ram_slots_ = 0;
+  std::atomic<int> last_slots_ = 0;
   int ram_slots_ = 0;
 };
 

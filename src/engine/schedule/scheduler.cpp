@@ -18,6 +18,9 @@ constexpr double kPublishSeconds = 0.25;
 // An agent's next request often comes at once, and should not find the engine or the disk busy.
 constexpr auto kQuietBeforeIdleWork = std::chrono::milliseconds(250);
 constexpr auto kIdlePressureCheck = std::chrono::seconds(2);
+// Models that share a pool take turns by time, so that a quick one does not go at the pace of a slow one.
+constexpr double kTurnSeconds = 0.2;
+constexpr auto kRoomCheck = std::chrono::milliseconds(20);
 
 }  // namespace
 
@@ -58,6 +61,9 @@ SchedulerStatus Scheduler::status() const {
   status.work.first_token_seconds = first_token_seconds_.percentiles();
   status.work.token_gap_seconds = token_gap_seconds_.percentiles();
   lock.unlock();
+  // Another model may have taken slots since.
+  status.experts.slots = engine_.expert_slots();
+  status.memory.expert_cache = engine_.placement().plan.slot_sizes.bytes(status.experts.slots);
   status.memory.resident = resident_bytes();
   status.memory.peak = peak_resident_bytes();
   return status;
@@ -73,7 +79,8 @@ void Scheduler::close() {
 }
 
 void Scheduler::run() {
-  while (wait_for_work()) {
+  std::unique_lock turn(engine_.pool()->turns());
+  while (wait_for_work(turn)) {
     end_tasks();
     if (std::exchange(may_admit_, false)) admit();
     publish();
@@ -82,6 +89,7 @@ void Scheduler::run() {
     check_device_after_failures();
   }
   end_tasks();
+  engine_.set_busy(false);
   if (warm_start_) warm_start_->save();
   // In two steps, or the last state could push an unwritten one out of memory.
   cache_.flush();
@@ -97,30 +105,56 @@ void Scheduler::check_device_after_failures() {
   if (is_device_lost_ && on_device_lost_) on_device_lost_(fault);
 }
 
-// Idle time goes to writing the prefix cache, to preparing the next turn, and then to filling the expert cache. False
-// once the scheduler closes.
-bool Scheduler::wait_for_work() {
-  std::unique_lock lock(mutex_);
+// Without the pool's turn, until there is news. The time goes to writing the prefix cache, to preparing the next turn
+// of a conversation, and then to filling the expert cache.
+void Scheduler::spend_idle_time() {
   const auto has_news = [&] { return closing_ || !submitted_.empty(); };
-  if (running_.empty() && waiting_.empty() && !wake_.wait_for(lock, kQuietBeforeIdleWork, has_news)) {
-    for (bool worked = true; worked && !has_news(); lock.lock()) {
-      lock.unlock();
-      const uint64_t prepared = preparer_.processed_tokens();
-      worked = cache_.write_one() ||
-               preparer_.prepare_one([this](std::span<const int32_t> tokens) { return has_news_besides(tokens); }) ||
-               (warm_start_ && warm_start_->step()) || engine_.fill_ram();
-      if (preparer_.processed_tokens() > prepared) speculator_.note_prompt();
-      publish();
-      if (!worked) release_free_memory();
-    }
-    while (engine_.can_yield_memory() && !wake_.wait_for(lock, kIdlePressureCheck, has_news)) {
-      lock.unlock();
-      engine_.follow_memory_pressure();
-      publish();
-      lock.lock();
-    }
-    wake_.wait(lock, has_news);
+  const auto waits_in_vain = [&](auto time) {
+    std::unique_lock lock(mutex_);
+    return !wake_.wait_for(lock, time, has_news);
+  };
+  Turns& turns = engine_.pool()->turns();
+  const auto is_interrupted = [&](std::span<const int32_t> tokens) {
+    return has_news_besides(tokens) || engine_.holds_up_others();
+  };
+  bool follows_pressure = false;
+  for (auto pause = kQuietBeforeIdleWork; waits_in_vain(pause);) {
+    turns.lock_patiently();
+    const std::lock_guard turn(turns, std::adopt_lock);
+    const bool gives_way = engine_.holds_up_others();
+    pause = gives_way ? kQuietBeforeIdleWork : decltype(pause)::zero();
+    const uint64_t prepared = preparer_.processed_tokens();
+    const bool worked = cache_.write_one() || gives_way || preparer_.prepare_one(is_interrupted) ||
+                        (warm_start_ && warm_start_->step()) || engine_.fill_ram();
+    if (preparer_.processed_tokens() > prepared) speculator_.note_prompt();
+    publish();
+    if (worked) continue;
+    release_free_memory();
+    follows_pressure = engine_.can_yield_memory();
+    break;
   }
+  while (follows_pressure && waits_in_vain(kIdlePressureCheck)) {
+    turns.lock_patiently();
+    const std::lock_guard turn(turns, std::adopt_lock);
+    engine_.follow_memory_pressure();
+    publish();
+  }
+  std::unique_lock lock(mutex_);
+  wake_.wait(lock, has_news);
+}
+
+// False once the scheduler closes.
+bool Scheduler::wait_for_work(std::unique_lock<Turns>& turn) {
+  if (const bool is_idle = running_.empty() && waiting_.empty(); is_idle || awaits_room_) {
+    engine_.set_busy(false);
+    turn.unlock();
+    is_idle ? spend_idle_time() : std::this_thread::sleep_for(kRoomCheck);
+    turn.lock();
+    may_admit_ |= std::exchange(awaits_room_, false);
+  }
+  engine_.set_busy(true);
+  turn.mutex()->pass_after(kTurnSeconds);
+  const std::lock_guard lock(mutex_);
   may_admit_ |= !submitted_.empty();
   waiting_.splice(waiting_.end(), submitted_);
   if (!closing_) return true;
@@ -181,7 +215,7 @@ void Scheduler::admit() {
         other.add_branch_point(common_length(other.reusable(), task->reusable()), true);
     }
     if (must_let_prompt_finish(*task)) continue;
-    if (!has_room_for(*task)) return;
+    if (running_.empty() ? lacks_room_alone(*task) : !has_room_for(*task)) return;
     start(task);
   }
 }
@@ -209,6 +243,17 @@ bool Scheduler::has_room_for(const Task& waiting) const {
   }
   const int sequences = engine_.sequence_count();
   return std::ssize(lengths) <= sequences && engine_.holds(lengths, sequences, with_image);
+}
+
+// The context was planned for this model alone, so others may have to leave first. If none will, the task fails.
+bool Scheduler::lacks_room_alone(Task& task) {
+  if (!engine_.is_crowded()) return false;
+  const int length = task.length();
+  if (engine_.holds({&length, 1}, engine_.sequence_count(), !task.is_decoding() && !task.job().pictures.empty()))
+    return false;
+  awaits_room_ = engine_.make_way();
+  if (!awaits_room_) task.fail(std::make_exception_ptr(CrowdedOut()));
+  return true;
 }
 
 void Scheduler::start(Tasks::iterator waiting) {
@@ -252,6 +297,7 @@ void Scheduler::suspend_newest() {
 void Scheduler::run_next_pass() {
   if (running_.empty() || std::ranges::any_of(running_, &Task::is_over)) return;
   idle_.drop();
+  if (running_.size() == 1 && lacks_room_alone(running_.front())) return;
   std::vector<Task*> in_pass, prompts;
   std::vector<int> lengths;
   for (Task& task : running_) {
@@ -323,7 +369,8 @@ void Scheduler::run_prompt_pass(Task& task) {
     gave_way = gave_way || gives_way(task, stopwatch.seconds());
     return closing_ || task.job().cancelled || gave_way;
   };
-  const int rows = task.run_chunk(engine_, cache_, chunk_sizer_, running_.size() > 1, is_cancelled);
+  const int rows =
+      task.run_chunk(engine_, cache_, chunk_sizer_, running_.size() > 1 || engine_.holds_up_others(), is_cancelled);
   if (rows == 0 && gave_way) task.attach(task.sequence(), task.processed(), cache_);
   if (rows > 0 && running_.size() == 1) task.most_pass_seconds *= 2;
   const double seconds = stopwatch.seconds();
@@ -380,7 +427,6 @@ void Scheduler::publish() {
   status.memory = {.budget = plan.host.bytes,
                    .gpu_budget = plan.gpu ? plan.gpu->bytes : 0,
                    .dense = plan.dense_bytes,
-                   .expert_cache = plan.slot_sizes.bytes(engine_.expert_slots()),
                    .sequences = engine_.sequence_bytes(),
                    .workspace = engine_.held_workspace_bytes()};
   const std::lock_guard lock(mutex_);

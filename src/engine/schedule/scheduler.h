@@ -15,7 +15,7 @@
 namespace sluice {
 
 // Runs jobs on a thread of its own, as many at once as the engine has sequences. All that decode share each pass;
-// a prompt's chunks take turns with them. Any thread may call.
+// a prompt's chunks take turns with them. It uses the engine only in its pool's turn. Any thread may call.
 class Scheduler {
  public:
   enum class Admission : uint8_t { kAccepted, kFull, kClosed };
@@ -35,7 +35,9 @@ class Scheduler {
   using Tasks = std::list<Task>;
 
   void run();
-  bool wait_for_work();
+  bool wait_for_work(std::unique_lock<Turns>& turn);
+  void spend_idle_time();
+  bool lacks_room_alone(Task& task);
   bool has_news_besides(std::span<const int32_t> tokens) const;
   void end_tasks();
   void admit();
@@ -76,6 +78,7 @@ class Scheduler {
   Tasks waiting_;
   Tasks running_;  // The oldest first.
   bool may_admit_ = false;
+  bool awaits_room_ = false;  // Until another model is unloaded.
   IdleSequence idle_{cache_};
   Speculator speculator_{engine_};
   ChunkSizer chunk_sizer_;

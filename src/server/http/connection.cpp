@@ -146,6 +146,8 @@ class SocketExchange final : public Exchange {
   }
 
   bool is_streaming() const override { return state_ == State::kStreaming; }
+  int status() const override { return status_; }
+  void end_connection_after() override { is_last_ = true; }
   double silent_seconds() const override { return silence_.seconds(); }
   bool client_is_gone() override { return socket_.peer_has_closed(); }
 
@@ -199,7 +201,8 @@ class SocketExchange final : public Exchange {
   }
 
   void send_head(int status, std::string_view content_type) {
-    keeps_alive_ = parser_.is_done() && parser_.keep_alive() && !parser_.is_http_1_0;
+    status_ = status;
+    keeps_alive_ = !is_last_ && parser_.is_done() && parser_.keep_alive() && !parser_.is_http_1_0;
     if (!keeps_alive_) add_header("Connection", "close");
     if (!content_type.empty()) add_header("Content-Type", content_type);
     add_header("X-Content-Type-Options", "nosniff");
@@ -228,6 +231,8 @@ class SocketExchange final : public Exchange {
   RequestParser parser_;
   std::string headers_;
   State state_ = State::kFresh;
+  int status_ = 0;
+  bool is_last_ = false;
   bool keeps_alive_ = false;
   Stopwatch silence_;
 };

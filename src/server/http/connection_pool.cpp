@@ -14,16 +14,23 @@ constexpr std::chrono::seconds kGrace{2};
 // Connections leave these to the prefix cache and the temporary files, unless they are as few as this.
 constexpr int kSpareDescriptors = 12;
 constexpr size_t kFewestConnections = 4;
+constexpr int kExtraDescriptors = 1024;
+// A client may open hundreds of connections before it sends its first request.
+constexpr double kLeastIdleSeconds = 1;
+constexpr std::chrono::milliseconds kRoomLook{10};
 
 }  // namespace
 
-ConnectionPool::ConnectionPool(Listener& listener, int limit, Work work)
-    : listener_(listener), limit_(limit), work_(std::move(work)), acceptor_([this] { accept_all(); }) {}
+ConnectionPool::ConnectionPool(Listener& listener, int limit, const std::atomic<int>& extra, Work work)
+    : listener_(listener), limit_(limit), extra_(extra), work_(std::move(work)), acceptor_([this] { accept_all(); }) {}
 
 ConnectionPool::~ConnectionPool() {
   listener_.close();
-  acceptor_.join();
   std::unique_lock lock(mutex_);
+  is_closing_ = true;
+  lock.unlock();
+  acceptor_.join();
+  lock.lock();
   changed_.wait_for(lock, kGrace, [this] {
     return std::ranges::all_of(connections_, [](const Connection& each) { return each.idle || !each.socket; });
   });
@@ -34,8 +41,13 @@ ConnectionPool::~ConnectionPool() {
   for (Connection& connection : connections_) connection.thread.join();
 }
 
+bool ConnectionPool::is_past_limit() const {
+  const std::lock_guard lock(mutex_);
+  return connections_.size() > limit_;
+}
+
 void ConnectionPool::accept_all() {
-  allow_more_descriptors(static_cast<int>(limit_));
+  allow_more_descriptors(static_cast<int>(limit_) + kExtraDescriptors);
   const auto on_shortage = [this] {
     const std::lock_guard lock(mutex_);
     end_idlest();
@@ -66,15 +78,17 @@ bool ConnectionPool::make_room(std::unique_lock<std::mutex>& lock) {
     });
     return connections_.size();
   };
-  const size_t count = forget_ended();
-  if (count < limit_ && (count < kFewestConnections || has_free_descriptors(kSpareDescriptors))) return true;
-  end_idlest();
-  return changed_.wait_for(lock, kGrace, [&] { return forget_ended() < count; });
+  for (; !is_closing_; changed_.wait_for(lock, kRoomLook)) {
+    const size_t count = forget_ended();
+    if (count < limit_ + extra_ && (count < kFewestConnections || has_free_descriptors(kSpareDescriptors))) return true;
+    end_idlest(kLeastIdleSeconds);
+  }
+  return false;
 }
 
-void ConnectionPool::end_idlest() {
+void ConnectionPool::end_idlest(double least_seconds) {
   Socket* idlest = nullptr;
-  double longest = -1;
+  double longest = least_seconds;
   for (Connection& each : connections_) {
     if (!each.socket || !each.idle || each.idle->seconds() <= longest) continue;
     longest = each.idle->seconds();

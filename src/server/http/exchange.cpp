@@ -11,6 +11,8 @@ std::string_view HttpRequest::header(std::string_view lowercase_name) const {
 
 void Exchange::send_json(const Json& body, int status) { send(status, "application/json", json_text(body)); }
 
+void Exchange::write_line(const Json& line) { write(json_text(line) + "\n"); }
+
 void Exchange::begin_events() {
   add_header("Cache-Control", "no-cache");
   add_header("X-Accel-Buffering", "no");  // Or nginx would hold the events back.

@@ -51,6 +51,10 @@ class Exchange {
   virtual void begin_stream(std::string_view content_type) = 0;
   virtual void write(std::string_view bytes) = 0;
   virtual bool is_streaming() const = 0;
+  // 0 until the response has begun.
+  virtual int status() const = 0;
+  // Makes this the connection's last request. Before the response begins.
+  virtual void end_connection_after() = 0;
 
   // Since bytes last went out, or the body came in.
   virtual double silent_seconds() const = 0;
@@ -58,6 +62,10 @@ class Exchange {
   virtual bool client_is_gone() = 0;
 
   void send_json(const Json& body, int status = 200);
+
+  // A stream of one JSON value a line.
+  void begin_lines() { begin_stream("application/x-ndjson"); }
+  void write_line(const Json& line);
 
   // Server-sent events. An empty `name` leaves the event: line out.
   void begin_events();

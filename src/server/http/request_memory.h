@@ -14,6 +14,7 @@ constexpr size_t kCostPerBodyByte = 4;       // The body, the parser's two buffe
 constexpr size_t kCostPerJsonValue = 256;    // Its node, its key, and what an adapter makes of it.
 constexpr size_t kCostPerPromptByte = 32;    // While a prompt is rendered and tokenized.
 constexpr size_t kCostPerPromptPart = 1024;  // The same for a message, a call or a value in a schema.
+constexpr size_t kCostPerQueuedToken = 16;   // Its copies in a job, a task and the sampler.
 
 class RequestMemory {
  public:

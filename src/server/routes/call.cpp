@@ -17,7 +17,12 @@ Finished pump(const Call& call, Reply& reply, size_t cost_per_logprob, FunctionR
     std::optional<ReplyEvent> event = reply.next(kLookInterval);
     if (call.http.client_is_gone()) throw ClientGone();
     if (event) {
-      if (auto* finished = std::get_if<Finished>(&*event)) return std::move(*finished);
+      if (auto* finished = std::get_if<Finished>(&*event)) {
+        call.usage.prompt_tokens += finished->usage.prompt_tokens;
+        call.usage.cached_tokens += finished->usage.cached_tokens;
+        call.usage.generated_tokens += finished->usage.generated_tokens;
+        return std::move(*finished);
+      }
       if (const auto* token = std::get_if<TokenLogprobs>(&*event)) {
         call.memory.grow((token->top.size() + 1) * cost_per_logprob);
       }

@@ -11,16 +11,19 @@
 namespace sluice::server {
 
 class MemoryLease;
+class RequestedModel;
 struct ServerState;
 
 // What a handler gets, once the request has passed the guards. Whatever it throws goes to its route's ErrorWriter.
 struct Call {
-  Service& service;
+  Service& service;  // Of `model`, which any use of it loads.
   Exchange& http;
   Field body;                  // A JSON object in a POST, and otherwise absent.
   std::string_view path_rest;  // What the * of the route's path stands for.
   ServerState& server;
   MemoryLease& memory;  // Covers the body and what `service` does with it. Grow it for anything else that is large.
+  RequestedModel& model;
+  Usage& usage;  // Of all its replies, for the log.
 };
 
 // Both wait for the end of a reply, and throw ClientGone within a fraction of a second if the client leaves.

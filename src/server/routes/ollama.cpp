@@ -1,39 +1,23 @@
-// Ollama's API: its answers, and its descriptions of the model.
+// Ollama's API: its answers.
 
 #include <fmt/format.h>
 
 #include "api/logprobs.h"
 #include "api/ollama/request.h"
 #include "api/stamps.h"
-#include "base/encoding/digest.h"
 #include "base/stopwatch.h"
+#include "server/routes/model_list.h"
 #include "server/routes/routes.h"
+#include "server/state/requested_model.h"
+#include "server/state/state.h"
 
 namespace sluice::server {
 namespace {
 
 // Clients turn features on by this number. It is the release of Ollama whose API is followed here.
 constexpr std::string_view kApiVersion = "0.12.11";
-constexpr std::string_view kNever = "2200-01-01T00:00:00Z";
-
-const int64_t kStartSeconds = unix_seconds();
 
 int64_t nanoseconds(double seconds) { return static_cast<int64_t>(seconds * 1e9); }
-
-void write_line(Exchange& http, const Json& line) { http.write(json_text(line) + "\n"); }
-
-void write_ollama_error(Exchange& http, const HttpError& error) {
-  const Json body = {{"error", error.what()}};
-  if (http.is_streaming()) return write_line(http, body);
-  http.send_json(body, error.status());
-}
-
-// A number of seconds, or a text such as "0s" or "0m0s".
-bool is_zero_duration(const Field& duration) {
-  if (!duration.is_string()) return duration.json() == 0;
-  const std::string text = duration.loose_text();
-  return text.find('0') != std::string::npos && text.find_first_of("123456789") == std::string::npos;
-}
 
 enum class Endpoint : uint8_t { kChat, kGenerate };
 
@@ -45,10 +29,10 @@ class Responder {
 
   // Clients send an empty request to have the model loaded, or with a keep_alive of 0 unloaded.
   void acknowledge() {
-    if (const Field keep_alive = call_.body["keep_alive"]; is_zero_duration(keep_alive))
-      keep_alive.refuse("cannot unload the model: it stays loaded until `sluice serve` is stopped");
-    Json last = line({}, true);
-    last["done_reason"] = "load";
+    const bool unloads = call_.model.keep_seconds() == 0;
+    const std::string name = unloads ? unload() : call_.service.model().name;
+    Json last = line({}, true, name);
+    last["done_reason"] = unloads ? "unload" : "load";
     call_.http.send_json(last);
   }
 
@@ -60,28 +44,38 @@ class Responder {
       logprobs_ = finished.logprobs;
       return finished;
     }
-    call_.http.begin_stream("application/x-ndjson");
+    call_.http.begin_lines();
     return stream_reply(
         call_, reply, [this](const ReplyEvent& event) { forward(event); }, [this] { write({}); });
   }
 
   void finish(const Finished& finished, const Json& more = Json::object()) {
     const Usage& usage = finished.usage;
-    Json last = line(streams_ ? Message{} : finished.message, true);
+    Json last = line(streams_ ? Message{} : finished.message, true, call_.model.name());
     last.update({{"done_reason", finished.ending == Ending::kLength ? "length" : "stop"},
                  {"total_duration", nanoseconds(stopwatch_.seconds())},
-                 {"load_duration", 0},
+                 {"load_duration", nanoseconds(call_.model.load_seconds())},
                  {"prompt_eval_count", usage.prompt_tokens},
                  {"prompt_eval_cached_count", usage.cached_tokens},
                  {"prompt_eval_duration", nanoseconds(usage.prompt_seconds)},
                  {"eval_count", usage.generated_tokens},
                  {"eval_duration", nanoseconds(usage.decode_seconds)}});
     last.update(more);
-    if (streams_) return write_line(call_.http, last);
+    if (streams_) return call_.http.write_line(last);
     call_.http.send_json(last);
   }
 
  private:
+  // A slip in the name must not cost the default model its cache.
+  std::string unload() const {
+    const std::string asked = call_.body["model"].loose_text();
+    const ServerState& server = call_.server;
+    std::string name =
+        (asked.empty() ? server.catalog->choose("", ModelTask::kGenerate) : find_offered(call_, asked).offer).name();
+    server.models->unload(name, unless_client_leaves(call_.http));
+    return name;
+  }
+
   void forward(const ReplyEvent& event) {
     if (const auto* token = std::get_if<TokenLogprobs>(&event)) logprobs_.push_back(*token);
     if (const auto* delta = std::get_if<ReasoningDelta>(&event)) write({.reasoning = delta->text});
@@ -91,11 +85,11 @@ class Responder {
     if (std::holds_alternative<CallEnd>(event)) write({.calls = {open_call_}});
   }
 
-  void write(const Message& part) { write_line(call_.http, line(part, false)); }
+  void write(const Message& part) { call_.http.write_line(line(part, false, call_.model.name())); }
 
   // Takes the logprobs that have gathered since the last line.
-  Json line(const Message& part, bool done) {
-    Json result = {{"model", call_.service.model().name}, {"created_at", timestamp(unix_seconds())}};
+  Json line(const Message& part, bool done, const std::string& model) {
+    Json result = {{"model", model}, {"created_at", timestamp(unix_seconds())}};
     const bool is_chat = endpoint_ == Endpoint::kChat;
     if (is_chat) result["message"] = {{"role", "assistant"}};
     Json& texts = is_chat ? result["message"] : result;
@@ -140,69 +134,20 @@ void generate(const Call& call) {
   responder.finish(finished, {{"context", ollama_context(messages, call.service.tokenizer())}});
 }
 
-Json details(const ModelDescription& model) {
-  const double millions = static_cast<double>(model.parameters) / 1e6;
-  const std::string size = millions < 1000 ? fmt::format("{:.1f}M", millions) : fmt::format("{:.1f}B", millions / 1000);
-  return {{"parent_model", ""},           {"format", "sluice"},
-          {"family", model.architecture}, {"families", Json::array({model.architecture})},
-          {"parameter_size", size},       {"quantization_level", model.quantization}};
-}
-
-Json listing(const ModelDescription& model) {
-  // Clients only tell models apart by the digest, so it need not cost a read of the weights.
-  const std::string digest = sha256_hex(fmt::format("{} {} {}", model.name, model.quantization, model.weight_bytes));
-  return {{"name", model.name},         {"model", model.name}, {"modified_at", timestamp(kStartSeconds)},
-          {"size", model.weight_bytes}, {"digest", digest},    {"details", details(model)}};
-}
-
-void tags(const Call& call) { call.http.send_json({{"models", Json::array({listing(call.service.model())})}}); }
-
-void running(const Call& call) {
-  const ModelDescription& model = call.service.model();
-  const ServiceStatus::Memory memory = call.service.status().memory;
-  const uint64_t size = memory.dense + memory.expert_cache + memory.sequences + memory.workspace;
-  Json entry = listing(model);
-  entry.update({{"size", size},
-                {"size_vram", model.on_gpu ? size : 0},
-                {"expires_at", kNever},
-                {"context_length", model.context}});
-  call.http.send_json({{"models", Json::array({entry})}});
-}
-
-void show(const Call& call) {
-  const ModelDescription& model = call.service.model();
-  const std::string prefix = model.architecture + ".";
-  Json capabilities = Json::array({"completion", "tools"});
-  if (model.task != ModelTask::kGenerate)
-    capabilities = Json::array({model.task == ModelTask::kEmbed ? "embedding" : "rerank"});
-  if (model.can_infill) capabilities.push_back("insert");
-  if (model.can_think) capabilities.push_back("thinking");
-  if (model.can_see) capabilities.push_back("vision");
-  call.http.send_json({{"modelfile", ""},
-                       {"template", ""},
-                       {"parameters", fmt::format("num_ctx {}", model.context)},
-                       {"details", details(model)},
-                       {"model_info",
-                        {{"general.architecture", model.architecture},
-                         {"general.basename", model.name},
-                         {"general.parameter_count", model.parameters},
-                         {prefix + "context_length", model.context},
-                         {prefix + "block_count", model.layers},
-                         {prefix + "embedding_length", model.hidden_size},
-                         {prefix + "expert_count", model.experts},
-                         {prefix + "expert_used_count", model.experts_per_token}}},
-                       {"capabilities", capabilities},
-                       {"modified_at", timestamp(kStartSeconds)}});
-}
-
 void version(const Call& call) { call.http.send_json({{"version", kApiVersion}, {"sluice", SLUICE_VERSION}}); }
 
 }  // namespace
 
+void write_ollama_error(Exchange& http, const HttpError& error) {
+  const Json body = {{"error", error.what()}};
+  if (http.is_streaming()) return http.write_line(body);
+  http.send_json(body, error.status());
+}
+
 std::vector<Route> ollama_routes() {
-  return {{"POST", "/api/chat", chat, write_ollama_error}, {"POST", "/api/generate", generate, write_ollama_error},
-          {"POST", "/api/show", show, write_ollama_error}, {"GET", "/api/tags", tags, write_ollama_error},
-          {"GET", "/api/ps", running, write_ollama_error}, {"GET", "/api/version", version, write_ollama_error}};
+  return {{"POST", "/api/chat", chat, write_ollama_error},
+          {"POST", "/api/generate", generate, write_ollama_error},
+          {"GET", "/api/version", version, write_ollama_error}};
 }
 
 }  // namespace sluice::server

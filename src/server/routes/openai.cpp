@@ -1,4 +1,4 @@
-// OpenAI's chat completions, completions and model list.
+// OpenAI's chat completions and completions.
 
 #include <algorithm>
 #include <cmath>
@@ -9,6 +9,7 @@
 #include "base/encoding/utf8.h"
 #include "server/routes/routes.h"
 #include "server/state/state.h"
+#include "service/conversation_documents.h"
 #include "service/reply_group.h"
 
 namespace sluice::server {
@@ -344,6 +345,11 @@ void complete_chat(const Call& call) {
   }
   if (!session.empty() && completion.choices() > 1)
     call.body["n"].refuse("must be 1 in a session, which keeps one answer");
+  // Or each choice would read them again.
+  if (completion.choices() > 1 && has_documents(request.conversation)) {
+    request.conversation = with_documents(std::move(request.conversation), call.service,
+                                          [&call](size_t bytes) { call.memory.grow(bytes); });
+  }
   SessionStore::Turn turn = session.empty() ? nullptr : begin_turn(call, session);
   if (turn) recall_session(call, session, request.conversation);
   const Finished& finished = completion.follow([&](size_t index) {
@@ -375,54 +381,11 @@ void complete_text(const Call& call) {
   completion.finish();
 }
 
-// OpenAI's and Anthropic's clients ask at the same path, so this has the fields of both.
-Json model_json(const Call& call, std::string_view id) {
-  const int context = call.service.model().context;
-  return {{"id", id},
-          {"object", "model"},
-          {"created", call.server.started_at},
-          {"owned_by", "sluice"},
-          {"max_model_len", context},
-          {"context_length", context},
-          {"type", "model"},
-          {"display_name", id},
-          {"created_at", timestamp(call.server.started_at)},
-          {"lifecycle", "active"},
-          {"max_input_tokens", context},
-          {"max_tokens", context}};
-}
-
-void list_models(const Call& call) {
-  const ModelDescription& model = call.service.model();
-  // System One's clients read this entry and the header.
-  const Json judge = {{"name", model.name},
-                      {"description", fmt::format("{}, {}", model.architecture, model.quantization)},
-                      {"release_date", ""}};
-  call.http.add_header("x-typesafe-request-id", new_id("req_"));
-  call.http.send_json({{"object", "list"},
-                       {"data", Json::array({model_json(call, model.name)})},
-                       {"has_more", false},
-                       {"first_id", model.name},
-                       {"last_id", model.name},
-                       {"models", Json::array({judge})}});
-}
-
-void show_model(const Call& call) {
-  const std::string& name = call.service.model().name;
-  if (call.path_rest != name) {
-    throw HttpError(404, "model_not_found",
-                    fmt::format("there is no model '{:.200}'; this server runs '{}'", call.path_rest, name));
-  }
-  call.http.send_json(model_json(call, name));
-}
-
 }  // namespace
 
 std::vector<Route> openai_routes() {
   return {{"POST", "/v1/chat/completions", complete_chat, write_openai_error},
-          {"POST", "/v1/completions", complete_text, write_openai_error},
-          {"GET", "/v1/models", list_models, write_openai_error},
-          {"GET", "/v1/models/*", show_model, write_openai_error}};
+          {"POST", "/v1/completions", complete_text, write_openai_error}};
 }
 
 }  // namespace sluice::server

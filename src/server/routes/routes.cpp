@@ -6,11 +6,13 @@ std::vector<Route> all_routes() {
   std::vector<Route> routes;
   const auto add = [&routes](const std::vector<Route>& more) { routes.insert(routes.end(), more.begin(), more.end()); };
   add(openai_routes());
+  add(model_list_routes());
   add(responses_routes());
   add(anthropic_routes());
   add(status_routes());
   add(page_routes());
   add(ollama_routes());
+  add(ollama_model_routes());
   add(system_one_routes());
   add(judgment_routes());
   add(retrieval_routes());

@@ -33,18 +33,17 @@ std::vector<Route> all_routes();
 Json openai_error(const HttpError& error);
 void write_openai_error(Exchange& http, const HttpError& error);
 
+void write_ollama_error(Exchange& http, const HttpError& error);
+
 // Each API's part of the table.
-
 std::vector<Route> anthropic_routes();
-
 std::vector<Route> openai_routes();
-
+std::vector<Route> model_list_routes();
 std::vector<Route> responses_routes();
-
 std::vector<Route> status_routes();
-
 std::vector<Route> page_routes();
 std::vector<Route> ollama_routes();
+std::vector<Route> ollama_model_routes();
 std::vector<Route> system_one_routes();
 std::vector<Route> judgment_routes();
 std::vector<Route> retrieval_routes();

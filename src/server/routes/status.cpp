@@ -3,6 +3,7 @@
 #include "api/status.h"
 
 #include "api/openai/request.h"
+#include "base/encoding/percent.h"
 #include "base/os/termination.h"
 #include "server/routes/routes.h"
 #include "server/state/state.h"
@@ -10,12 +11,16 @@
 namespace sluice::server {
 namespace {
 
+// Of the model that the query names, or else of the one that was used last. It loads none.
 Json status_json(const Call& call) {
   const ServerState& server = call.server;
-  Json status = service_status_json(call.service);
+  std::string name = query_value(call.http.request().query, "model");
+  if (const std::optional<ModelOffer> offer = server.catalog->find(name)) name = offer->name();
+  const std::unique_ptr<ModelPool::Lease> model = server.models->peek(name);
+  Json status = model ? service_status_json(model->service()) : idle_status_json(server.models->budget_bytes());
   status["instance"] = {{"id", server.id},
                         {"pid", process_id()},
-                        {"model", call.service.model().name},
+                        {"model", model ? Json(model->service().model().name) : Json()},
                         {"host", server.options.host},
                         {"port", server.options.port},
                         {"started_at", server.started_at},
@@ -77,17 +82,23 @@ void send_metrics(const Call& call) {
   const Json status = status_json(call);
   std::string text;
   for (const Metric& metric : kMetrics) {
+    if (!status.contains(Json::json_pointer(metric.place))) continue;
     text += metric_head(metric.name, metric.help, metric.name.ends_with("_total") ? "counter" : "gauge");
     text += fmt::format("sluice_{} {}\n", metric.name, json_text(status.at(Json::json_pointer(metric.place))));
   }
-  text += summary_text("first_token_seconds", "From a request to its first token.", status["metrics"]["ttft_ms"]);
-  text += summary_text("token_gap_seconds", "From one token to the next.", status["metrics"]["itl_ms"]);
+  if (status.contains("metrics")) {
+    text += summary_text("first_token_seconds", "From a request to its first token.", status["metrics"]["ttft_ms"]);
+    text += summary_text("token_gap_seconds", "From one token to the next.", status["metrics"]["itl_ms"]);
+  }
   call.http.send(200, "text/plain; version=0.0.4; charset=utf-8", text);
 }
 
 void send_status(const Call& call) { call.http.send_json(status_json(call)); }
 
-void send_health(const Call& call) { call.http.send_json({{"status", "ok"}, {"model", call.service.model().name}}); }
+void send_health(const Call& call) {
+  const std::unique_ptr<ModelPool::Lease> model = call.server.options.is_private ? nullptr : call.server.models->peek();
+  call.http.send_json({{"status", "ok"}, {"model", model ? Json(model->service().model().name) : Json()}});
+}
 
 void send_readiness(const Call& call) { call.http.send_json({{"status", "ready"}}); }
 

@@ -97,44 +97,50 @@ std::unique_ptr<Reply> MeteredService::start(const ChatRequest& request) {
     return start(read);
   }
   const Loan loan(memory_, prompt_cost(request.conversation));
-  return service_.start(request);
+  return hold(service_().start(request), request.options);
 }
 
 std::unique_ptr<Reply> MeteredService::start(const TextRequest& request) {
   const Loan loan(memory_, prompt_cost(request));
-  return service_.start(request);
+  return hold(service_().start(request), request.options);
+}
+
+// The queue has no bound but this: a reply that waits holds its tokens and its grammar.
+std::unique_ptr<Reply> MeteredService::hold(std::unique_ptr<Reply> reply, const GenerationOptions& options) {
+  memory_.grow(reply->prompt_tokens() * kCostPerQueuedToken + (options.schema ? json_cost(*options.schema) : 0));
+  return reply;
 }
 
 // The tokens and the vectors stay until the request ends.
 std::unique_ptr<Reply> MeteredService::start(const EmbeddingRequest& request) {
-  const ModelDescription& model = service_.model();
+  const ModelDescription& model = service_().model();
   memory_.grow(token_cost(request.texts, 0, model.context) + request.texts.size() * model.hidden_size * sizeof(float));
   const Loan loan(memory_, tokenizing_cost(request.texts));
-  return service_.start(request);
+  return service_().start(request);
 }
 
 std::unique_ptr<Reply> MeteredService::start(const RerankRequest& request) {
   const size_t shared_bytes = request.query.size() + (request.instruction ? request.instruction->size() : 0);
-  memory_.grow(token_cost(request.documents, shared_bytes, service_.model().context));
+  memory_.grow(token_cost(request.documents, shared_bytes, service_().model().context));
   const Loan loan(memory_, shared_bytes * kCostPerPromptByte + tokenizing_cost(request.documents));
-  return service_.start(request);
+  return service_().start(request);
 }
 
 void MeteredService::check(const TextRequest& request) const {
   const Loan loan(memory_, prompt_cost(request));
-  service_.check(request);
+  service_().check(request);
 }
 
 Prompt MeteredService::build_prompt(const Conversation& conversation) const {
   if (has_documents(conversation)) return build_prompt(read_documents(conversation, *this, memory_));
   const Loan loan(memory_, prompt_cost(conversation));
-  return service_.build_prompt(conversation);
+  return service_().build_prompt(conversation);
 }
 
 std::string MeteredService::render_prompt(const Conversation& conversation) const {
   if (has_documents(conversation)) return render_prompt(read_documents(conversation, *this, memory_));
   const Loan loan(memory_, prompt_cost(conversation));
-  return service_.render_prompt(conversation);
+  return service_().render_prompt(conversation);
 }
 
 }  // namespace sluice::server

@@ -9,13 +9,17 @@
 #include "server/state/image_shelf.h"
 #include "server/state/response_store.h"
 #include "server/state/session_store.h"
+#include "store/catalog.h"
 
 namespace sluice::server {
 
-// What requests share besides the service.
+// What requests share.
 struct ServerState {
   const ServerOptions options;  // With the port that was bound.
+  const bool is_on_loopback;
   RequestMemory memory;
+  std::unique_ptr<Catalog> catalog;  // These two are there once the server is ready.
+  std::unique_ptr<ModelPool> models;
   SessionStore sessions;
   ResponseStore responses;
   ImageShelf images;

@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.chat_page import ChatPage, chromium
 from tests.support.page_mocks import MockModels
+from tests.support.paths import DEMO_CHECKPOINT
 
 
 @pytest.fixture(scope="package")
@@ -43,6 +44,7 @@ def mock_models(context, demo_server):
 
 
 @pytest.fixture
-def two_models(mock_models, demo_server):
+def two_models(serve, sluice):
     """The address of a server that offers "demo", which is loaded, and then "other", a copy of it that is not."""
-    return demo_server.url
+    sluice.run("pack", DEMO_CHECKPOINT, "other")
+    return serve("demo", "other", "--temperature", 0).url
