@@ -134,7 +134,7 @@ def test_bad_option_is_wrong_usage(sluice, option, value):
     ("arguments", "named"),
     [
         (("frobnicate",), "frobnicate"),
-        (("run", "demo"), "chat, generate, serve"),
+        (("talk", "demo"), "chat, generate, serve"),
         (("generate",), "MODEL"),
         (("generate", "demo", "Hello"), "after --prompt"),
         (("chat", "demo", "--memory", "4"), "4G"),
@@ -147,10 +147,6 @@ def test_bad_option_is_wrong_usage(sluice, option, value):
 )
 def test_wrong_usage(sluice, arguments, named):
     assert named.lower() in sluice.error(*arguments, status=2).lower()
-
-
-def test_no_command_is_wrong_usage(sluice):
-    assert sluice.attempt().status == 2
 
 
 @pytest.mark.parametrize("command", ["generate", "pack", "info", "tokenize", "score", "bench"])

@@ -10,6 +10,7 @@
 #include <mutex>
 
 #include "base/error.h"
+#include "base/io/descriptor.h"
 #include "base/os/os.h"
 #include "base/os/program.h"
 

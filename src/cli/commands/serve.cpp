@@ -107,7 +107,7 @@ int run_detached(const ServeArguments& arguments) {
   for (const auto& [name, text] : arguments.given) {
     // Other users can see a command line.
     if (name == "--detach" || name == "--api-key") continue;
-    words.push_back(!name.starts_with('-') ? text : text.empty() ? name : name + "=" + text);
+    words.push_back(!name.starts_with('-') ? text : text.empty() ? name : fmt::format("{}={}", name, text));
   }
   print_ready(arguments, start_background(words, read_api_key(arguments)).url, names);
   if (!arguments.json) {

@@ -8,6 +8,7 @@ import socket
 
 import pytest
 from marionette_driver import By, Wait
+from marionette_driver.errors import StaleElementException
 from marionette_driver.keys import Keys
 from marionette_driver.marionette import Marionette
 
@@ -48,6 +49,11 @@ def test_an_old_chat_is_migrated_continued_and_kept(firefox, speaker, tmp_path):
     def find(selector):
         return firefox.find_element(By.CSS_SELECTOR, selector)
 
+    # The list of chats may be drawn anew between finding one and clicking it.
+    def click(selector):
+        patience = Wait(firefox, PATIENCE_MS / 1000, ignored_exceptions=StaleElementException)
+        patience.until(lambda _: find(selector).click() or True)
+
     def expect_texts(selector, texts):
         def shown():
             return firefox.execute_script(TEXTS, [selector])
@@ -60,9 +66,9 @@ def test_an_old_chat_is_migrated_continued_and_kept(firefox, speaker, tmp_path):
         "for (const [key, text] of arguments[0]) localStorage.setItem(key, text)", [list(VERSION_1.items())]
     )
     firefox.refresh()
-    find("[title='Which is taller?']").click()
+    click("[title='Which is taller?']")
     find("article li:nth-child(2) img")
-    find("[title='My name is Rosalind.']").click()
+    click("[title='My name is Rosalind.']")
     find("#draft").send_keys("Explain.", Keys.ENTER)
     find("article:nth-child(6) .hljs-keyword")
     find("#send:not([hidden])")
