@@ -136,8 +136,8 @@ StartedEngine start_engine(const ModelSource& source, const EngineOptions& optio
   StartedEngine started{std::make_unique<Engine>(source, std::move(placement), options), stopwatch.seconds()};
   if (const Drafting& drafting = started.engine->placement().drafting; drafting.learned && !started.engine->drafter())
     text += fmt::format("warning: going on without the model's drafter: {}\n", drafting.note);
-  if (arguments.verbose)
-    text += fmt::format("{}loaded   in {:.2f} s\n\n", describe_misses(*started.engine), started.load_seconds);
+  text += describe_misses(*started.engine);
+  if (arguments.verbose) text += fmt::format("loaded   in {:.2f} s\n\n", started.load_seconds);
   write_aside(text);
   return started;
 }

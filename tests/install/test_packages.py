@@ -121,4 +121,4 @@ def test_launchd_plist(prefix, tmp_path):
     variables = job["EnvironmentVariables"] | {"HOME": str(tmp_path), "SLUICE_OPTIONS": "--port 0"}
     variables["PATH"] = f"{prefix / 'bin'}{os.pathsep}{variables['PATH']}"
     check_service(job["ProgramArguments"], variables, tmp_path)
-    assert "loaded" in (tmp_path / "Library/Logs/sluice.log").read_text()
+    assert "Running demo" in (tmp_path / "Library/Logs/sluice.log").read_text()
