@@ -14,7 +14,7 @@ import sys
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from small_machine import drop_from_page_cache, only_memory_left
+from bench.small_machine import drop_from_page_cache, only_memory_left
 
 HEADROOM_BYTES = int(0.3 * 2**30)
 RESIDENT_FLAGS = [["-rtr"]]

@@ -1,6 +1,6 @@
 """KL divergence and perplexity of each width on a small Llama checkpoint, beside llama.cpp's type of the nearest size.
 
-    PYTHONPATH=. python3 bench/quantization_quality.py build/sluice CHECKPOINT LLAMA_CPP/bin CALIBRATION TEST
+    python -m bench.quantization_quality build/sluice CHECKPOINT LLAMA_CPP/bin CALIBRATION TEST
 
 Needs numpy and the gguf package. The embeddings have 8 bits throughout.
 """
@@ -13,8 +13,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from llama_files import LlamaCheckpoint, join_importance
-
+from bench.llama_files import LlamaCheckpoint, join_importance
 from tests.support.packed_weights import cosine, min_max_copy, read_matrix
 from tests.support.tensor_files import read_file
 
