@@ -16,7 +16,8 @@ skip_optimisation(sluice_toml)
 
 if(LINUX)
   pkg_check_modules(uring REQUIRED IMPORTED_TARGET liburing)
-  target_sources(sluice_base PRIVATE os/linux.cpp os/linux_limits.cpp os/read_ring_linux.cpp)
+  target_sources(sluice_base PRIVATE os/linux.cpp os/linux_facts.cpp os/linux_files.cpp os/linux_limits.cpp
+                                     os/read_ring_linux.cpp)
   target_link_libraries(sluice_base PRIVATE PkgConfig::uring)
 elseif(APPLE)
   target_sources(sluice_base PRIVATE os/macos.cpp os/without_read_ring.cpp)

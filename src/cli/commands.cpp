@@ -36,6 +36,7 @@ std::vector<Command> all_commands() {
           cache_command(),
           info_command(),
           devices_command(),
+          doctor_command(),
           tokenize_command(),
           manual_command(),
           completions_command(),

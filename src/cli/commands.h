@@ -31,6 +31,7 @@ Command verify_command();
 Command cache_command();
 Command info_command();
 Command devices_command();
+Command doctor_command();
 Command tokenize_command();
 Command manual_command();
 Command completions_command();

@@ -15,8 +15,6 @@ namespace sluice {
 namespace fs = std::filesystem;
 namespace {
 
-fs::path store_folder() { return sluice_home() / "models"; }
-
 std::string replaced(std::string text, char from, char to) {
   std::ranges::replace(text, from, to);
   return text;
@@ -70,6 +68,8 @@ std::optional<StoredModel> choose_variant(const HubName& name, FunctionRef<bool(
 }  // namespace
 
 // Some file systems refuse colons.
+fs::path store_folder() { return sluice_home() / "models"; }
+
 fs::path store_path(const HubName& name) {
   for (const StoredModel& model : list_stored_models()) {
     const HubName& stored = model.name;

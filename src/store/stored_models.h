@@ -15,6 +15,7 @@ struct StoredModel {
   bool complete;  // Else `path` does not exist yet, and a pull has left work to resume.
 };
 
+std::filesystem::path store_folder();
 std::filesystem::path store_path(const HubName& name);
 
 // Sorted by name.

@@ -29,6 +29,12 @@ double miss_rate(double cached_share) { return std::pow(1 - std::min(1.0, cached
 
 }  // namespace
 
+FirstChoice first_choice() {
+  const KnownModel& model = kKnownModels.front();
+  return {model.name, static_cast<size_t>((model.least_memory + kConversationGiB) * kGiB),
+          static_cast<uint64_t>(model.download * kGiB)};
+}
+
 std::vector<Suggestion> suggest_models(size_t budget_bytes, uint64_t free_disk_bytes, const MachineLimits& limits) {
   std::vector<Suggestion> suggestions;
   for (const KnownModel& model : kKnownModels) {

@@ -15,6 +15,14 @@ struct Suggestion {
   std::optional<double> tokens_per_second;
 };
 
+// The model to start with, and the least that it needs.
+struct FirstChoice {
+  std::string_view name;
+  size_t budget_bytes = 0;
+  uint64_t download_bytes = 0;
+};
+FirstChoice first_choice();
+
 // The models that fit a budget and a disk, the first choice first.
 std::vector<Suggestion> suggest_models(size_t budget_bytes, uint64_t free_disk_bytes, const MachineLimits& limits);
 

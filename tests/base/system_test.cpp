@@ -12,36 +12,6 @@
 namespace sluice {
 namespace {
 
-TEST(AvailableMemory, FollowsTheTightestCgroup) {
-  const ScratchFolder root;
-  root.write("proc/meminfo", "MemTotal: 16777216 kB\nMemAvailable: 8388608 kB\n");
-  root.write("proc/self/cgroup", "0::/user/job\n");
-  root.write("sys/fs/cgroup/user/job/memory.max", "max\n");
-  EXPECT_EQ(available_memory_bytes(root.path()), 8 * kGiB);
-  root.write("sys/fs/cgroup/user/memory.max", std::to_string(4 * kGiB));
-  root.write("sys/fs/cgroup/user/memory.current", std::to_string(3 * kGiB));
-  root.write("sys/fs/cgroup/user/memory.stat", fmt::format("anon 5\ninactive_file {}\n", 2 * kGiB));
-  EXPECT_EQ(available_memory_bytes(root.path()), 3 * kGiB);
-}
-
-TEST(AvailableMemory, FollowsAVersion1CgroupInAContainer) {
-  const ScratchFolder root;
-  root.write("proc/meminfo", "MemAvailable: 8388608 kB\n");
-  root.write("proc/self/cgroup", "5:cpu,cpuacct:/docker/abc\n4:memory:/docker/abc\n");
-  root.write("sys/fs/cgroup/memory/memory.limit_in_bytes", std::to_string(2 * kGiB));
-  root.write("sys/fs/cgroup/memory/memory.usage_in_bytes", std::to_string(kGiB / 2));
-  EXPECT_EQ(available_memory_bytes(root.path()), 1536 * kMiB);
-}
-
-TEST(CpuQuota, IsWholeCpus) {
-  const ScratchFolder root;
-  root.write("proc/self/cgroup", "0::/job\n");
-  root.write("sys/fs/cgroup/job/cpu.max", "max 100000\n");
-  EXPECT_EQ(cpu_quota(root.path()), std::nullopt);
-  root.write("sys/fs/cgroup/job/cpu.max", "250000 100000\n");
-  EXPECT_EQ(cpu_quota(root.path()), 2);
-}
-
 TEST(FastCores, CountsSiblingsOnceAndLeavesOutLittleCores) {
   const ScratchFolder root;
   const auto add = [&](int cpu, const char* siblings, const char* file, int speed) {

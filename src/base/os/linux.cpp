@@ -7,11 +7,15 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
+#ifdef __GLIBC__
+#include <gnu/libc-version.h>
+#endif
 
 #include <algorithm>
 #include <cerrno>
 #include <vector>
 
+#include "base/os/linux_facts.h"
 #include "base/os/linux_limits.h"
 #include "base/os/os.h"
 #include "base/sizes.h"
@@ -53,7 +57,20 @@ class Linux final : public Os {
   void keep_heap_tight() const override { mallopt(M_MMAP_THRESHOLD, 256 * kKiB); }  // NOLINT(concurrency-mt-unsafe)
 #endif
 
-  size_t available_memory_bytes() const override { return sluice::available_memory_bytes("/"); }
+  SystemFacts system_facts() const override {
+    SystemFacts facts = sluice::system_facts(Os::system_facts(), "/");
+#ifdef __GLIBC__
+    facts.c_library = std::string("glibc ") + gnu_get_libc_version();
+#endif
+    return facts;
+  }
+
+  MemoryFacts memory_facts() const override { return sluice::memory_facts("/"); }
+  StorageFacts storage_facts(const std::filesystem::path& folder) const override {
+    return sluice::storage_facts(std::filesystem::canonical(folder), "/");
+  }
+  std::vector<GpuCard> gpu_cards() const override { return sluice::gpu_cards("/"); }
+
   size_t resident_bytes() const override { return own_status_bytes("VmRSS:"); }
   size_t peak_resident_bytes() const override { return own_status_bytes("VmHWM:"); }
 

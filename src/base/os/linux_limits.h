@@ -8,10 +8,11 @@
 #include <span>
 #include <string_view>
 
+#include "base/os/machine_facts.h"
+
 namespace sluice {
 
-// What this process could still allocate without swapping or meeting a cgroup's limit.
-size_t available_memory_bytes(const std::filesystem::path& root);
+MemoryFacts memory_facts(const std::filesystem::path& root);
 
 // The CPUs that the cgroups' quotas pay for, if there is a quota.
 std::optional<int> cpu_quota(const std::filesystem::path& root);

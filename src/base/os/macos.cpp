@@ -39,15 +39,17 @@ class MacOs final : public Os {
     return renamex_np(first.c_str(), second.c_str(), RENAME_SWAP) == 0;
   }
 
-  size_t available_memory_bytes() const override {
+  MemoryFacts memory_facts() const override {
+    MemoryFacts memory = Os::memory_facts();
     vm_statistics64 pages{};
     mach_msg_type_number_t count = HOST_VM_INFO64_COUNT;
     if (host_statistics64(mach_host_self(), HOST_VM_INFO64, reinterpret_cast<host_info64_t>(&pages), &count) != 0) {
-      return Os::available_memory_bytes();
+      return memory;
     }
     // Speculative pages count both as free and as backed by a file.
     const size_t unused = size_t{pages.free_count} + pages.external_page_count - pages.speculative_count;
-    return (unused + pages.purgeable_count) * vm_kernel_page_size;
+    memory.available_bytes = (unused + pages.purgeable_count) * vm_kernel_page_size;
+    return memory;
   }
 
   size_t resident_bytes() const override { return task_memory().resident_size; }

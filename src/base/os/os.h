@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <filesystem>
 
+#include "base/os/machine_facts.h"
+
 namespace sluice {
 
 // Whatever systems do in ways of their own. This class needs only POSIX, and each system overrides what it does better.
@@ -32,7 +34,11 @@ class Os {
   virtual void release_free_heap() const {}
   virtual void keep_heap_tight() const {}
 
-  virtual size_t available_memory_bytes() const;
+  virtual SystemFacts system_facts() const;
+  virtual MemoryFacts memory_facts() const;
+  virtual StorageFacts storage_facts(const std::filesystem::path& /*folder*/) const { return {}; }
+  virtual std::vector<GpuCard> gpu_cards() const { return {}; }
+
   virtual size_t resident_bytes() const { return peak_resident_bytes(); }
   virtual size_t peak_resident_bytes() const;
   virtual int usable_cores() const;

@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -33,9 +34,18 @@ void Os::release_pages(void* start, size_t bytes) const {
   [[maybe_unused]] const void* same = mmap(start, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
 }
 
+SystemFacts Os::system_facts() const {
+  utsname names{};
+  uname(&names);
+  return {.kernel = std::string(names.sysname) + " " + names.release,
+          .architecture = names.machine,
+          .logical_cpus = Os::usable_cores()};
+}
+
 // POSIX does not tell what other programs use.
-size_t Os::available_memory_bytes() const {
-  return static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE) / 2;
+MemoryFacts Os::memory_facts() const {
+  const size_t total = static_cast<size_t>(sysconf(_SC_PHYS_PAGES)) * sysconf(_SC_PAGESIZE);
+  return {total, total / 2};
 }
 
 size_t Os::peak_resident_bytes() const {

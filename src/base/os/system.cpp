@@ -17,7 +17,7 @@ std::atomic<bool> interrupted = false;
 
 }  // namespace
 
-size_t available_memory_bytes() { return os().available_memory_bytes(); }
+size_t available_memory_bytes() { return os().memory_facts().available_bytes; }
 
 int usable_cores() { return os().usable_cores(); }
 

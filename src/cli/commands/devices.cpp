@@ -1,51 +1,17 @@
-#include "backend/registry.h"
 #include "base/thread_pool.h"
 #include "cli/commands.h"
+#include "cli/gpu_list.h"
 #include "cli/report.h"
 #include "engine/options.h"
 
 namespace sluice::cli {
 namespace {
 
-const char* name_of(GpuKind kind) {
-  return kind == GpuKind::kDiscrete ? "discrete" : kind == GpuKind::kIntegrated ? "integrated" : "software";
-}
-
-std::string describe_gpu(const ListedGpu& gpu) {
-  std::string text = fmt::format("{}; {}", gpu.name, name_of(gpu.kind));
-  if (gpu.memory_bytes > 0) text += ", " + describe_size(gpu.memory_bytes);
-  if (!gpu.driver.empty()) text += "; " + gpu.driver;
-  return gpu.problem.empty() ? text : text + "; unusable: " + gpu.problem;
-}
-
 int run_devices(bool as_json) {
   ThreadPool threads(EngineOptions().thread_count());
   const std::string cpu = open_device(kCpuBackend, {threads})->info().name;
-  Json devices = Json::array({{{"device", kCpuBackend}, {"name", cpu}, {"kind", "cpu"}}});
-  Json unavailable = Json::object();
-  std::string text = fmt::format("{:<10}{}\n", kCpuBackend, cpu);
-  for (const Backend& backend : gpu_backends()) {
-    if (!backend.list) continue;
-    try {
-      const std::vector<ListedGpu> gpus = backend.list();
-      if (gpus.empty()) fail("it finds no GPU");
-      for (size_t index = 0; index < gpus.size(); ++index) {
-        const ListedGpu& gpu = gpus[index];
-        const std::string name = fmt::format("{}:{}", backend.name, index);
-        devices.push_back({{"device", name},
-                           {"name", gpu.name},
-                           {"kind", name_of(gpu.kind)},
-                           {"memory_bytes", gpu.memory_bytes},
-                           {"driver", gpu.driver},
-                           {"problem", gpu.problem}});
-        text += fmt::format("{:<10}{}\n", name, describe_gpu(gpu));
-      }
-    } catch (const Error& error) {
-      unavailable[backend.name] = error.what();
-      text += fmt::format("{:<10}none: {}\n", backend.name, error.what());
-    }
-  }
-  as_json ? print_json({{"devices", devices}, {"unavailable", unavailable}}) : print(text);
+  const std::vector<BackendGpus> gpus = list_gpus();
+  as_json ? print_json(devices_json(cpu, gpus)) : print(describe_devices(cpu, gpus));
   return 0;
 }
 

@@ -103,7 +103,13 @@ MachineLimits MachineLimits::measure(const std::filesystem::path& folder) {
   // More than any processor's cache.
   const size_t bytes = round_up(std::min(512 * kMiB, available_memory_bytes() / 4) + 1, kTaskBytes);
   MachineLimits limits{measure_memory(bytes, threads)};
-  describe_failure([&] { limits.disk = measure_disk(folder / fmt::format(".disk-speed-{}", process_id())); });
+  const std::filesystem::path file = folder / fmt::format(".disk-speed-{}", process_id());
+  try {
+    limits.disk = measure_disk(file);
+  } catch (const Error&) {  // A disk that is full or read-only has an unknown speed.
+    std::error_code missing;
+    std::filesystem::remove(file, missing);
+  }
   return limits;
 }
 
