@@ -70,7 +70,7 @@ class Server:
             ready = re.fullmatch(r"Ready: .* at (http://127\.0\.0\.1:(\d+))\n", output.readline())
         watchdog.cancel()
         assert ready, f"status {self.stop()}\n{self.log()}"
-        self.url, self.port = ready[1], int(ready[2])
+        self.ready_line, self.url, self.port = ready[0].rstrip(), ready[1], int(ready[2])
 
     def __enter__(self) -> Self:
         return self
