@@ -13,12 +13,12 @@ import numpy as np
 from bench.standin import geometry as sizes
 from bench.standin import tokenizer
 from bench.standin.geometry import Geometry
+from bench.standin.mixes import F32, MIXES, Q4_0, BlockType, random_blocks
 from bench.standin.qwen3_5 import Qwen35
-from bench.standin.tensors import Floats, Matrix, Rows, Shape, Tensor
+from bench.standin.tensors import Floats, Matrix, Rows, Shape, Tensor, seeded
 
 ALIGNMENT = 32
 UINT32, INT32, FLOAT32, STRING, ARRAY = 4, 5, 6, 8, 9
-F32, Q4_0 = 0, 2
 Q4_0_BLOCK = np.dtype([("scale", "<f2"), ("codes", "V16")])
 
 NAMES = {
@@ -84,25 +84,29 @@ class Entry:
 
     tensor: Tensor
     geometry: Geometry
+    mix: str
 
     @property
     def shape(self) -> Shape:
         return tuple(size for size in self.tensor.shape if size > 1)
 
     @property
-    def type(self) -> int:
-        return Q4_0 if isinstance(self.tensor, Matrix) and self.tensor.bits == 4 else F32
+    def type(self) -> BlockType:
+        is_quantized = isinstance(self.tensor, Matrix) and self.tensor.bits == 4
+        return MIXES[self.mix].type_of(gguf_name(self.tensor)) if is_quantized else F32
 
     @property
     def size_bytes(self) -> int:
-        weights = math.prod(self.shape)
-        return weights // 32 * Q4_0_BLOCK.itemsize if self.type == Q4_0 else 4 * weights
+        return math.prod(self.shape) // self.type.weights * self.type.size_bytes
 
     def pieces(self) -> Iterator[np.ndarray]:
         tensor = self.tensor
         if isinstance(tensor, Floats):
             values = self.ordered(tensor.values()) if has_value_heads(tensor) else tensor.values()
             yield -np.exp(values) if tensor.name.endswith("A_log") else values
+        elif self.type not in (F32, Q4_0):
+            rng = seeded(tensor.name + self.mix)
+            yield from (random_blocks(rows, self.type, rng) for rows in tensor.pieces())
         elif has_value_heads(tensor):
             codes, scales = zip(*((rows.codes, rows.scales) for rows in tensor.pieces()), strict=True)
             yield q4_0_blocks(Rows(self.ordered(np.concatenate(codes)), self.ordered(np.concatenate(scales))))
@@ -113,7 +117,7 @@ class Entry:
         return in_gguf_order(array, self.tensor, self.geometry)
 
 
-def fields(g: Geometry) -> dict[str, Any]:
+def fields(g: Geometry, mix: str) -> dict[str, Any]:
     model = {
         "block_count": g.layers,
         "context_length": sizes.CONTEXT,
@@ -140,7 +144,7 @@ def fields(g: Geometry) -> dict[str, Any]:
     return {
         "general.architecture": "qwen35moe",
         "general.name": "standin",
-        "general.file_type": Q4_0,
+        "general.file_type": MIXES[mix].file_type,
         "general.quantization_version": 2,
         **{"qwen35moe." + key: value for key, value in model.items()},
         **tokenizer.gguf_fields(g.vocabulary),
@@ -173,16 +177,23 @@ def write_entry(path: Path, offset: int, entry: Entry) -> None:
             file.write(piece.data)
 
 
-def write_gguf(model: Qwen35, path: Path, workers: Executor) -> None:
-    entries = [Entry(tensor, model.geometry) for shard in model.shards() for tensor in shard]
-    metadata = fields(model.geometry)
+def entries_of(model: Qwen35, mix: str) -> list[Entry]:
+    return [Entry(tensor, model.geometry, mix) for shard in model.shards() for tensor in shard]
+
+
+def gguf_bytes(model: Qwen35, mix: str) -> int:
+    return sum(entry.size_bytes for entry in entries_of(model, mix))
+
+
+def write_gguf(model: Qwen35, mix: str, path: Path, workers: Executor) -> None:
+    entries, metadata = entries_of(model, mix), fields(model.geometry, mix)
     header = bytearray(b"GGUF" + struct.pack("<IQQ", 3, len(entries), len(metadata)))
     for key, value in metadata.items():
         header += encode_text(key) + encode_value(value)
     offsets, end = [], 0
     for entry in entries:
         header += encode_text(gguf_name(entry.tensor))
-        header += struct.pack(f"<I{len(entry.shape)}QIQ", len(entry.shape), *entry.shape[::-1], entry.type, end)
+        header += struct.pack(f"<I{len(entry.shape)}QIQ", len(entry.shape), *entry.shape[::-1], entry.type.id, end)
         offsets.append(end)
         end += aligned(entry.size_bytes)
     data_start = aligned(len(header))

@@ -24,7 +24,7 @@ def stored_arrays(tensor: Tensor) -> dict[str, tuple[str, Shape]]:
     if isinstance(tensor, Floats):
         return {name: ("BF16", tensor.shape)}
     *rows, columns = tensor.shape
-    groups = ("BF16", (*rows, columns // GROUP))
+    groups = ("BF16", (*rows, columns // tensor.group))
     codes = ("U32", (*rows, columns * tensor.bits // 32))
     return {name + ".weight": codes, name + ".scales": groups, name + ".biases": groups}
 
@@ -62,8 +62,8 @@ def write_texts(model: Qwen35, folder: Path, shards: dict[str, list[Tensor]]) ->
     quantization: dict[str, Any] = {"group_size": GROUP, "bits": 4, "mode": "affine"}
     for shard in shards.values():
         for tensor in shard:
-            if isinstance(tensor, Matrix) and tensor.bits != 4:
-                quantization[PREFIX + tensor.name] = {"group_size": GROUP, "bits": tensor.bits}
+            if isinstance(tensor, Matrix) and (tensor.bits, tensor.group) != (4, GROUP):
+                quantization[PREFIX + tensor.name] = {"group_size": tensor.group, "bits": tensor.bits}
     end_tokens = [tokenizer.control_id(vocabulary, token) for token in ("<|im_end|>", "<|endoftext|>")]
     sampling = {"do_sample": True, "temperature": 1.0, "top_k": 20, "top_p": 0.95}
     for name, content in {
@@ -75,6 +75,11 @@ def write_texts(model: Qwen35, folder: Path, shards: dict[str, list[Tensor]]) ->
     }.items():
         (folder / name).write_text(json.dumps(content))
     (folder / "chat_template.jinja").write_text(tokenizer.CHAT_TEMPLATE)
+
+
+def mlx_bytes(model: Qwen35) -> int:
+    arrays = (array for shard in model.shards() for tensor in shard for array in stored_arrays(tensor).values())
+    return sum(math.prod(shape) * ITEM_BYTES[dtype] for dtype, shape in arrays)
 
 
 def write_mlx(model: Qwen35, folder: Path, workers: Executor) -> None:

@@ -87,16 +87,19 @@ class Qwen35:
         for layer in range(self.geometry.layers):
             prefix = f"model.layers.{layer}."
             mixer = self.attention if has_attention(layer) else self.delta_net
-            yield [*self.norms(prefix, layer), *mixer(prefix, layer), *self.feed_forward(prefix, layer)]
-        yield [*self.final_norm(), Matrix("lm_head", table_shape, partial(self.body_noise, 2.0))]
+            yield [*self.block_inputs(prefix, layer), *mixer(prefix, layer), *self.feed_forward(prefix, layer)]
+        yield [*self.head_input(), Matrix("lm_head", table_shape, partial(self.body_noise, 2.0))]
 
-    def norms(self, prefix: str, layer: int) -> Iterator[Tensor]:
+    def norm(self, name: str, least_gain: float, most_gain: float, size: int) -> Floats:
+        return random_floats(name + ".weight", least_gain, most_gain, size)
+
+    def block_inputs(self, prefix: str, layer: int) -> Iterator[Tensor]:
         spread = 0.3 if layer else 0
-        yield random_floats(prefix + "input_layernorm.weight", 1 - spread, 1 + spread, self.hidden)
-        yield random_floats(prefix + "post_attention_layernorm.weight", 0.7, 1.3, self.hidden)
+        yield self.norm(prefix + "input_layernorm", 1 - spread, 1 + spread, self.hidden)
+        yield self.norm(prefix + "post_attention_layernorm", 0.7, 1.3, self.hidden)
 
-    def final_norm(self) -> Iterator[Tensor]:
-        yield random_floats("model.norm.weight", 0.7, 1.3, self.hidden)
+    def head_input(self) -> Iterator[Tensor]:
+        yield self.norm("model.norm", 0.7, 1.3, self.hidden)
 
     def attention(self, prefix: str, layer: int) -> Iterator[Tensor]:
         prefix += "self_attn."
@@ -104,8 +107,8 @@ class Qwen35:
         yield random_matrix(prefix + "q_proj", 2 * queries, self.hidden)
         yield random_matrix(prefix + "k_proj", keys, self.hidden)
         yield random_matrix(prefix + "v_proj", keys, self.hidden)
-        yield random_floats(prefix + "q_norm.weight", 1, 1.6, ATTENTION_HEAD_SIZE)
-        yield random_floats(prefix + "k_norm.weight", 1, 1.6, ATTENTION_HEAD_SIZE)
+        yield self.norm(prefix + "q_norm", 1, 1.6, ATTENTION_HEAD_SIZE)
+        yield self.norm(prefix + "k_norm", 1, 1.6, ATTENTION_HEAD_SIZE)
         yield random_matrix(prefix + "o_proj", self.hidden, queries, gain=self.output_gain(0.4, fresh(layer), 4))
 
     def delta_net(self, prefix: str, layer: int) -> Iterator[Tensor]:

@@ -33,7 +33,7 @@ class Rows:
     """Rows of a matrix. A weight is (code - 2^(bits-1)) * scale, and 4-bit codes are packed low bits first."""
 
     codes: np.ndarray  # uint8 [rows, columns * bits / 8]
-    scales: np.ndarray  # float32 [rows, columns / GROUP]
+    scales: np.ndarray  # float32 [rows, columns / group]
     bits: int = 4
 
     def values(self) -> np.ndarray:
@@ -55,6 +55,7 @@ class Matrix:
     shape: Shape
     make: Callable[[Generator], Iterable[Rows]]
     bits: int = 4
+    group: int = GROUP
 
     def pieces(self) -> Iterable[Rows]:
         return self.make(seeded(self.name))
@@ -82,13 +83,13 @@ def quantize(weights: np.ndarray, bits: int = 4) -> Rows:
     return Rows(codes if bits == 8 else codes[:, 0::2] | codes[:, 1::2] << 4, scales, bits)
 
 
-def noise(shape: Shape, gain: Gain, rng: Generator) -> Iterator[Rows]:
+def noise(shape: Shape, gain: Gain, rng: Generator, group: int = GROUP) -> Iterator[Rows]:
     """Random 4-bit weights that turn an input of rms 1 into outputs of rms `gain`: one value, or one for each row."""
     rows, columns = math.prod(shape[:-1]), shape[-1]
     # The random stream holds all codes and then all scales, so a second generator skips ahead to the scales.
     ahead = copy.deepcopy(rng)
     ahead.bit_generator.random_raw(rows * columns // 16, output=False)
-    choices = ahead.integers(0, 256, (rows, columns // GROUP), np.uint8)
+    choices = ahead.integers(0, 256, (rows, columns // group), np.uint8)
     jitter = rounded(np.linspace(0.75, 1.25, 256) * np.resize([1, -1], 256))
     sizes = (np.reshape(gain, (-1, 1)) / NIBBLE_RMS / columns**0.5).astype(np.float32)
     step = PIECE_WEIGHTS // columns
@@ -100,7 +101,8 @@ def noise(shape: Shape, gain: Gain, rng: Generator) -> Iterator[Rows]:
 
 
 def random_matrix(name: str, *shape: int, gain: Gain = 1.0) -> Matrix:
-    return Matrix(name, shape, partial(noise, shape, gain))
+    group = math.gcd(shape[-1], GROUP)  # Flash-Next's table has rows of 160.
+    return Matrix(name, shape, partial(noise, shape, gain, group=group), group=group)
 
 
 def uniform(low: float, high: float, shape: Shape, rng: Generator) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 import os
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from bench.standin.geometry import geometry_of
+from bench.standin.write import write_standin
 from tests.support.paths import SHARED, needs_shared
 
 pytestmark = needs_shared
@@ -19,9 +19,8 @@ def standin(tmp_path_factory):
     if existing := os.environ.get("SLUICE_STANDIN"):
         yield Path(existing).resolve()
         return
-    out = tmp_path_factory.mktemp("standin")
-    config = SHARED / "data" / "configs" / "Qwen3.6-35B-A3B.json"
-    subprocess.run([sys.executable, SHARED / "tools" / "standin.py", "mlx", config, out, "--layers", "4"], check=True)
+    out = tmp_path_factory.mktemp("standin") / "35b"
+    write_standin(geometry_of("35b", layers=4), out)
     yield out
     shutil.rmtree(out)  # 2.4 GB, which pytest would keep after a failure.
 
