@@ -1,6 +1,6 @@
 """Peak memory and disk space of `pull`, from a hub on loopback that serves a Qwen3.5 MoE's shapes as BF16 zeros.
 
-    PYTHONPATH=. python3 bench/pull_footprint.py build/sluice CONFIG.json --layers 8 --stop-after 6 -- --experts 3
+    python -m bench.pull_footprint build/sluice CONFIG.json --layers 8 --stop-after 6 -- --experts 3
 
 The shards are holes in files, so only the packed model takes space.
 """

@@ -1,7 +1,7 @@
 """What only a pretrained mixture of experts can show: the loss of fewer bits and of fewer experts, how well prefetch
 predicts real routes, and how often look-up drafts are accepted.
 
-    python3 bench/real_experts.py build/sluice CHECKPOINT TEXT CODE FOLDER
+    python -m bench.real_experts build/sluice CHECKPOINT TEXT CODE FOLDER
 
 TEXT is prose, and CODE a short source file. FOLDER takes one packed model at a time.
 """

@@ -106,10 +106,9 @@ def machine_lines(machine: Record) -> Iterator[str]:
 
 
 def caption(table: Record) -> str:
-    runs = "Each figure is from one run." if table["runs"] == 1 else f"Each figure is a median of {table['runs']} runs."
-    text = f"The {table['geometry']} stand-in ran with {table['layers']} layers and {table['threads']} threads. {runs}"
+    text = "Stand-in: {geometry}, {layers} layers. Threads: {threads}. Runs for each median: {runs}.".format_map(table)
     if disk := table["disk_bytes_per_second"]:
-        text += f" The disk read {min(disk) / 1e9:.1f} to {max(disk) / 1e9:.1f} GB/s."
+        text += f" Disk: {min(disk) / 1e9:.1f} to {max(disk) / 1e9:.1f} GB/s."
     return text
 
 
