@@ -87,14 +87,18 @@ ModelLocation obtain(const std::string& name, const EngineOptions& options) {
   return obtain_model(name, settings);
 }
 
-void open_given_drafter(ModelOptions& options) {
-  if (!options.drafter) return;
-  const std::string& name = *options.drafter;
+ModelLocation obtain_drafter(const std::string& name, const EngineOptions& options) {
   if (const FoundModel found = find_model(name);
       found.remote && open_model(found)->config().role == ModelRole::kModel) {
     fail("{} is a whole model; `sluice pull MODEL --mtp {}` fetches only its MTP head", name, name);
   }
-  options.engine.given_drafter = drafter_to_run(open_model(obtain(name, options.engine)), options.engine);
+  return obtain(name, options);
+}
+
+void open_given_drafter(ModelOptions& options) {
+  if (!options.drafter) return;
+  options.engine.given_drafter =
+      drafter_to_run(open_model(obtain_drafter(*options.drafter, options.engine)), options.engine);
 }
 
 std::unique_ptr<ModelSource> open_to_run(const RunArguments& arguments) {

@@ -42,6 +42,8 @@ void add_images(Command& command, std::vector<std::string>& images, const std::s
 
 // Where `name` is on this machine, after pulling it if it is only on the hub.
 ModelLocation obtain(const std::string& name, const EngineOptions& options);
+// The same for what --draft names. It refuses to pull a whole model.
+ModelLocation obtain_drafter(const std::string& name, const EngineOptions& options);
 
 // Opens the model that --draft names, if it names one, and pulls it if need be.
 void open_given_drafter(ModelOptions& options);

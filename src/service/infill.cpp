@@ -1,6 +1,28 @@
 #include "service/infill.h"
 
+#include <set>
+
+#include "base/sizes.h"
+#include "formats/layout/model_texts.h"
+
 namespace sluice {
+
+bool names_infill_markers(const FileSet& model) {
+  constexpr size_t kPieceBytes = kMiB, kOverlapBytes = 16;
+  std::set<std::string_view> missing{"fim_prefix", "fim_suffix", "fim_middle"};
+  const ModelTexts files(model);
+  for (const char* name : {"tokenizer_config.json", "added_tokens.json", "tokenizer.json"}) {
+    if (missing.empty() || !files.contains(name)) continue;
+    const std::shared_ptr<const ByteSource> file = files.open(name);
+    std::string piece;
+    for (uint64_t at = 0; at < file->size() && !missing.empty(); at += kPieceBytes) {
+      piece.resize(std::min<uint64_t>(kPieceBytes + kOverlapBytes, file->size() - at));
+      file->read(at, std::as_writable_bytes(std::span(piece)));
+      std::erase_if(missing, [&](std::string_view marker) { return piece.find(marker) != std::string::npos; });
+    }
+  }
+  return missing.empty();
+}
 
 std::optional<InfillMarkers> InfillMarkers::find(const Tokenizer& tokenizer, std::vector<int32_t> end_tokens) {
   // Qwen has bars in its markers, and Granite, like StarCoder, none.

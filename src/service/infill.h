@@ -25,6 +25,9 @@ class InfillMarkers {
   std::vector<int32_t> end_tokens_;
 };
 
+// Whether a model's tokenizer seems to have those markers. Searching its files costs far less than loading it.
+bool names_infill_markers(const FileSet& model);
+
 // Follows an answer's lines, and ends it where an Infill's limits say.
 class LineLimits {
  public:

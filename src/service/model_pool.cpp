@@ -1,6 +1,7 @@
 #include "service/model_pool.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/io/file.h"
 #include "base/os/system.h"
@@ -39,7 +40,7 @@ struct ModelPool::Entry {
   std::exception_ptr error;          // Of loading.
   int leases = 0;                    // Those who wait for the load have one too.
   Clock::time_point used_at;
-  double keep_seconds = 0;
+  std::optional<double> keep_seconds;     // A request's, or else from the load on the offer's.
   const char* reason_to_leave = nullptr;  // With one, it takes no new requests.
   bool is_awaited = false;                // A running model waits for it to leave.
   bool is_unloading = false;
@@ -49,7 +50,8 @@ struct ModelPool::Entry {
 
   bool is_queued() const { return !service && !is_unloading; }
   double seconds_left() const {
-    return keep_seconds - (leases > 0 ? 0 : std::chrono::duration<double>(Clock::now() - used_at).count());
+    return keep_seconds.value_or(INFINITY) -
+           (leases > 0 ? 0 : std::chrono::duration<double>(Clock::now() - used_at).count());
   }
   double progress() const {
     const uint64_t first = first_byte, last = last_byte;
@@ -83,7 +85,6 @@ ModelPool::~ModelPool() {
 
 std::unique_ptr<ModelPool::Lease> ModelPool::acquire(const ModelOffer& offer, std::optional<double> keep_seconds,
                                                      Waiting waiting) {
-  const double usual_seconds = offer.keep_seconds();
   std::unique_ptr<Lease> lease;  // Before the lock, since its end takes that too.
   Lock lock(mutex_);
   if (is_closing_) throw closing_refusal();
@@ -97,10 +98,10 @@ std::unique_ptr<ModelPool::Lease> ModelPool::acquire(const ModelOffer& offer, st
     }
   }
   if (!entry) {
-    entry = entries_.emplace_back(new Entry{.offer = offer, .keep_seconds = usual_seconds});
+    entry = entries_.emplace_back(new Entry{.offer = offer});
     changed_.notify_all();
   }
-  if (keep_seconds) entry->keep_seconds = *keep_seconds;
+  if (keep_seconds) entry->keep_seconds = keep_seconds;
   lease.reset(new Lease(*this, entry, true));
   wait(lock, waiting, [&] { return entry->service || entry->error; });
   if (entry->error) std::rethrow_exception(entry->error);
@@ -247,9 +248,11 @@ void ModelPool::load(Lock& lock, const std::shared_ptr<Entry>& entry) {
   std::unique_ptr<Service> service;
   std::exception_ptr error;
   bool is_crowded_out = false;
+  double usual_seconds = 0;
   is_loading_ = true;
   lock.unlock();
   try {
+    usual_seconds = entry->offer.keep_seconds();
     service = open(*entry);
   } catch (const std::exception& failure) {
     is_crowded_out = dynamic_cast<const CrowdedOut*>(&failure) != nullptr;
@@ -263,6 +266,7 @@ void ModelPool::load(Lock& lock, const std::shared_ptr<Entry>& entry) {
   }
   entry->service = std::move(service);
   entry->error = error;
+  if (!entry->keep_seconds) entry->keep_seconds = usual_seconds;
   if (error) {
     entries_.remove(entry);
     ++departures_;

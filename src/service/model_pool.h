@@ -16,6 +16,7 @@ struct ModelOffer {
   ModelLocation location;
   int64_t changed_at = 0;  // In nanoseconds since 1970. A loaded model gives way to an offer with another time.
   int vocabulary = 0;
+  // These two are called for each load, and may throw.
   // How long it stays loaded without a request, until one says otherwise. May be infinite.
   std::function<double()> keep_seconds;
   std::function<ServiceSettings()> settings;

@@ -7,17 +7,17 @@
 #include "base/encoding/ascii.h"
 #include "base/os/system.h"
 #include "chat/template_traits.h"
+#include "service/infill.h"
 #include "service/model_facts.h"
 #include "store/model_files.h"
 #include "store/model_name.h"
+#include "store/others/usual_tag.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
 namespace {
 
 constexpr size_t kMaxNameBytes = 4096;
-// Ollama's clients may add it to any name.
-constexpr std::string_view kUsualTag = ":latest";
 
 int64_t change_time(const ModelLocation& location) {
   std::error_code gone;
@@ -42,6 +42,8 @@ ModelDescription describe_files(const std::string& name, const ModelSource& sour
   ModelDescription model = describe_model(name, source);
   model.context = source.config().retrieval ? retrieval_context(source.config(), {}) : source.config().max_positions;
   model.can_see = source.tower().has_value();
+  describe_failure(
+      [&] { model.can_infill = model.task == ModelTask::kGenerate && names_infill_markers(source.files()); });
   // A base model has no template.
   describe_failure([&] {
     const ChatTemplate chat_template = ChatTemplate::load(source.files(), std::nullopt);
@@ -58,11 +60,20 @@ std::string names_of(const std::vector<ModelOffer>& offers) {
 
 }  // namespace
 
-Catalog::Catalog(Settings settings) : settings_(std::move(settings)) {
+Catalog::Catalog(Settings settings) : settings_(std::move(settings)), config_(Config::load()) {
   for (const Named& model : settings_.only) {
     if (described_.contains(model.name)) fail("two of the models are called '{}'", model.name);
     fixed_.push_back(describe(model));
   }
+}
+
+// While someone edits the file, the loaded models must go on answering. A load reports the error.
+Config Catalog::read_config() {
+  std::optional<Config> fresh;
+  describe_failure([&] { fresh = Config::load(); });
+  const std::lock_guard lock(mutex_);
+  if (fresh) config_ = *std::move(fresh);
+  return config_;
 }
 
 ModelOffer Catalog::describe(const Named& model) {
@@ -100,6 +111,7 @@ std::optional<Catalog::Named> Catalog::locate(const std::string& name, bool may_
 }
 
 std::optional<ModelOffer> Catalog::find_exactly(const std::string& name, const Config& config) {
+  if (const auto fixed = std::ranges::find(fixed_, name, &ModelOffer::name); fixed != fixed_.end()) return *fixed;
   const std::optional<std::string> meaning = config.find_alias(name);
   const std::optional<Named> model = locate(meaning.value_or(name), meaning || settings_.takes_paths);
   if (!model && meaning) throw NotOffered(fmt::format("the model that '{}' stands for is not on this machine", name));
@@ -117,14 +129,19 @@ std::optional<ModelOffer> Catalog::find_exactly(const std::string& name, const C
 }
 
 std::optional<ModelOffer> Catalog::find(const std::string& name) {
-  if (name.empty() || name.size() > kMaxNameBytes) return std::nullopt;
-  if (const auto fixed = std::ranges::find(fixed_, name, &ModelOffer::name); fixed != fixed_.end()) return *fixed;
-  if (std::optional<ModelOffer> offer = find_exactly(name, Config::load())) return offer;
-  if (name.ends_with(kUsualTag)) return find(name.substr(0, name.size() - kUsualTag.size()));
-  for (ModelOffer& offer : list()) {
-    if (plain_name(offer.name()) == plain_name(name)) return std::move(offer);
-  }
-  return std::nullopt;
+  Listing listing;
+  return find(name, read_config(), listing);
+}
+
+std::optional<ModelOffer> Catalog::find(const std::string& name, const Config& config, Listing& listing) {
+  const std::string bare = without_usual_tag(name);
+  if (bare.empty() || name.size() > kMaxNameBytes) return std::nullopt;
+  if (std::optional<ModelOffer> offer = find_exactly(name, config)) return offer;
+  if (std::optional<ModelOffer> offer = bare == name ? std::nullopt : find_exactly(bare, config)) return offer;
+  listing = list(config);
+  const auto similar =
+      std::ranges::find(*listing, plain_name(bare), [](const ModelOffer& offer) { return plain_name(offer.name()); });
+  return similar == listing->end() ? std::nullopt : std::optional(*similar);
 }
 
 std::optional<ModelOffer> Catalog::find_default(const Config& config) {
@@ -135,7 +152,9 @@ std::optional<ModelOffer> Catalog::find_default(const Config& config) {
   return describe(*model);
 }
 
-std::vector<ModelOffer> Catalog::list() {
+std::vector<ModelOffer> Catalog::list() { return list(read_config()); }
+
+std::vector<ModelOffer> Catalog::list(const Config& config) {
   if (!offers_all()) return fixed_;
   std::vector<Named> models;
   for (const FoundModel& found : list_local_models()) models.push_back({found.provenance.source, found});
@@ -145,7 +164,7 @@ std::vector<ModelOffer> Catalog::list() {
   }
   std::vector<ModelOffer> offers;
   describe_failure([&] {
-    if (std::optional<ModelOffer> offer = find_default(Config::load())) offers.push_back(std::move(*offer));
+    if (std::optional<ModelOffer> offer = find_default(config)) offers.push_back(std::move(*offer));
   });
   for (const Named& model : models) {
     if (offers.empty() || offers[0].name() != model.name) describe_failure([&] { offers.push_back(describe(model)); });
@@ -156,12 +175,12 @@ std::vector<ModelOffer> Catalog::list() {
 }
 
 ModelOffer Catalog::choose(const std::string& name, ModelTask task) {
-  if (std::optional<ModelOffer> offer = find(name)) return *offer;
-  if (const std::optional<ModelOffer> offer = find_default(offers_all() ? Config::load() : Config());
-      offer && offer->description.task == task) {
+  const Config config = read_config();
+  Listing listing;
+  if (std::optional<ModelOffer> offer = find(name, config, listing)) return *offer;
+  if (const std::optional<ModelOffer> offer = find_default(config); offer && offer->description.task == task)
     return *offer;
-  }
-  std::vector<ModelOffer> offers = list();
+  std::vector<ModelOffer> offers = listing ? *std::move(listing) : list(config);
   std::erase_if(offers, [task](const ModelOffer& offer) { return offer.description.task != task; });
   // It says itself what it cannot do.
   if (offers.empty() && fixed_.size() == 1) return fixed_[0];

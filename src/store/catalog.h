@@ -50,6 +50,12 @@ class Catalog {
     std::variant<ModelOffer, std::string> offer_or_obstacle;
   };
 
+  // All the offers, if a search had to list them.
+  using Listing = std::optional<std::vector<ModelOffer>>;
+
+  Config read_config();
+  std::vector<ModelOffer> list(const Config& config);
+  std::optional<ModelOffer> find(const std::string& name, const Config& config, Listing& listing);
   ModelOffer describe(const Named& model);
   std::optional<Named> locate(const std::string& name, bool may_be_path) const;
   std::optional<ModelOffer> find_exactly(const std::string& name, const Config& config);
@@ -58,6 +64,7 @@ class Catalog {
   const Settings settings_;
   std::vector<ModelOffer> fixed_;
   std::mutex mutex_;
+  Config config_;                               // As it last was without an error.
   std::map<std::string, Described> described_;  // By name.
   std::map<std::string, Named> by_path_;        // Those that requests have named by their paths.
 };

@@ -10,6 +10,7 @@
 #include "hub/file_choice.h"
 #include "hub/settings.h"
 #include "store/others/other_stores.h"
+#include "store/others/usual_tag.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
@@ -115,7 +116,7 @@ StoredModel find_model_to_remove(const std::string& text) {
   if (const std::optional<StoredModel> model = name ? choose_variant(*name, is_exact) : std::nullopt) return *model;
   std::string hint = "`sluice list` names those";
   for (const OtherModel& model : list_other_models()) {
-    if (model.name == text || model.name == text + ":latest")
+    if (model.name == text || model.name == with_usual_tag(text))
       hint = fmt::format("it belongs to {}, whose files Sluice only reads", model.owner);
   }
   fail("{} is not a stored model{}; {}", text, name ? mention_stored_variants(*name) : "", hint);

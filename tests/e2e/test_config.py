@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from tests.support.chat_client import ask
+from tests.support.chat_client import CHAT, ask, error_of, user
 from tests.support.paths import DEMO_CHECKPOINT
 from tests.support.stored_models import store_speaker
 from tests.support.terminal import ENTER, Terminal
@@ -52,6 +52,20 @@ def test_a_server_follows_the_file_as_it_changes(sluice, stored, serve):
     sluice.write_config(CONFIG.replace("300", "400").replace('"quick"', '"second"'))
     assert ask(server, model="gpt-5")["model"] == "acme/second"
     assert server.status()["maximum_context_tokens"] == 400
+
+
+def test_an_error_in_the_file_stops_only_new_loads(sluice, stored, serve):
+    sluice.write_config(CONFIG)
+    server = serve(None)
+    assert ask(server, model="quick")["model"] == "acme/first"
+    sluice.write_config(CONFIG + "[half an edit")
+    for name in ("acme/first", "quick", "quick:latest", "gpt-5"):
+        assert ask(server, model=name)["model"] == "acme/first"
+    assert server.get("/v1/models").json()["data"][0]["id"] == "acme/first"
+    refusal = server.post(CHAT, {"model": "acme/second", "messages": user("Hi")})
+    assert "config.toml is not valid TOML" in error_of(refusal, 500)["message"]
+    sluice.write_config(CONFIG)
+    assert ask(server, model="acme/second")["model"] == "acme/second"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

@@ -103,6 +103,16 @@ def test_a_server_with_nothing_stored_says_so(serve):
     assert answer(server, "demo")[0] == "demo"
 
 
+def test_a_model_has_the_same_capabilities_before_it_is_loaded(serve, stored):
+    server = serve(None)
+    for name, can_insert in {"demo": True, FIRST: False}.items():
+        before = server.post("/api/show", {"model": name}).json()["capabilities"]
+        assert name not in loaded(server)
+        assert ("insert" in before) == can_insert
+        answer(server, name)
+        assert server.post("/api/show", {"model": name}).json()["capabilities"] == before
+
+
 def test_a_failed_load_leaves_the_others_serving(serve, stored):
     flip(stored[SECOND] / "dense.bin", 100)
     (stored[THIRD] / "config.json").write_text("{")

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
 
@@ -14,6 +13,7 @@
 #include "base/error.h"
 #include "base/io/pipe.h"
 #include "base/os/program.h"
+#include "base/os/spawn.h"
 #include "base/os/system.h"
 #include "base/sizes.h"
 #include "base/stopwatch.h"
@@ -34,15 +34,7 @@ class Child {
     for (const char* name : {"LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH"}) {
       if (const std::string value = environment(name); !value.empty()) variables.push_back(name + ("=" + value));
     }
-    posix_spawn_file_actions_t files;
-    posix_spawn_file_actions_init(&files);
-    posix_spawn_file_actions_adddup2(&files, input.get(), STDIN_FILENO);
-    posix_spawn_file_actions_adddup2(&files, output.get(), STDOUT_FILENO);
-    posix_spawn_file_actions_addopen(&files, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
-    const int error = posix_spawn(&id_, command[0].c_str(), &files, nullptr, pointers_to(command).data(),
-                                  pointers_to(variables).data());
-    posix_spawn_file_actions_destroy(&files);
-    if (error != 0) fail("cannot start {}: {}", command[0], std::generic_category().message(error));
+    id_ = spawn(command, pointers_to(variables).data(), {.input = &input, .output = &output});
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;

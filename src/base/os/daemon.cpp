@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -13,6 +12,7 @@
 #include "base/io/descriptor.h"
 #include "base/os/os.h"
 #include "base/os/program.h"
+#include "base/os/spawn.h"
 
 namespace sluice {
 
@@ -24,21 +24,9 @@ int start_daemon(const std::vector<std::string>& arguments, const std::vector<st
   std::vector<std::string> all_variables = variables;
   for (char* const* entry = inherited_environment(); *entry; ++entry) all_variables.emplace_back(*entry);
 
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_addopen(&files, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND, 0600);
-  posix_spawn_file_actions_adddup2(&files, STDOUT_FILENO, STDERR_FILENO);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
-  pid_t child = 0;
-  const int error = posix_spawn(&child, words[0].c_str(), &files, &attributes, pointers_to(words).data(),
-                                pointers_to(all_variables).data());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (error != 0) fail("cannot start {}: {}", words[0], std::generic_category().message(error));
-  return child;
+  const Descriptor file(open(log.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_APPEND | O_CLOEXEC, 0600));
+  if (!file) fail("cannot write {}: {}", log.string(), last_system_error());
+  return spawn(words, pointers_to(all_variables).data(), {.output = &file, .errors = &file, .is_detached = true});
 }
 
 bool has_daemon_ended(int process) { return waitpid(process, nullptr, WNOHANG) != 0; }

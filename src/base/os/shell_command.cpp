@@ -1,17 +1,14 @@
 #include "base/os/shell_command.h"
 
-#include <fcntl.h>
 #include <poll.h>
-#include <spawn.h>
 #include <sys/wait.h>
 
-#include <array>
 #include <csignal>
 #include <optional>
 
-#include "base/error.h"
 #include "base/io/pipe.h"
 #include "base/os/program.h"
+#include "base/os/spawn.h"
 #include "base/stopwatch.h"
 
 namespace sluice {
@@ -22,30 +19,10 @@ constexpr double kGraceSeconds = 1;
 constexpr size_t kLargestPipeBytes = size_t{1} << 20;
 
 pid_t spawn_shell(const std::string& command, const Descriptor& output) {
-  posix_spawn_file_actions_t files;
-  posix_spawn_file_actions_init(&files);
-  posix_spawn_file_actions_addopen(&files, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
-  posix_spawn_file_actions_adddup2(&files, output.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&files, output.get(), STDERR_FILENO);
-  posix_spawnattr_t attributes;
-  posix_spawnattr_init(&attributes);
-  sigset_t signals;
-  sigfillset(&signals);
-  posix_spawnattr_setsigdefault(&attributes, &signals);
-  sigemptyset(&signals);
-  posix_spawnattr_setsigmask(&attributes, &signals);
-  // A session of its own keeps the command from the terminal, where it could draw or type an answer.
-  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF | POSIX_SPAWN_SETSIGMASK);
-
   const char* shell = access("/bin/bash", X_OK) == 0 ? "/bin/bash" : "/bin/sh";
-  const std::array<const char*, 5> words{shell, "-c", "--", command.c_str(), nullptr};
-  pid_t child = 0;
-  const int error =
-      posix_spawn(&child, shell, &files, &attributes, const_cast<char* const*>(words.data()), inherited_environment());
-  posix_spawnattr_destroy(&attributes);
-  posix_spawn_file_actions_destroy(&files);
-  if (error != 0) fail("cannot start {}: {}", shell, std::generic_category().message(error));
-  return child;
+  // At the terminal, the command could draw or type an answer.
+  return spawn({shell, "-c", "--", command}, inherited_environment(),
+               {.output = &output, .errors = &output, .is_detached = true});
 }
 
 // Leaves the child unreaped, so that its id still names its group.

@@ -61,7 +61,7 @@ std::vector<Catalog::Named> obtain_named(const ServeArguments& arguments, const 
     fill_in(own, config.options_for(own.model));
     const std::string name = named.empty() && arguments.served_name ? *arguments.served_name : served_name(own.model);
     named.push_back({name, obtain(own.model, own.engine)});
-    open_given_drafter(own);
+    if (own.drafter) obtain_drafter(*own.drafter, own.engine);
   }
   return named;
 }

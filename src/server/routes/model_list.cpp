@@ -60,22 +60,28 @@ void show_model(const Call& call) {
   call.http.send_json(model_entry(call, find_offered(call, std::string(call.path_rest))));
 }
 
+const std::string& listed_name(const ModelPool::Listed& model) { return model.offer.name(); }
+
+ModelPool::Listed state_among(const std::vector<ModelPool::Listed>& active, const ModelOffer& offer) {
+  const auto found = std::ranges::find(active, offer.name(), listed_name);
+  return found == active.end() ? ModelPool::Listed{.offer = offer} : *found;
+}
+
 }  // namespace
 
 ModelPool::Listed with_state(const Call& call, const ModelOffer& offer) {
-  for (ModelPool::Listed& active : call.server.models->list()) {
-    if (active.offer.name() == offer.name()) return std::move(active);
-  }
-  return {.offer = offer};
+  return state_among(call.server.models->list(), offer);
 }
 
 std::vector<ModelPool::Listed> list_offered(const Call& call) {
+  const std::vector<ModelOffer> offers = call.server.catalog->list();
+  const std::vector<ModelPool::Listed> active = call.server.models->list();
   std::vector<ModelPool::Listed> models;
-  for (const ModelOffer& offer : call.server.catalog->list()) models.push_back(with_state(call, offer));
+  models.reserve(offers.size() + active.size());
+  for (const ModelOffer& offer : offers) models.push_back(state_among(active, offer));
   // Such as the bundled model, which is offered by name only.
-  for (ModelPool::Listed& active : call.server.models->list()) {
-    const auto is_same = [&](const ModelPool::Listed& other) { return other.offer.name() == active.offer.name(); };
-    if (std::ranges::none_of(models, is_same)) models.push_back(std::move(active));
+  for (const ModelPool::Listed& model : active) {
+    if (std::ranges::count(models, model.offer.name(), listed_name) == 0) models.push_back(model);
   }
   return models;
 }

@@ -11,6 +11,7 @@
 #include "server/state/requested_model.h"
 #include "server/state/state.h"
 #include "store/model_files.h"
+#include "store/others/usual_tag.h"
 #include "store/pull.h"
 #include "store/stored_models.h"
 
@@ -119,11 +120,9 @@ void check_may_manage(const Call& call) {
 }
 
 std::string name_to_manage(const Field& body) {
-  constexpr std::string_view kUsualTag = ":latest";
-  std::string name = asked_name(body);
+  const std::string name = asked_name(body);
   if (name.empty()) body["model"].refuse("must name a model");
-  if (name.ends_with(kUsualTag)) name.resize(name.size() - kUsualTag.size());
-  return name;
+  return without_usual_tag(name);
 }
 
 void pull_model(const Call& call) {

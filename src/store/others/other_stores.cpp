@@ -12,6 +12,7 @@
 #include "hub/settings.h"
 #include "store/model_files.h"
 #include "store/others/readers.h"
+#include "store/others/usual_tag.h"
 
 namespace sluice {
 namespace fs = std::filesystem;
@@ -91,7 +92,7 @@ std::optional<OtherModel> find_other_model(const std::string& name) {
     return name.find('/') == std::string::npos ? lowercase(text) : text;
   };
   for (const OtherModel& model : models) {
-    if (spelled(model.name) == spelled(name) || spelled(model.name) == spelled(name + ":latest")) return model;
+    if (spelled(model.name) == spelled(name) || spelled(model.name) == spelled(with_usual_tag(name))) return model;
   }
   if (const std::optional<HubName> hub_name = HubName::parse(name)) {
     const auto is_of_repository = [&](const OtherModel& model) {
