@@ -222,6 +222,8 @@ def test_a_wrong_source_of_a_head_is_refused_before_any_work(online, hub, conver
     assert "without an MTP head" in online.error("pack", conversion, "packed", "--mtp", conversion)
     assert not (online.folder / "packed").exists()
     assert "--mtp maker/original" in online.error("bench", conversion, "--draft", "maker/original")
+    assert "--mtp maker/original" in online.error("serve", conversion, "--draft", "maker/original", "--port", 0)
+    assert "without an MTP head" in online.error("serve", conversion, "--draft", conversion, "--port", 0)
     assert online.json("list")["models"] == []
 
 
