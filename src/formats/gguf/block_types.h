@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <string>
 
 #include "formats/layout/planes.h"
@@ -16,12 +17,16 @@ struct BlockType {
   int values;  // Of a block.
   int bytes;
   Format format;
-  // Writes four rows into a panel, from `lane` on. Null for floats.
-  void (*arrange)(const Matrix& matrix, RowPointers rows, float tensor_scale, int lane, std::byte* panel) = nullptr;
+  // Writes up to 16 rows into a panel, whose further rows are then unspecified. Null for floats.
+  void (*arrange)(const Matrix& matrix, const std::byte* rows, int count, float tensor_scale,
+                  std::byte* panel) = nullptr;
   bool has_tensor_scale = false;  // Its values are multiplied by the tensor NAME.scale, if there is one.
 
   uint64_t bytes_of(uint64_t elements) const { return elements / values * bytes; }
 };
+
+// The same types, arranged more quickly. Only on x86-64.
+extern const std::span<const BlockType> kBlockTypesWithAvx2;
 
 // Null unless it is supported. The width of the rows may choose between two formats.
 const BlockType* find_block_type(uint32_t id, int64_t columns = 0);

@@ -66,7 +66,7 @@ class GgufSource final : public ConvertingSource {
   }
 
   std::optional<StoredRow> locate_row(const Tensor& part, int row) const override {
-    return StoredRow{dense_.at(part.name).locate_row(part.matrix, row)};
+    return StoredRow{dense_.at(part.name).locate(part.matrix, row)};
   }
 
   static std::unique_ptr<ModelSource> open_head(std::shared_ptr<const Container> container, const FileSet& model_files,
@@ -107,6 +107,7 @@ class GgufSource final : public ConvertingSource {
     experts_[which.layer][which.part].convert(rows.matrix, start + rows.first, rows.count, panels);
   }
 
+  // An expert's rows follow one another, also where gate and up share a tensor.
   std::optional<StoredRows> locate_rows(ExpertMatrix which, const Matrix& matrix) const override {
     return experts_[which.layer][which.part].locate(matrix, int64_t{which.expert} * matrix.rows);
   }

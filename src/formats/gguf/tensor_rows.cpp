@@ -82,15 +82,7 @@ void TensorRows::convert(const Matrix& matrix, int64_t first, int count, std::by
   }
 }
 
-std::optional<StoredRows> TensorRows::locate(const Matrix& matrix, int64_t first) const {
-  const int64_t start = tensor_row(first);
-  for (int row = 1; row < matrix.rows; ++row) {
-    if (tensor_row(first + row) != start + row) return std::nullopt;
-  }
-  return locate_row(matrix, first);
-}
-
-StoredRows TensorRows::locate_row(const Matrix& matrix, int64_t row) const {
+StoredRows TensorRows::locate(const Matrix& matrix, int64_t row) const {
   return StoredRows{.weights = {tensor->file.get(), tensor->offset + tensor_row(row) * type->bytes_of(matrix.columns),
                                 type->bytes_of(matrix.columns)},
                     .arrange = [this, &matrix, row](const PlainRows& rows, int count, std::byte* panel) {
@@ -101,10 +93,8 @@ StoredRows TensorRows::locate_row(const Matrix& matrix, int64_t row) const {
 void TensorRows::arrange(const Matrix& matrix, int64_t any_row, const std::byte* rows, int count,
                          std::byte* panel) const {
   if (type->arrange) {
-    const size_t row_bytes = type->bytes_of(matrix.columns);
     const float scale = scales.empty() ? 1 : scales[scales.size() == 1 ? 0 : tensor_row(any_row) / tensor->shape[1]];
-    for (int lane = 0; lane < count; lane += 4)
-      type->arrange(matrix, four_rows(rows, row_bytes, lane, count), scale, lane, panel);
+    type->arrange(matrix, rows, count, scale, panel);
     if (count < kPanelRows) clear_rows(matrix, count, panel);
   } else {
     interleave_rows(matrix, {rows}, count, panel);

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <vector>
 
 #include "formats/gguf/block_types.h"
@@ -22,10 +21,8 @@ struct TensorRows {
   std::vector<float> read_floats(size_t first, size_t count) const;
   // Turns rows [first, first + count) into panels of `matrix`.
   void convert(const Matrix& matrix, int64_t first, int count, std::byte* panels) const;
-  // The whole of `matrix` from the row `first` on, if its rows follow one another in the file.
-  std::optional<StoredRows> locate(const Matrix& matrix, int64_t first) const;
-  // One row of it, which has all of the tensor's columns.
-  StoredRows locate_row(const Matrix& matrix, int64_t row) const;
+  // `row` of `matrix`, which has all of the tensor's columns, and the rows that follow it in the file.
+  StoredRows locate(const Matrix& matrix, int64_t row) const;
   // One panel, from rows that have been read.
   void arrange(const Matrix& matrix, int64_t any_row, const std::byte* rows, int count, std::byte* panel) const;
 };

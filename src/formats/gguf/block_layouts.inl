@@ -1,42 +1,34 @@
-#pragma once
-
 // Where each GGUF type keeps its scales and codes. A streamed expert passes through here on every miss, so the code
-// works on four rows at once, and its loops are unrolled until every shift is a constant.
+// works on kLanes rows at once, and its loops are unrolled until every shift is a constant. It is compiled once for
+// each instruction set, which gives `Lanes`, a word of each of those rows, `LanePointers`, and the functions of
+// planes.h.
 //
 // A type converts kColumns of each row, which take kBytes in the file.
 
-#include <array>
-#include <bit>
-
-#include "formats/layout/planes.h"
-#include "formats/layout/superblocks.h"
-
-namespace sluice::gguf {
-
-// Four rows' places in the file and in a panel.
+// Some rows' places in the file and in a panel.
 struct BlockCursor {
-  RowPointers rows;
+  LanePointers rows;
   size_t offset;
   std::byte* block;
   int lane;
   float tensor_scale;
 
   template <class Item>
-  [[gnu::always_inline]] FourRows item(int at) const {
+  [[gnu::always_inline]] Lanes item(int at) const {
     return gather<Item>(rows, offset + at);
   }
   template <int kWords>
-  [[gnu::always_inline]] std::array<FourRows, kWords> words(int at) const {
+  [[gnu::always_inline]] std::array<Lanes, kWords> words(int at) const {
     return transpose<kWords>(rows, offset + at);
   }
 
   // `at` is the place in the block of the first row's item.
   template <class Item>
-  [[gnu::always_inline]] void put(int at, FourRows items) const {
+  [[gnu::always_inline]] void put(int at, Lanes items) const {
     store_items<Item>(items, block + at + lane * sizeof(Item));
   }
   template <size_t kLines>
-  [[gnu::always_inline]] void put(int at, const std::array<FourRows, kLines>& lines) const {
+  [[gnu::always_inline]] void put(int at, const std::array<Lanes, kLines>& lines) const {
     store_lines(lines, block + at + lane * kWordBytes);
   }
   // The block's scale is its float number 0, and its bias number 1.
@@ -46,21 +38,21 @@ struct BlockCursor {
 };
 
 template <size_t kWords>
-[[gnu::always_inline]] inline FourRows bits_at(const std::array<FourRows, kWords>& words, int first_bit, int bits) {
+[[gnu::always_inline]] inline Lanes bits_at(const std::array<Lanes, kWords>& words, int first_bit, int bits) {
   return words[first_bit / 32] >> first_bit % 32 & ((1U << bits) - 1);
 }
 
 // In each byte, word w's field f changes places with word f's field w.
 template <int kBits>
-[[gnu::always_inline]] inline void transpose_fields(FourRows* words) {
+[[gnu::always_inline]] inline void transpose_fields(Lanes* words) {
 #pragma GCC unroll 4
   for (int bits = 4; bits >= kBits; bits /= 2) {
     const uint32_t mask = 0x01010101U * (bits == 4 ? 0x0F : bits == 2 ? 0x33 : 0x55);
 #pragma GCC unroll 8
     for (int word = 0; word < 8 / kBits; ++word) {
       if (word & bits / kBits) continue;
-      FourRows &first = words[word], &second = words[word + bits / kBits];
-      const FourRows differing = (first >> bits ^ second) & mask;
+      Lanes &first = words[word], &second = words[word + bits / kBits];
+      const Lanes differing = (first >> bits ^ second) & mask;
       first ^= differing << bits;
       second ^= differing;
     }
@@ -106,14 +98,14 @@ struct SmallBlock {
     if constexpr (kBits == 8) {
       auto codes = cursor.words<8>(2);
 #pragma GCC unroll 8
-      for (FourRows& four : codes) four ^= 0x80808080;  // They are stored with a sign.
+      for (Lanes& word : codes) word ^= 0x80808080;  // They are stored with a sign.
       cursor.put(kLines, codes);
     } else {
       put_nibbles(cursor, kBytes - 16, kLines);
     }
     if constexpr (kBits == 5) {
       // Bit 4q + i goes to 8i + q.
-      const FourRows fifths = swap_bits(swap_bits(cursor.item<uint32_t>(2 * kFloats), 0x0000CCCC, 14), 0x00AA00AA, 7);
+      const Lanes fifths = swap_bits(swap_bits(cursor.item<uint32_t>(2 * kFloats), 0x0000CCCC, 14), 0x00AA00AA, 7);
       cursor.put<1>(kLines + 4 * kLineBytes, {swap_bits(swap_bits(fifths, 0x0A0A0A0A, 3), 0x0C0C0C0C, 2)});
     }
   }
@@ -156,17 +148,17 @@ struct StoredSuperblock {
   // From extras(unit).
   template <class Extras>
   [[gnu::always_inline]] static void put_extras(const BlockCursor& cursor, const Extras& extras) {
-    std::array<FourRows, kSuperblockUnits> all;
+    std::array<Lanes, kSuperblockUnits> all;
 #pragma GCC unroll 8
     for (int unit = 0; unit < kSuperblockUnits; ++unit) all[unit] = extras(unit);
 #pragma GCC unroll 4
     for (int index = 0; index < Type::kExtraPlanes; ++index) {
       const auto plane = Type::plane(index);
-      FourRows byte{};
+      Lanes byte{};
 #pragma GCC unroll 8
       for (int unit = 0; unit < kSuperblockUnits; ++unit) {
         byte |= (all[unit] >> plane.first_bit & ((1U << plane.bits) - 1)) << plane.shift(unit);
-        if (plane.shift(unit + 1) == 0) cursor.put<uint8_t>(plane.offset(unit), byte), byte = FourRows{};
+        if (plane.shift(unit + 1) == 0) cursor.put<uint8_t>(plane.offset(unit), byte), byte = Lanes{};
       }
     }
   }
@@ -230,8 +222,8 @@ struct NarrowMxfp4 {
 
   static void convert(const BlockCursor& cursor) {
     constexpr uint32_t kNanExponent = 255, kInfinity = 0x7F80;
-    const FourRows exponent = cursor.item<uint8_t>(0);
-    cursor.put<uint16_t>(0, exponent == kNanExponent ? kInfinity + FourRows{} : Mxfp4::Type::factor(exponent, 0) >> 16);
+    const Lanes exponent = cursor.item<uint8_t>(0);
+    cursor.put<uint16_t>(0, exponent == kNanExponent ? kInfinity + Lanes{} : Mxfp4::Type::factor(exponent, 0) >> 16);
     put_nibbles(cursor, 1, 2 * kPanelRows);
   }
 };
@@ -239,9 +231,9 @@ struct NarrowMxfp4 {
 // Four times the scales of four groups and their nibbles[32].
 struct Nvfp4 : StoredSuperblock<Scheme::kNvfp4, 4 * 36> {
   // Its readers take no sign from a scale, and take its NaN for zero.
-  static FourRows group_scale(const BlockCursor& cursor, int group) {
-    const FourRows byte = cursor.item<uint8_t>(group / 4 * 36 + group % 4);
-    return byte == 0x7F ? FourRows{} : byte & 0x7F;
+  static Lanes group_scale(const BlockCursor& cursor, int group) {
+    const Lanes byte = cursor.item<uint8_t>(group / 4 * 36 + group % 4);
+    return byte == 0x7F ? Lanes{} : byte & 0x7F;
   }
 
   static void put_unit(const BlockCursor& cursor, int unit, int at) {
@@ -249,7 +241,7 @@ struct Nvfp4 : StoredSuperblock<Scheme::kNvfp4, 4 * 36> {
   }
 
   static void convert(const BlockCursor& cursor) {
-    cursor.put<uint32_t>(0, std::bit_cast<uint32_t>(cursor.tensor_scale) + FourRows{});
+    cursor.put<uint32_t>(0, std::bit_cast<uint32_t>(cursor.tensor_scale) + Lanes{});
     put_extras(cursor,
                [&](int unit) { return group_scale(cursor, 2 * unit) | group_scale(cursor, 2 * unit + 1) << 7; });
     for (int unit = 0; unit < kSuperblockUnits; ++unit) put_unit(cursor, unit, unit_at(unit));
@@ -262,28 +254,28 @@ struct NarrowNvfp4 {
   static constexpr int kColumns = 64, kBytes = 36;
 
   static void convert(const BlockCursor& cursor) {
-    using Floats = float __attribute__((vector_size(sizeof(FourRows))));
+    using Floats = float __attribute__((vector_size(sizeof(Lanes))));
     constexpr int kBlockBytes = 6 * kLineBytes;
     for (int group = 0; group < 4; ++group) {
-      const FourRows factor = Nvfp4::Type::factor(Nvfp4::group_scale(cursor, group), 0);
+      const Lanes factor = Nvfp4::Type::factor(Nvfp4::group_scale(cursor, group), 0);
       const Floats scale = cursor.tensor_scale * Nvfp4::Type::kMultiplier * __builtin_convertvector(factor, Floats);
-      cursor.put<uint32_t>(group / 2 * kBlockBytes + group % 2 * kLineBytes, std::bit_cast<FourRows>(scale));
+      cursor.put<uint32_t>(group / 2 * kBlockBytes + group % 2 * kLineBytes, std::bit_cast<Lanes>(scale));
     }
     for (int unit = 0; unit < 2; ++unit) Nvfp4::put_unit(cursor, unit, unit * kBlockBytes + 2 * kLineBytes);
   }
 };
 
 // The types with a codebook. A word of four indices changes its order to that of byte_of_entry().
-[[gnu::always_inline]] inline FourRows paired_indices(FourRows indices) { return swap_bits(indices, 0x0000FF00, 8); }
+[[gnu::always_inline]] inline Lanes paired_indices(Lanes indices) { return swap_bits(indices, 0x0000FF00, 8); }
 
 // From a byte for each eight weights to the order of all_signs().
-[[gnu::always_inline]] inline FourRows spread_signs(FourRows bytes) {
+[[gnu::always_inline]] inline Lanes spread_signs(Lanes bytes) {
   return swap_bits(swap_bits(bytes, 0x0000CCCC, 14), 0x00AA00AA, 7);
 }
 
 // The same from four times seven signs, and four more bits that stay where they are.
-[[gnu::always_inline]] inline FourRows spread_even_signs(FourRows word) {
-  FourRows bytes{};
+[[gnu::always_inline]] inline Lanes spread_even_signs(Lanes word) {
+  Lanes bytes{};
 #pragma GCC unroll 4
   for (int octet = 0; octet < 4; ++octet) bytes |= word << octet & 0x7FU << 8 * octet;
   return spread_signs(bytes) | (word & 0xF0000000);
@@ -306,8 +298,8 @@ struct Iq2Xs : StoredSuperblock<Scheme::kIq2Xs, 74> {
     put_extras(cursor, [&](int unit) { return cursor.item<uint8_t>(66 + unit); });
     const auto words = cursor.words<16>(2);
     for (int unit = 0; unit < kSuperblockUnits; ++unit) {
-      const FourRows first = words[2 * unit], second = words[2 * unit + 1];
-      const FourRows upper = paired_indices((first >> 8 & 0x00FF00FF) | (second & 0xFF00FF00));
+      const Lanes first = words[2 * unit], second = words[2 * unit + 1];
+      const Lanes upper = paired_indices((first >> 8 & 0x00FF00FF) | (second & 0xFF00FF00));
       cursor.put<2>(unit_at(unit), {(first & 0x00FF00FF) | (second << 8 & 0xFF00FF00),
                                     spread_signs((upper >> 1 & 0x7F7F7F7F) | (upper << 7 & 0x80808080))});
     }
@@ -359,7 +351,7 @@ struct Iq1S : StoredSuperblock<Scheme::kIq1S, 50> {
     cursor.copy_f16(0, 0);
     const auto words = cursor.words<12>(2);
     put_extras(cursor, [&](int unit) {
-      const FourRows own = bits_at(words, 8 * 32 + 16 * unit, 16);
+      const Lanes own = bits_at(words, 8 * 32 + 16 * unit, 16);
       return (own >> 12 & 7) | (own & 0xFFF) << 3 | (own & 0x8000);
     });
     for (int unit = 0; unit < kSuperblockUnits; ++unit) cursor.put<1>(unit_at(unit), {paired_indices(words[unit])});
@@ -372,14 +364,14 @@ struct Iq1M : StoredSuperblock<Scheme::kIq1M, 56> {
   static void convert(const BlockCursor& cursor) {
     constexpr int kNibbles = 8 * 32, kFactors = 12 * 32;
     const auto words = cursor.words<14>(0);
-    FourRows scale{};
+    Lanes scale{};
     for (int i = 0; i < 4; ++i) scale |= bits_at(words, kFactors + 16 * i + 12, 4) << 4 * i;
     cursor.put<uint16_t>(0, scale);
     put_extras(cursor, [&](int unit) {
-      FourRows extras = bits_at(words, kFactors + unit / 2 * 16 + unit % 2 * 6, 6);
+      Lanes extras = bits_at(words, kFactors + unit / 2 * 16 + unit % 2 * 6, 6);
 #pragma GCC unroll 4
       for (int entry = 0; entry < 4; ++entry) {
-        const FourRows nibble = bits_at(words, kNibbles + 16 * unit + 4 * entry, 4);
+        const Lanes nibble = bits_at(words, kNibbles + 16 * unit + 4 * entry, 4);
         extras |= (nibble & 7) << (6 + 3 * entry) | nibble >> 3 << (18 + entry);
       }
       return extras;
@@ -388,4 +380,58 @@ struct Iq1M : StoredSuperblock<Scheme::kIq1M, 56> {
   }
 };
 
-}  // namespace sluice::gguf
+template <class Layout>
+[[gnu::flatten]] void arrange_blocks(const Matrix& matrix, const std::byte* rows, int count, float tensor_scale,
+                                     std::byte* panel) {
+  const int step_bytes = (Layout::kColumns >> matrix.block_shift) * matrix.block_bytes;
+  const size_t row_bytes = static_cast<size_t>(matrix.columns / Layout::kColumns) * Layout::kBytes;
+  const std::byte* end = panel + matrix.panel_bytes;
+  for (int lane = 0; lane < count; lane += kLanes) {
+    BlockCursor cursor{{}, 0, panel, lane, tensor_scale};
+    for (int i = 0; i < kLanes; ++i) cursor.rows[i] = rows + (lane + i < count ? lane + i : count - 1) * row_bytes;
+    for (; cursor.block < end; cursor.block += step_bytes, cursor.offset += Layout::kBytes) Layout::convert(cursor);
+  }
+}
+
+// `values` is the size of a block in the file.
+template <class Layout>
+constexpr BlockType block_type(uint32_t id, const char* name, int values = Layout::kColumns,
+                               bool has_tensor_scale = false) {
+  return {id,
+          name,
+          values,
+          Layout::kBytes * values / Layout::kColumns,
+          Layout::kFormat,
+          arrange_blocks<Layout>,
+          has_tensor_scale};
+}
+
+// Of two with one id, the first is smaller and needs wider rows.
+constexpr std::array kTypes{
+    BlockType{0, "F32", 1, 4, {FloatType::kF32}},
+    BlockType{1, "F16", 1, 2, {FloatType::kF16}},
+    BlockType{30, "BF16", 1, 2, {FloatType::kBF16}},
+    block_type<SmallBlock<4, Scheme::kSymmetric>>(2, "Q4_0"),
+    block_type<SmallBlock<4, Scheme::kAffine>>(3, "Q4_1"),
+    block_type<SmallBlock<5, Scheme::kSymmetric>>(6, "Q5_0"),
+    block_type<SmallBlock<5, Scheme::kAffine>>(7, "Q5_1"),
+    block_type<SmallBlock<8, Scheme::kSymmetric>>(8, "Q8_0"),
+    block_type<Q2K>(10, "Q2_K"),
+    block_type<Q3K>(11, "Q3_K"),
+    block_type<AffineK<Scheme::kQ4K, 4>>(12, "Q4_K"),
+    block_type<AffineK<Scheme::kQ5K, 5>>(13, "Q5_K"),
+    block_type<Q6K>(14, "Q6_K"),
+    block_type<Iq1S>(19, "IQ1_S"),
+    block_type<Iq1M>(29, "IQ1_M"),
+    block_type<Iq2Xxs>(16, "IQ2_XXS"),
+    block_type<Iq2Xs>(17, "IQ2_XS"),
+    block_type<Iq2S>(22, "IQ2_S"),
+    block_type<Iq3Xxs>(18, "IQ3_XXS"),
+    block_type<Iq3S>(21, "IQ3_S"),
+    block_type<SmallBlock<4, Scheme::kNonlinear>>(20, "IQ4_NL"),
+    block_type<Iq4Xs>(23, "IQ4_XS"),
+    block_type<Mxfp4>(39, "MXFP4", 32),
+    block_type<NarrowMxfp4>(39, "MXFP4"),
+    block_type<Nvfp4>(40, "NVFP4", 64, true),
+    block_type<NarrowNvfp4>(40, "NVFP4", 64, true),
+};
