@@ -1,7 +1,9 @@
 #include "formats/layout/stored_rows.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "base/thread_pool.h"
@@ -9,8 +11,8 @@
 namespace sluice {
 namespace {
 
-// That several threads move aside and rearrange at once.
-constexpr size_t kSharedStretchBytes = kMiB;
+// That a thread moves aside and rearranges at once. They stay in its core's cache.
+constexpr size_t kStretchBytes = 128 * kKiB;
 
 // In their order in a slot.
 std::array<StoredRows::Array, 3> arrays_of(const StoredRows& rows) { return {rows.scales, rows.biases, rows.weights}; }
@@ -18,6 +20,40 @@ std::array<StoredRows::Array, 3> arrays_of(const StoredRows& rows) { return {row
 // Enough for an array that starts anywhere in a disk block.
 size_t room_for(const StoredRows::Array& array, int rows) {
   return array.file ? round_up(rows * array.row_bytes, kDiskBlock) + kDiskBlock : 0;
+}
+
+// Whole panels of a matrix. Without `stored`, its scales or biases, which are only moved aside to `out`.
+struct Stretch {
+  std::span<const std::byte> input;
+  std::byte* out;
+  const StoredRows* stored = nullptr;
+  size_t panel_bytes = 0;
+  const std::byte *scales = nullptr, *biases = nullptr;
+};
+
+// `moved` counts the stretches that have moved their input aside. A pool starts its tasks in order, so the wait ends.
+void rearrange_stretch(const Stretch& stretch, int index, std::atomic<int>& moved) {
+  thread_local std::vector<std::byte> own;
+  const auto take_turn = [&] {
+    while (moved.load(std::memory_order_acquire) != index) std::this_thread::yield();
+    moved.store(index + 1, std::memory_order_release);
+  };
+  try {
+    own.resize(std::max(own.size(), stretch.input.size()));
+  } catch (...) {
+    take_turn();
+    throw;
+  }
+  std::memcpy(stretch.stored ? own.data() : stretch.out, stretch.input.data(), stretch.input.size());
+  take_turn();
+  if (!stretch.stored) return;
+  const StoredRows& stored = *stretch.stored;
+  const auto rows = static_cast<int>(stretch.input.size() / stored.weights.row_bytes);
+  for (int row = 0; row < rows; row += kPanelRows) {
+    stored.arrange({&own[row * stored.weights.row_bytes], stretch.scales + row * stored.scales.row_bytes,
+                    stretch.biases + row * stored.biases.row_bytes},
+                   std::min(kPanelRows, rows - row), stretch.out + row / kPanelRows * stretch.panel_bytes);
+  }
 }
 
 }  // namespace
@@ -63,59 +99,49 @@ std::vector<SlotRead> StoredExpertRows::reads() const {
   return reads;
 }
 
+// A panel takes the place of its own rows, of earlier ones, and of its matrix's scales and biases. So the work is cut
+// into stretches, of which each moves its input aside, and writes once all before it have done so.
 void StoredExpertRows::rearrange(std::byte* slot, ThreadPool* helpers) const {
-  thread_local std::vector<std::byte> buffer;
+  size_t floats_bytes = 0;
+  for (size_t part = 0; part < parts_.size(); ++part)
+    floats_bytes += matrix(part).rows * (parts_[part].scales.row_bytes + parts_[part].biases.row_bytes);
+  thread_local std::vector<std::byte> floats;
+  floats.resize(std::max(floats.size(), floats_bytes));
+
+  std::vector<Stretch> stretches;
   const std::byte* read = slot + first_read();
-  std::byte* out = slot;
+  std::byte *aside = floats.data(), *out = slot;
   for (size_t part = 0; part < parts_.size(); ++part) {
     const StoredRows& stored = parts_[part];
     const Matrix& target = matrix(part);
     const auto next_array = [&](const StoredRows::Array& array) {
       return std::exchange(read, read + room_for(array, target.rows)) + array.offset % kDiskBlock;
     };
-    // The first panels take the place of the scales and biases, and each takes that of its own rows. So those are moved
-    // aside, which also brings them into the cache in one quick sweep.
-    const size_t scale_bytes = target.rows * stored.scales.row_bytes,
-                 bias_bytes = target.rows * stored.biases.row_bytes;
-    const size_t row_bytes = stored.weights.row_bytes;
-    const int stretch = helpers ? static_cast<int>(divide_up(kSharedStretchBytes, kPanelRows * row_bytes)) : 1;
-    buffer.resize(std::max(buffer.size(), stretch * kPanelRows * row_bytes + scale_bytes + bias_bytes));
-    std::byte* own_rows = buffer.data();
-    std::byte* scales = own_rows + stretch * kPanelRows * row_bytes;
-    std::byte* biases = scales + scale_bytes;
-    const std::byte *stored_scales = next_array(stored.scales), *stored_biases = next_array(stored.biases);
-    const std::byte* weights = next_array(stored.weights);
-    const auto move_floats_aside = [&](int row, int end) {
-      const size_t scale_row = stored.scales.row_bytes, bias_row = stored.biases.row_bytes;
-      std::memcpy(scales + row * scale_row, stored_scales + row * scale_row, (end - row) * scale_row);
-      std::memcpy(biases + row * bias_row, stored_biases + row * bias_row, (end - row) * bias_row);
+    const auto next_floats = [&](const StoredRows::Array& array) {
+      const size_t bytes = target.rows * array.row_bytes;
+      if (array.file) stretches.push_back({{next_array(array), bytes}, aside});
+      return std::exchange(aside, aside + bytes);
     };
-    const bool is_one_stretch = stretch >= target.panels;
-    if (!is_one_stretch) move_floats_aside(0, target.rows);
-    for (int first = 0; first < target.panels; first += stretch) {
-      const int panels = std::min(stretch, target.panels - first);
-      // Calls step(row, count, aside) for each panel of the stretch.
-      const auto for_each_panel = [&](const auto& step) {
-        const int tasks = helpers ? std::min(panels, helpers->threads()) : 1;
-        const auto run = [&](int task) {
-          for (int i = task * panels / tasks; i < (task + 1) * panels / tasks; ++i) {
-            const int row = (first + i) * kPanelRows;
-            step(row, std::min(kPanelRows, target.rows - row), own_rows + i * kPanelRows * row_bytes);
-          }
-        };
-        helpers ? helpers->run(tasks, run) : run(0);
-      };
-      for_each_panel([&](int row, int count, std::byte* aside) {
-        if (is_one_stretch) move_floats_aside(row, row + count);
-        std::memcpy(aside, weights + row * row_bytes, count * row_bytes);
-      });
-      for_each_panel([&](int row, int count, const std::byte* aside) {
-        stored.arrange({aside, scales + row * stored.scales.row_bytes, biases + row * stored.biases.row_bytes}, count,
-                       out + row / kPanelRows * target.panel_bytes);
-      });
+    const std::byte *scales = next_floats(stored.scales), *biases = next_floats(stored.biases);
+    const std::byte* weights = next_array(stored.weights);
+    const int panels = std::clamp<int>(kStretchBytes / target.panel_bytes, 1,
+                                       helpers ? divide_up(target.panels, helpers->threads()) : 1);
+    for (int row = 0; row < target.rows; row += panels * kPanelRows) {
+      const int count = std::min(panels * kPanelRows, target.rows - row);
+      stretches.push_back({{weights + row * stored.weights.row_bytes, count * stored.weights.row_bytes},
+                           out + row / kPanelRows * target.panel_bytes,
+                           &stored,
+                           target.panel_bytes,
+                           scales + row * stored.scales.row_bytes,
+                           biases + row * stored.biases.row_bytes});
     }
     out += target.bytes;
   }
+
+  std::atomic<int> moved = 0;
+  const auto run = [&](int index) { rearrange_stretch(stretches[index], index, moved); };
+  if (helpers) helpers->run(static_cast<int>(stretches.size()), run);
+  for (int index = 0; !helpers && index < std::ssize(stretches); ++index) run(index);
   std::fill(out, slot + layout_.bytes, std::byte{0});
 }
 
