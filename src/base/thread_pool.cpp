@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "base/side_job.h"
+
 namespace sluice {
 namespace {
 
@@ -45,7 +47,8 @@ void ThreadPool::stop() {
 }
 
 void ThreadPool::run(int count, FunctionRef<void(int)> task) {
-  if (count <= 1 || workers_.empty()) {
+  // A side job finds the workers busy with another step.
+  if (count <= 1 || workers_.empty() || SideJob::is_being_called()) {
     for (int i = 0; i < count; ++i) task(i);
     return;
   }
@@ -57,8 +60,14 @@ void ThreadPool::run(int count, FunctionRef<void(int)> task) {
     ++alarm_;
     alarm_.notify_all();
   }
-  while (run_one_task()) {
-  }
+  // After the last task has been claimed, the side job would only delay the step's end.
+  do {
+    try {
+      SideJob::call();
+    } catch (...) {
+      if (!has_failed_.exchange(true)) failure_ = std::current_exception();
+    }
+  } while (run_one_task() && unclaimed_.load(std::memory_order_relaxed) > 0);
   while (!spin_until([&] { return unfinished_.load(std::memory_order_acquire) == 0; })) {
   }
   if (!failure_) return;

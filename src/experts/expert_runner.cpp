@@ -66,6 +66,25 @@ void ExpertRunner::open_caches(const Settings& settings) {
   }
 }
 
+ExpertRunner::Tending::Tending(ExpertRunner& runner) : runner_(runner), job_([&runner] { runner.tend(); }) {
+  runner.set_tending(runner.device_.info().memory == MemoryKind::kHost &&
+                     !LoaderSettings{runner.threads_}.has_few_cores());
+}
+
+ExpertRunner::Tending::~Tending() { runner_.set_tending(false); }
+
+void ExpertRunner::set_tending(bool is_tending) {
+  is_tending_ = is_tending;
+  unweighed_.reset();
+  ram_store_->set_tended(is_tending);
+}
+
+void ExpertRunner::tend() {
+  if (!is_tending_) return;
+  weigh_prediction();
+  ram_store_->tend();
+}
+
 ExpertRunner::Prefetch ExpertRunner::plan_prefetch(Path path, int rows) const {
   if (is_resident()) return Prefetch::kNothing;
   if (rows * shape_.per_token >= kChoicesToNeedAll * shape_.experts) return Prefetch::kWholeLayer;
@@ -91,6 +110,14 @@ void ExpertRunner::prefetch_layer_after(int layer) {
 }
 
 void ExpertRunner::prefetch_predicted(int layer, int rows, Rows logits) {
+  unweighed_ = {layer, rows, logits};
+  if (!is_tending_) weigh_prediction();
+}
+
+void ExpertRunner::weigh_prediction() {
+  if (!unweighed_) return;
+  const auto [layer, rows, logits] = *unweighed_;
+  unweighed_.reset();
   store_->expect(guesser_.guess(layer, rows, view_logits(logits)));
 }
 
@@ -156,6 +183,7 @@ bool ExpertRunner::stream(const Work& work, FunctionRef<bool()> is_cancelled) {
   const Timeline::Span span(timeline_, Activity::kReadHandling, "streaming", work.layer);
   const std::span<const int32_t> choices = readback_.view(work.routing.experts, work.routing.choices());
 
+  weigh_prediction();
   const int rows = work.in.count;
   guesser_.note_layer(work.layer, store_->counts().disk_bytes);
   // Misses that come from RAM cost less than fetching the logits from a GPU would.
@@ -173,7 +201,13 @@ bool ExpertRunner::stream(const Work& work, FunctionRef<bool()> is_cancelled) {
   guesser_.learn(work.layer, logits);
   if (!gpu_store_ && plan_prefetch(work.path, rows) == Prefetch::kWholeLayer) prefetch_layer_after(work.layer);
   if (uses_cpu && store_->counts().misses > earlier_misses) cpu_experts_->fetch_inputs(choices, work.in);
-  if (work.shared) compute(work, {.shared = work.shared});  // While the disk works.
+  // The shared expert is computed while the disk works. If reads are still to be started, the hits go first, since
+  // their longer step hides that.
+  const MlpWeights* shared = work.shared;
+  const auto compute_shared = [&] {
+    if (shared) compute(work, {.shared = std::exchange(shared, nullptr)});
+  };
+  if (!is_tending_ || !ram_store_->has_group_ready()) compute_shared();
 
   for (ExpertGroup group = request.wait_next(); !group.empty(); group = request.wait_next()) {
     if (is_cancelled()) return false;
@@ -183,6 +217,7 @@ bool ExpertRunner::stream(const Work& work, FunctionRef<bool()> is_cancelled) {
       continue;
     }
     compute(work, {.some = group.experts});
+    compute_shared();
     // A read from disk waits for no fence, and the next group may reuse these slots.
     if (!gpu_store_) device_.finish();
   }

@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "backend/readback.h"
+#include "base/side_job.h"
 #include "experts/device_store.h"
 #include "experts/guesser.h"
 #include "experts/heat.h"
@@ -40,6 +41,18 @@ class ExpertRunner {
     kWithRoutes,   // Only the next ones'. A discrete GPU's mixer is too short to be worth a stop of its own.
   };
 
+  // For the length of a pass. Where the CPU computes and has enough cores, this thread then weighs predictions and
+  // starts reads during the products, rather than between them while the other threads idle.
+  class Tending {
+   public:
+    explicit Tending(ExpertRunner& runner);
+    ~Tending();
+
+   private:
+    ExpertRunner& runner_;
+    SideJob job_;
+  };
+
   // Larger passes need so many experts that their own reads keep the disk busy.
   static constexpr int kMostPredictedRows = 16;
 
@@ -61,6 +74,7 @@ class ExpertRunner {
   // How many routers are asked before a mixer, its own layer's included.
   int leads() const { return guesser_.leads(); }
   // `logits` has the rows of each lead from 0 on, as the router of `layer` + lead gave them before this layer's mixer.
+  // They must stay until the layer's run().
   void prefetch_predicted(int layer, int rows, Rows logits);
   // Before a pass's first layer.
   void start_pass(int rows);
@@ -91,7 +105,15 @@ class ExpertRunner {
   double cpu_share() const { return cpu_share_; }
 
  private:
+  struct Prediction {
+    int layer, rows;
+    Rows logits;
+  };
+
   void open_caches(const Settings& settings);
+  void set_tending(bool is_tending);
+  void tend();
+  void weigh_prediction();
   bool stream(const Work& work, FunctionRef<bool()> is_cancelled);
   void end_fetching_step(int rows);
   void fetch_and_compute(const Work& work);
@@ -115,6 +137,8 @@ class ExpertRunner {
   ExpertHeat heat_;
   ExpertGuesser guesser_;
   StoreCounts warming_;
+  bool is_tending_ = false;
+  std::optional<Prediction> unweighed_;
 
   std::unique_ptr<CpuExperts> cpu_experts_;
   std::optional<MissCosts> miss_costs_;

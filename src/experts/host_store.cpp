@@ -10,9 +10,9 @@ namespace {
 constexpr size_t kQueueDepth = 32;
 // While reads wait their turn, groups stay small, since the queue is refilled only between groups.
 constexpr size_t kGroupWhileReading = 16;
-// A needed read cannot overtake others, so a guess waits while this many are under way. With one, the disk would rest
-// between reads.
-constexpr size_t kGuessDepth = 2;
+// A guess waits while this many reads are under way. A needed read overtakes only guesses that yield, and with one
+// read the disk would rest before the next.
+constexpr size_t kGuessDepth = 2, kYieldingGuessDepth = 3;
 // A guess is read only if its chance is good enough. The more the engine waits for the disk, the more a wrong read
 // delays it.
 constexpr double kLeastChanceWithoutWaits = 0.35, kLeastChanceIfAlwaysWaiting = 0.8;
@@ -53,11 +53,17 @@ void HostStore::prefetch(int layer, std::span<const ExpertUse> uses) {
 }
 
 void HostStore::prefetch_early(int layer, std::span<const ExpertUse> uses) {
+  // In a full cache, a prompt's first prefetches evict experts that its later layers need.
+  if (is_tended_ && !table_.has_empty_slot()) {
+    guesses_.clear();
+    for (const ExpertUse& use : uses) guesses_.push_back({layer, use, 1, true});
+    return start_guessed_reads();
+  }
   if (!waiting_.empty()) return;
   for (const ExpertUse& use : uses) {
     if (!table_.find(layer, use.id) && !start_prefetch(layer, use)) break;
   }
-  loader_->submit();
+  submit();
 }
 
 void HostStore::expect(std::span<const ExpertGuess> guesses) {
@@ -88,6 +94,7 @@ void HostStore::open(int layer, std::span<const ExpertUse> uses, CountLeftInRam 
     if (const auto read = reading_.find(*slot); read != reading_.end()) {
       table_.unpin(*slot);  // The read's own pin passes to the request.
       read->second = use.id;
+      loader_->hurry(*slot);
       adopted_.push_back(use);
     } else if (table_.is_unfinished(*slot)) {
       landed_.push_back({use.id, *slot});
@@ -97,6 +104,9 @@ void HostStore::open(int layer, std::span<const ExpertUse> uses, CountLeftInRam 
     }
   }
   std::erase_if(guesses_, [&](const ExpertGuess& guess) { return guess.layer <= layer; });
+  for (const Prefetched& one : prefetched_) {
+    if (one.layer <= layer) given_up_bytes_ += loader_->give_up(one.slot);
+  }
   release_prefetched([&](int other) { return other <= layer; });
   keep_disk_busy();
 }
@@ -130,22 +140,30 @@ void HostStore::close() noexcept {
   for (auto& [slot, wanted_as] : reading_) wanted_as.reset();
   waiting_.clear();
   adopted_.clear();
+  undelivered_ = 0;
 }
 
-std::optional<int> HostStore::start_read(int layer, ExpertUse use, bool is_prefetch) {
+std::optional<int> HostStore::start_read(int layer, ExpertUse use, bool is_prefetch, bool may_yield) {
   const std::optional<int> slot = table_.claim(layer, use);
   if (!slot) return std::nullopt;
   if (timeline_) timeline_->begin_read(*slot, layer, use.id, is_prefetch);
-  loader_->start({layer, use.id, table_.address(*slot), *slot});
+  using enum ExpertLoader::Pace;
+  const bool is_paced = has_paces() && reading_.size() < ExpertLoader::kMostReadsInPieces;
+  loader_->start({layer, use.id, table_.address(*slot), *slot,
+                  !is_paced   ? kAtOnce
+                  : may_yield ? kYielding
+                              : kInPieces});
   reading_[*slot] = std::nullopt;
-  counts_.disk_bytes += source_.expert_layout(layer).bytes;
+  const size_t bytes = source_.expert_layout(layer).bytes;
+  counts_.disk_bytes += subtract_or_zero(bytes, given_up_bytes_);
+  given_up_bytes_ = subtract_or_zero(given_up_bytes_, bytes);
   return slot;
 }
 
 // Half the cache stays free of prefetched experts, for the experts that turn out to be needed.
-bool HostStore::start_prefetch(int layer, ExpertUse use) {
+bool HostStore::start_prefetch(int layer, ExpertUse use, bool may_yield) {
   if (std::ssize(prefetched_) >= table_.size_for(layer) / 2 || reading_.size() >= ExpertLoader::kMaxReads) return false;
-  const std::optional<int> slot = start_read(layer, use, true);
+  const std::optional<int> slot = start_read(layer, use, true, may_yield);
   if (!slot) return false;
   table_.pin(*slot, use.heat);
   prefetched_.push_back({layer, *slot});
@@ -166,11 +184,12 @@ void HostStore::start_needed_reads() {
 }
 
 void HostStore::start_guessed_reads() {
+  const size_t depth = has_paces() ? kYieldingGuessDepth : kGuessDepth;
   for (; waiting_.empty() && !guesses_.empty(); guesses_.pop_front()) {
     const ExpertGuess& guess = guesses_.front();
     if (table_.find(guess.layer, guess.use.id)) continue;
-    if (reading_.size() >= (guess.is_as_good_as_needed ? kQueueDepth : kGuessDepth)) break;
-    if (!start_prefetch(guess.layer, guess.use)) break;
+    if (reading_.size() >= (guess.is_as_good_as_needed ? kQueueDepth : depth)) break;
+    if (!start_prefetch(guess.layer, guess.use, !guess.is_as_good_as_needed)) break;
   }
 }
 
@@ -179,6 +198,25 @@ void HostStore::keep_disk_busy() {
   collect_reads();
   start_needed_reads();
   start_guessed_reads();
+  submit();
+}
+
+// A slot's first read has its pages cleared, which the helpers can share only between their steps.
+void HostStore::submit() {
+  if (!is_tended_ || table_.has_empty_slot()) loader_->submit();
+}
+
+void HostStore::set_tended(bool is_tended) {
+  is_tended_ = is_tended;
+  guesses_.clear();
+}
+
+// While a request has experts to come, its own calls collect the reads, since their errors are the request's.
+void HostStore::tend() {
+  if (undelivered_ == 0 && !guesses_.empty() && guesses_.front().is_as_good_as_needed) {
+    collect_reads();
+    start_guessed_reads();
+  }
   loader_->submit();
 }
 

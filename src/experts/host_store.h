@@ -45,6 +45,13 @@ class HostStore final : public ExpertStore {
   void raise_heats(double least) override { table_.raise_heats(least); }
   StoreCounts counts() const override { return counts_; }
 
+  // A promise to call tend() often. Reads then start only there or in a wait, so the caller chooses a moment at which
+  // the system call holds nobody up. Guesses yield to needed reads, and a prefetch takes each slot only when the disk
+  // is ready for it.
+  void set_tended(bool is_tended);
+  // May be called from within the loader's steps on its helpers.
+  void tend();
+
  private:
   struct Held {
     int id;
@@ -60,8 +67,10 @@ class HostStore final : public ExpertStore {
   ExpertGroup next() override;
   void close() noexcept override;
 
-  std::optional<int> start_read(int layer, ExpertUse use, bool is_prefetch);
-  bool start_prefetch(int layer, ExpertUse use);
+  std::optional<int> start_read(int layer, ExpertUse use, bool is_prefetch, bool may_yield = false);
+  bool start_prefetch(int layer, ExpertUse use, bool may_yield = false);
+  bool has_paces() const { return is_tended_ && loader_->has_paces(); }
+  void submit();
   void start_needed_reads();
   void start_guessed_reads();
   void keep_disk_busy();
@@ -80,6 +89,8 @@ class HostStore final : public ExpertStore {
   std::unique_ptr<ExpertLoader> loader_;  // After the table, as reads must end before their slots do.
   Timeline* timeline_;
   StoreCounts counts_;
+  size_t given_up_bytes_ = 0;  // They are taken off the next reads, so that the count never falls.
+  bool is_tended_ = false;
 
   // Slots being read, each with one pin, and the expert's id if the open request waits for it.
   std::unordered_map<int, std::optional<int>> reading_;

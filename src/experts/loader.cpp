@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <condition_variable>
 #include <deque>
+#include <limits>
 #include <mutex>
 #include <thread>
 #include <unordered_map>
+#include <utility>
 
+#include "base/error.h"
 #include "base/io/read_ring.h"
 #include "base/region.h"
 #include "base/stopwatch.h"
@@ -19,6 +22,8 @@ constexpr size_t kMostPolledReads = 12;
 constexpr double kPollSeconds = 2e-3;
 // A disk's queue usually has 256 places, and handing it more would hold this thread up until they are free.
 constexpr int kMostDirectParts = 128;
+// Three or four such pieces at once keep an SSD at its full speed, and a needed read waits behind no more than those.
+constexpr size_t kPieceBytes = 448 * kKiB, kBytesOfABusyDisk = 1400 * kKiB;
 
 std::exception_ptr error_of(FunctionRef<void()> work) {
   try {
@@ -38,29 +43,33 @@ class RingLoader final : public ExpertLoader {
         helpers_are_idle_(settings.helpers_are_idle),
         may_poll_(!settings.has_few_cores()) {}
 
+  bool has_paces() const override { return true; }
+
   void start(const Read& read) override { held_back_.push_back(read); }
 
   void submit() override {
-    // The system would clear a new slot's pages within the call, on this thread alone.
-    helpers_.run(static_cast<int>(held_back_.size()), [&](int i) {
-      touch_pages(held_back_[i].out, source_.expert_layout(held_back_[i].layer).slot_bytes, HostRegion::kGranule);
-    });
-    for (const Read& read : held_back_) {
-      Progress progress{read};
-      for (const auto& [range, at] : source_.plan_reads(read.layer, read.expert)) {
-        ring_->start(range, read.out + at, read.slot, ring_->under_way() >= kMostDirectParts);
-        ++progress.parts_left;
-        // A file may end inside the last block.
-        progress.bytes_left += std::min(range.bytes, subtract_or_zero(range.file->size(), range.offset));
-      }
-      if (progress.parts_left > 0) {
-        reads_[read.slot] = progress;
-      } else {
-        outcomes_.push_back(read_again(read));
-      }
-    }
-    held_back_.clear();
+    if (!held_back_.empty()) plan(std::exchange(held_back_, {}));
+    take_completions();
+    for (; !yielding_.empty() && bytes_under_way_ < kBytesOfABusyDisk; yielding_.pop_front())
+      start_piece(yielding_.front());
     ring_->submit();
+  }
+
+  void hurry(int slot) override {
+    for (Read& read : held_back_) {
+      if (read.slot == slot && read.pace == Pace::kYielding) read.pace = Pace::kInPieces;
+    }
+    for (const Piece& piece : take_yielding(slot)) start_piece(piece);
+  }
+
+  size_t give_up(int slot) override {
+    size_t bytes = 0;
+    for (const Piece& piece : take_yielding(slot)) {
+      bytes += piece.range.bytes;
+      reads_.at(slot).is_given_up = true;
+      end_piece(slot, 0);
+    }
+    return bytes;
   }
 
   void wait() override {
@@ -74,14 +83,7 @@ class RingLoader final : public ExpertLoader {
   }
 
   std::optional<Outcome> collect() override {
-    while (const std::optional<ReadRing::Completion> completion = ring_->collect()) {
-      Progress& progress = reads_.at(completion->tag);
-      progress.bytes_left -= completion->bytes;
-      if (--progress.parts_left > 0) continue;
-      outcomes_.push_back(progress.bytes_left == 0 ? Outcome{progress.read.slot, nullptr, true}
-                                                   : read_again(progress.read));
-      reads_.erase(completion->tag);
-    }
+    take_completions();
     if (outcomes_.empty()) return std::nullopt;
     Outcome outcome = std::move(outcomes_.front());
     outcomes_.pop_front();
@@ -104,9 +106,77 @@ class RingLoader final : public ExpertLoader {
  private:
   struct Progress {
     Read read;
-    int parts_left = 0;
+    int pieces_left = 0;
     size_t bytes_left = 0;
+    bool is_given_up = false;
   };
+
+  struct Piece {
+    int slot;
+    FileRange range;
+    std::byte* out;
+  };
+
+  void plan(const std::vector<Read>& reads) {
+    // The system would clear a new slot's pages within the call, on this thread alone.
+    helpers_.run(static_cast<int>(reads.size()), [&](int i) {
+      touch_pages(reads[i].out, source_.expert_layout(reads[i].layer).slot_bytes, HostRegion::kGranule);
+    });
+    for (const Read& read : reads) {
+      Progress progress{read};
+      for (const auto& [range, at] : source_.plan_reads(read.layer, read.expert)) {
+        // A file may end inside the last block.
+        progress.bytes_left += std::min(range.bytes, subtract_or_zero(range.file->size(), range.offset));
+        const size_t pieces = read.pace == Pace::kAtOnce ? 1 : divide_up(range.bytes, kPieceBytes);
+        const size_t each = round_up(divide_up(range.bytes, pieces), kDiskBlock);
+        for (size_t done = 0; done < range.bytes; done += each, ++progress.pieces_left) {
+          const Piece piece{
+              read.slot, {range.file, range.offset + done, std::min(each, range.bytes - done)}, read.out + at + done};
+          read.pace == Pace::kYielding ? yielding_.push_back(piece) : start_piece(piece);
+        }
+      }
+      if (progress.pieces_left > 0) {
+        reads_[read.slot] = progress;
+      } else {
+        outcomes_.push_back(read_again(read));
+      }
+    }
+  }
+
+  std::vector<Piece> take_yielding(int slot) {
+    const auto is_own = [&](const Piece& piece) { return piece.slot == slot; };
+    std::vector<Piece> own;
+    std::ranges::copy_if(yielding_, std::back_inserter(own), is_own);
+    std::erase_if(yielding_, is_own);
+    return own;
+  }
+
+  void start_piece(const Piece& piece) {
+    last_tag_ = last_tag_ % std::numeric_limits<int>::max() + 1;
+    ring_->start(piece.range, piece.out, last_tag_, ring_->under_way() >= kMostDirectParts);
+    under_way_[last_tag_] = piece;
+    bytes_under_way_ += piece.range.bytes;
+  }
+
+  void take_completions() {
+    while (const std::optional<ReadRing::Completion> completion = ring_->collect()) {
+      const Piece piece = under_way_.extract(completion->tag).mapped();
+      bytes_under_way_ -= piece.range.bytes;
+      end_piece(piece.slot, completion->bytes);
+    }
+  }
+
+  void end_piece(int slot, size_t bytes) {
+    Progress& progress = reads_.at(slot);
+    progress.bytes_left -= bytes;
+    if (--progress.pieces_left > 0) return;
+    if (progress.is_given_up) {
+      outcomes_.push_back({slot, std::make_exception_ptr(Error("the read of an expert was given up"))});
+    } else {
+      outcomes_.push_back(progress.bytes_left == 0 ? Outcome{slot, nullptr, true} : read_again(progress.read));
+    }
+    reads_.erase(slot);
+  }
 
   // Finishes a short read, or names the cause.
   Outcome read_again(const Read& read) const {
@@ -120,7 +190,11 @@ class RingLoader final : public ExpertLoader {
   bool may_poll_;
   bool was_quick_ = true;  // Polling a slow disk would use up power for nothing.
   std::vector<Read> held_back_;
-  std::unordered_map<int, Progress> reads_;
+  std::unordered_map<int, Progress> reads_;  // By slot.
+  std::deque<Piece> yielding_;
+  std::unordered_map<int, Piece> under_way_;  // By tag.
+  size_t bytes_under_way_ = 0;
+  int last_tag_ = 0;
   std::deque<Outcome> outcomes_;
 };
 
@@ -194,7 +268,9 @@ std::unique_ptr<ExpertLoader> make_expert_loader(const ModelSource& source, cons
     if (source.config().layers[layer].routed) parts = std::max(parts, source.plan_reads(layer, 0).size());
   }
   if (parts > 0) {
-    if (auto ring = ReadRing::create(static_cast<int>(parts) * ExpertLoader::kMaxReads))
+    const size_t cuts = source.largest_expert_bytes() / kPieceBytes + 1;
+    if (auto ring = ReadRing::create(
+            static_cast<int>(parts * ExpertLoader::kMaxReads + cuts * ExpertLoader::kMostReadsInPieces)))
       return std::make_unique<RingLoader>(source, std::move(ring), settings);
   }
   return std::make_unique<PoolLoader>(source, settings.bounce_bytes);

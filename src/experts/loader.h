@@ -17,11 +17,20 @@ class ExpertLoader {
   static constexpr int kMaxReads = 256;
   static constexpr int kPoolThreads = 4;
 
+  static constexpr int kMostReadsInPieces = 8;
+
+  enum class Pace : uint8_t {
+    kAtOnce,
+    kInPieces,  // A yielding read can then follow it closely.
+    kYielding,  // In pieces, of which each waits until the disk has little else to do and submit() or wait() is called.
+  };
+
   struct Read {
     int layer;
     int expert;
     std::byte* out;
     int slot;
+    Pace pace = Pace::kAtOnce;
   };
 
   struct Outcome {
@@ -31,9 +40,17 @@ class ExpertLoader {
   };
 
   virtual ~ExpertLoader() = default;
-  // At most kMaxReads may be under way. A read may be held back until submit() or wait().
+  // Otherwise every read goes at once.
+  virtual bool has_paces() const { return false; }
+  // At most kMaxReads may be under way, and kMostReadsInPieces of them in pieces. A read may be held back until
+  // submit() or wait().
   virtual void start(const Read& read) = 0;
   virtual void submit() {}
+  // A yielding read stops yielding.
+  virtual void hurry(int /*slot*/) {}
+  // Drops the pieces of a yielding read that have not started, and returns their bytes. If there were any, the read
+  // ends with an error.
+  virtual size_t give_up(int /*slot*/) { return 0; }
   // Until a read has got further. There may still be nothing to collect.
   virtual void wait() = 0;
   virtual std::optional<Outcome> collect() = 0;

@@ -95,7 +95,9 @@ void Pass::add_experts(const ExpertWeights& weights, Rows in, float scale) {
   Routing routing = buffers_.routing;
   routing.scale = scale;
   if (is_predicting()) {
-    ops_.linear(weights.router, in, buffers_.predicted_logits.slice(lead_ * in.count, in.count), Write::kSet);
+    // Without the shared expert's gate.
+    ops_.linear(Projection::of({weights.router.matrices[0]}), in,
+                buffers_.predicted_logits.slice(lead_ * in.count, in.count), Write::kSet);
   } else if (is_queuing_) {
     const Timeline::Span span(&layers_.timeline, Activity::kDense, "router", layer_);
     ops_.linear(weights.router, in, routing.logits, Write::kSet);
@@ -129,7 +131,11 @@ bool Pass::run(PassObserver* observer, const std::function<void()>& write_ngrams
     }
     if (layers_.experts->run_fetching_step(buffers_.size.rows, buffers_.fetch_directory, replay_all)) return true;
   }
-  if (layers_.experts) layers_.experts->start_pass(buffers_.size.rows);
+  std::optional<ExpertRunner::Tending> tending;
+  if (layers_.experts) {
+    layers_.experts->start_pass(buffers_.size.rows);
+    if (!layers_.experts->is_resident()) tending.emplace(*layers_.experts);
+  }
   for (int layer = 0; layer < layers_.count(); ++layer) {
     if (layer == table_layer) write_ngrams();
     run_streaming_layer(layer);

@@ -6,6 +6,7 @@
 #include "base/os/linux_limits.h"
 #include "base/os/os.h"
 #include "base/region.h"
+#include "base/side_job.h"
 #include "base/thread_pool.h"
 #include "support/unit.h"
 
@@ -48,6 +49,27 @@ TEST(ThreadPool, PassesOnWhatATaskThrowsAndGoesOn) {
     pool.run(50, [&](int) { ++runs; });
     EXPECT_EQ(runs, 50);
   }
+}
+
+TEST(ThreadPool, CallsASideJobWhileItsWorkersDoTheTasks) {
+  ThreadPool pool(3);
+  std::atomic<int> runs = 0;
+  int calls = 0, inner_runs = 0;
+  {
+    const SideJob job([&, own = std::this_thread::get_id()] {
+      EXPECT_EQ(std::this_thread::get_id(), own);
+      while (runs < 20) std::this_thread::yield();
+      pool.run(5, [&](int) { ++inner_runs; });
+      if (++calls == 2) throw std::bad_alloc();
+    });
+    pool.run(20, [&](int) { ++runs; });
+    EXPECT_THROW(pool.run(20, [&](int) { ++runs; }), std::bad_alloc);
+    EXPECT_EQ(runs, 40);
+  }
+  const int earlier_calls = calls;
+  pool.run(20, [&](int) { ++runs; });
+  EXPECT_EQ(calls, earlier_calls);
+  EXPECT_EQ(inner_runs, 5 * calls);
 }
 
 TEST(ThreadPool, RunsEachTaskOnceAlsoAfterItsWorkersSlept) {

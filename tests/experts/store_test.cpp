@@ -53,9 +53,19 @@ class UnrulyLoader final : public ExpertLoader {
  public:
   explicit UnrulyLoader(const FakeSource& source) : source_(source) {}
 
+  bool has_paces() const override { return true; }
+
   void start(const Read& read) override {
     read.out[0] = std::byte{0};
     reads_.push_back(read);
+  }
+
+  void hurry(int slot) override { std::ranges::find(reads_, slot, &Read::slot)->pace = Pace::kInPieces; }
+
+  size_t give_up(int slot) override {
+    const auto read = std::ranges::find(reads_, slot, &Read::slot);
+    if (read == reads_.end() || read->pace != Pace::kYielding || !given_up_.insert(slot).second) return 0;
+    return source_.expert_layout(read->layer).bytes;
   }
 
   void wait() override {
@@ -68,6 +78,7 @@ class UnrulyLoader final : public ExpertLoader {
     std::swap(reads_[random_() % reads_.size()], reads_.back());
     const Read read = reads_.back();
     reads_.pop_back();
+    if (given_up_.erase(read.slot)) return Outcome{read.slot, std::make_exception_ptr(Error("given up"))};
     try {
       source_.read_expert(read.layer, read.expert, read.out);
     } catch (const Error&) {
@@ -90,6 +101,7 @@ class UnrulyLoader final : public ExpertLoader {
  private:
   const FakeSource& source_;
   std::vector<Read> reads_;
+  std::set<int> given_up_;
   bool is_due_ = false;
   std::mt19937 random_{1};
 };
@@ -114,6 +126,7 @@ class StoreTest : public testing::TestWithParam<std::string> {
     if (GetParam().ends_with("_mixed")) source_.vary_sizes();
     auto loader = GetParam() == "pool" ? make_expert_loader(source_, {test_threads(), false, false}) : nullptr;
     auto host = make_host_store(source_, kLayers * kExperts, std::move(loader));
+    if (GetParam().starts_with("tended")) (tended_ = host.get())->set_tended(true);
     if (GetParam().starts_with("device")) {
       host->resize(ram_slots);
       store_ = std::make_unique<DeviceStore>(source_, *device_, kLayers * kExperts, std::move(host));
@@ -127,8 +140,10 @@ class StoreTest : public testing::TestWithParam<std::string> {
   void fetch(int layer, std::span<const ExpertUse> uses, double cpu_share = 0) {
     std::set<int> due;
     for (const ExpertUse& use : uses) due.insert(use.id);
+    if (tended_) tended_->tend();
     ExpertRequest request(*store_, layer, uses, share_of_misses(cpu_share));
     for (auto group = request.wait_next(); !group.empty(); group = request.wait_next()) {
+      if (tended_) tended_->tend();
       for (const ExpertView& view : group.experts) {
         ASSERT_EQ(due.erase(view.id), 1);
         ASSERT_TRUE(cpu_share > 0 || !group.is_left_in_ram);
@@ -156,6 +171,7 @@ class StoreTest : public testing::TestWithParam<std::string> {
   FakeSource source_;
   std::unique_ptr<Device> device_ = open_test_device();
   std::unique_ptr<ExpertStore> store_;
+  HostStore* tended_ = nullptr;
   std::mt19937 random_{2};
 };
 
@@ -236,7 +252,9 @@ TEST_P(StoreTest, ASlotForEachExpertHoldsThemAllInAnyOrder) {
   EXPECT_EQ(SlotSizes(source_).bytes(kLayers * kExperts), source_.all_expert_bytes());
 }
 
-INSTANTIATE_TEST_SUITE_P(Each, StoreTest, testing::Values("host", "pool", "device", "host_mixed", "device_mixed"),
+INSTANTIATE_TEST_SUITE_P(Each, StoreTest,
+                         testing::Values("host", "pool", "device", "host_mixed", "device_mixed", "tended",
+                                         "tended_mixed"),
                          [](const auto& info) { return info.param; });
 
 class GpuStoreTest : public StoreTest {
@@ -347,6 +365,23 @@ TEST(Stores, APromptReadsLittleMoreThanWhatIsNotCached) {
       EXPECT_LT(run_pass(*store, heat, source, kTokens, random), missing + 400);
     }
   }
+}
+
+// Each of a prompt's first prefetches evicts an expert that a later layer has to read again.
+TEST(Stores, ATendedPrefetchTakesSlotsOnlyAsTheDiskGetsToThem) {
+  const FakeSource source(4, 256);
+  const std::unique_ptr<HostStore> store = make_host_store(source, 512);
+  for (const int layer : {2, 3}) {
+    ExpertRequest request(*store, layer, all_experts(source.config(), layer));
+    while (!request.wait_next().empty()) {
+    }
+  }
+  const auto reads = [&] { return store->counts().disk_bytes / source.largest_expert_bytes() - 512; };
+  store->set_tended(true);
+  store->prefetch(0, all_experts(source.config(), 0));
+  EXPECT_LE(reads(), 32);
+  for (int call = 0; call < 10000; ++call) store->tend();
+  EXPECT_EQ(reads(), 256);
 }
 
 TEST(DeviceStore, LeavesTheColdestMissesInRam) {
