@@ -75,15 +75,16 @@ def cuda(plan: Plan) -> Iterator[Row]:
 
 def vulkan(plan: Plan) -> Iterator[Row]:
     engines, model = plan.engines, plan.model("Q4_0")
+    # Like the peer, Sluice runs once untimed, in which the driver compiles its kernels and raises the clock.
     # NVIDIA's second extension for matrices stays off, since AMD and Intel lack it.
     for label, kernels, switches in (
         ("all on the card", "matrices", {}),
         ("the same without cooperative matrices", "dots", {"GGML_VK_DISABLE_COOPMAT": "1"}),
     ):
-        sluice = engines.sluice(model, "vulkan", SLUICE_VULKAN_KERNELS=kernels)
+        sluice = engines.sluice(model, "vulkan", "--warm", SLUICE_VULKAN_KERNELS=kernels)
         peers = engines.llama_vulkan(model, GGML_VK_DISABLE_COOPMAT2="1", **switches)
         yield Row(label, [sluice, *peers], "vulkan", is_resident=True)
-    sluice = engines.sluice(model, "vulkan", "--gpu-memory", "8G")
+    sluice = engines.sluice(model, "vulkan", "--warm", "--gpu-memory", "8G")
     yield Row("8 GiB on the card, the rest in RAM", [sluice], "vulkan", gpu_memory_gib=8)
 
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/operands.h"
+#include "base/sizes.h"
 
 namespace sluice {
 
@@ -20,6 +21,19 @@ struct FullAttention {
   int rows = 0;
   Ref<std::byte> memory;  // All rows' queries, keys and values, in the back end's own form.
 };
+
+// For a back end that attends with a decoder's kernels, on rows of [q | k | v] and a KV cache of one layer.
+template <class Naming>
+operand::Attention<Naming> attention_over(const FullAttention& full) {
+  const int width = full.heads * full.head_size, padded_size = round_up(full.head_size, kPanelRows);
+  const size_t head_bytes = kv_head_bytes(KvType::kF16, padded_size);
+  return {.shape = {.heads = full.heads, .kv_heads = full.heads, .head_size = full.head_size, .causal = false},
+          .k_start = width,
+          .v_start = 2 * width,
+          .padded_size = padded_size,
+          .page_bytes = full.heads * head_bytes,
+          .head_bytes = head_bytes};
+}
 
 // The operations of an encoder such as the vision tower, which has biases and no cache, and whose weights meet so
 // many rows that a back end may first bring them into a form of its own. They are queued among those of Ops.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/backend_test.h"
+#include "backend/vulkan/vulkan_backend.h"
 #include "base/error.h"
 #include "model/state_layout.h"
 #include "support/devices.h"
@@ -54,6 +55,29 @@ TEST_P(VulkanTest, MultipliesAtBothPrecisionsWhateverTheInputsSize) {
         EXPECT_EQ(download(alone)[0], actual[row]);
       }
     }
+  }
+}
+
+TEST_P(VulkanTest, MatricesGiveTheSameBitsJoinedOrApartAndAtAnyColumn) {
+  constexpr int kTokens = 5, kRows = 64, kColumns = 256;
+  begin(kTokens);
+  const Rows in = upload_rows(noise_table(kTokens, kColumns));
+  for (const Format format : {Format::from_name("affine4-g64-bf16").value(), Format{FloatType::kF32}}) {
+    const RandomMatrix first(format, kRows, kColumns, 2), second(format, 3, kColumns, 3);
+    std::vector<std::byte> both = first.panels;
+    both.insert(both.end(), second.panels.begin(), second.panels.end());
+    const Ref<std::byte> joined = upload(both), apart = upload(second.panels);
+    const auto multiply = [&](Ref<std::byte> second_panels, int first_column) {
+      const Rows out = poisoned_rows(kTokens, first_column + kRows + 3);
+      ops_->linear(Projection::of({{first.matrix, joined}, {second.matrix, second_panels}}), in,
+                   out.columns(first_column, kRows + 3), Write::kSet);
+      Table results = download(out);
+      for (std::vector<float>& row : results) row.erase(row.begin(), row.begin() + first_column);
+      return results;
+    };
+    const Table expected = multiply(apart, 0);
+    EXPECT_EQ(multiply(joined + first.matrix.bytes, 0), expected);
+    EXPECT_EQ(multiply(apart, 1), expected);
   }
 }
 
@@ -160,6 +184,12 @@ TEST_P(VulkanTest, CopiesMoreThanItsStagingMemoryHolds) {
   std::vector<std::byte> downloaded(bytes.size());
   device_->wait(device_->download(downloaded, uploaded));
   EXPECT_TRUE(downloaded == bytes);
+}
+
+// As a server does that loads models on demand. NVIDIA's driver fails if it is unloaded each time.
+TEST(vulkan_driver, CanBeLoadedAgainAndAgain) {
+  if (!has_device("vulkan")) GTEST_SKIP() << kNoVulkan;
+  for (int time = 0; time < 40; ++time) ASSERT_FALSE(kVulkanBackend.list().empty()) << time;
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, VulkanTest,

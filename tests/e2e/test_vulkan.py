@@ -100,6 +100,18 @@ def test_each_level_matches_transformers_whatever_the_chunk(sluice, checkpoint, 
 
 
 @on_vulkan
+def test_a_profile_counts_each_stage_and_changes_no_bit(sluice, checkpoint):
+    engine, model = sluice.on("vulkan"), checkpoint("mlx-4bit")
+    profiled = engine.with_environment(SLUICE_VULKAN_PROFILE=1)
+    options = (IDS[:6], "--prefill", 2)
+    assert profiled.score(model, *options).differing_lines(engine.score(model, *options)) == []
+    lines = profiled.run("bench", model, "--prompt-tokens", 2, "--tokens", 5).stderr.splitlines()
+    (routes,) = (line.split() for line in lines if line.endswith("route 1 x 1 x 1"))
+    assert float(routes[0]) > 0
+    assert int(routes[1]) == 5 * json.loads((model / "config.json").read_text())["text_config"]["num_hidden_layers"]
+
+
+@on_vulkan
 def test_image_embeddings_agree_with_transformers(binary, seeing, tmp_path):
     (tmp_path / "wide.png").write_bytes(image_files.WIDE)
     assert worst_error(binary, seeing, tmp_path / "wide.png", device="vulkan") < EMBEDDING_TOLERANCE
@@ -132,14 +144,14 @@ def test_streamed_experts_give_the_bits_of_resident_ones(fake, checkpoint, kind,
 
 
 @on_lavapipe
-def test_a_resident_step_is_recorded_once_and_takes_few_submissions(fake, checkpoint):
+def test_a_resident_step_is_recorded_once_and_takes_one_submission(fake, checkpoint):
     engine, found = fake("discrete"), []
     for steps in (5, 25):
         engine.score(checkpoint("mlx-mixed"), IDS[: 4 + steps], "--prefill", 4)
         found.append(counts(engine))
     per_step = {name: (found[1][name] - found[0][name]) / 20 for name in ("dispatches", "submissions")}
     # Only the last norm and the head are written anew.
-    assert per_step == {"dispatches": 2, "submissions": 2}
+    assert per_step == {"dispatches": 2, "submissions": 1}
 
 
 @on_lavapipe

@@ -10,21 +10,12 @@ using raw::resolve;
 
 // Each chunk is a segment of one sequence.
 struct StoredRows {
-  StoredRows(raw::Arena& arena, const FullAttention& full) {
-    const int width = full.heads * full.head_size;
-    const int padded_size = round_up(full.head_size, kPanelRows);
-    const size_t head_bytes = kv_head_bytes(KvType::kF16, padded_size);
-    attention = {.shape = {.heads = full.heads, .kv_heads = full.heads, .head_size = full.head_size, .causal = false},
-                 .k_start = width,
-                 .v_start = 2 * width,
-                 .padded_size = padded_size,
-                 .page_bytes = full.heads * head_bytes,
-                 .head_bytes = head_bytes};
-    kv_bytes = divide_up(full.rows, kPagePositions) * attention.page_bytes;
-    kv = arena.take<std::byte>(kv_bytes);
-    queries = arena.rows(full.rows, width);
-    segments = arena.take<raw::Segment>(divide_up(full.rows, kCudaSliceRows));
-  }
+  StoredRows(raw::Arena& arena, const FullAttention& full)
+      : attention(attention_over<raw::ByAddress>(full)),
+        kv_bytes(divide_up(full.rows, kPagePositions) * attention.page_bytes),
+        kv(arena.take<std::byte>(kv_bytes)),
+        queries(arena.rows(full.rows, attention.k_start)),
+        segments(arena.take<raw::Segment>(divide_up(full.rows, kCudaSliceRows))) {}
 
   cuda::Segments chunk(int first) const { return {segments + first / kCudaSliceRows, 1}; }
 

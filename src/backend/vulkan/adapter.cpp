@@ -45,6 +45,8 @@ class Inquiry {
                                   fmt::join(basics.pipelineCacheUUID, ""));
     adapter.is_portability_subset = has("VK_KHR_portability_subset");
     describe_memory(adapter);
+    adapter.most_threads = static_cast<int>(basics.limits.maxComputeWorkGroupInvocations);
+    adapter.tick_nanoseconds = basics.limits.timestampComputeAndGraphics ? basics.limits.timestampPeriod : 0;
     adapter.has_dots = features_13_.shaderIntegerDotProduct != 0;
     adapter.matrices = find_matrix_shape();
     if (adapter.has_dots && properties_13_.integerDotProduct4x8BitPackedSignedAccelerated)
@@ -118,7 +120,7 @@ class Inquiry {
     return compute.has_value();
   }
 
-  // The largest that the kernel's tile divides into. That kernel alone depends on a subgroup's size, so it fixes it.
+  // The largest that the kernels' tiles divide into. Only these kernels depend on a subgroup's size, so they fix it.
   std::optional<MatrixShape> find_matrix_shape() const {
     if (!matrix_features_.cooperativeMatrix || !features_12_.shaderFloat16 ||
         !features_12_.vulkanMemoryModelDeviceScope || !features_13_.subgroupSizeControl ||
@@ -129,7 +131,7 @@ class Inquiry {
     const uint32_t wanted = properties_.properties.vendorID == kIntel ? 0 : 32;
     const int subgroup =
         static_cast<int>(std::clamp(wanted, properties_13_.minSubgroupSize, properties_13_.maxSubgroupSize));
-    if (subgroup > kTileSize || 2U * kTileSize / subgroup > properties_13_.maxComputeWorkgroupSubgroups)
+    if (static_cast<uint32_t>(kTileThreads / subgroup) > properties_13_.maxComputeWorkgroupSubgroups)
       return std::nullopt;
     const auto offers =
         list_of([&](uint32_t* count,
@@ -142,9 +144,10 @@ class Inquiry {
                               static_cast<int>(offer.KSize), subgroup};
       const bool has_types = offer.AType == VK_COMPONENT_TYPE_FLOAT16_KHR && offer.BType == offer.AType &&
                              offer.CType == VK_COMPONENT_TYPE_FLOAT32_KHR && offer.ResultType == offer.CType;
-      // A subgroup takes as many tokens as it has threads.
-      const bool fits = subgroup % shape.tokens == 0 && kPanelRows % shape.rows == 0 &&
-                        kUnitColumns % shape.columns == 0 && shape.columns >= 8;
+      const auto is_8_or_16 = [](int size) { return size == 8 || size == 16; };
+      // A subgroup takes as many rows as it has threads.
+      const bool fits =
+          is_8_or_16(shape.tokens) && is_8_or_16(shape.rows) && is_8_or_16(shape.columns) && shape.rows <= subgroup;
       if (has_types && fits && offer.scope == VK_SCOPE_SUBGROUP_KHR && (!best || volume(shape) > volume(*best)))
         best = shape;
     }
@@ -214,6 +217,11 @@ std::vector<Adapter> list_adapters(const Instance& vk) {
     } else {
       Inquiry(vk, handle, basics.apiVersion).describe(adapter);
     }
+  }
+  // NVIDIA's driver is unloaded with the last instance, and after about 30 times it can no longer be loaded. A server
+  // opens the GPU for each model that it loads, so one instance stays.
+  if (std::ranges::find(adapters, kNvidia, &Adapter::vendor) != adapters.end()) {
+    [[maybe_unused]] static const Instance* const kept = new Instance();
   }
   return adapters;
 }

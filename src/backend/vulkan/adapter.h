@@ -11,7 +11,7 @@ namespace sluice::vulkan {
 
 constexpr uint32_t kAmd = 0x1002, kIntel = 0x8086, kNvidia = 0x10DE;
 
-// How a prompt multiplies quantised matrices. All else is the same at each level.
+// The arithmetic of quantised matrices, and of a prompt's attention. Each level may use those before it.
 enum class Level : uint8_t { kPlain, kDots, kMatrices };
 
 const char* name_of(Level level);
@@ -43,6 +43,9 @@ struct Adapter {
 
   uint32_t compute_family = 0;
   std::optional<uint32_t> copy_family;  // Of queues that copy beside the computation.
+
+  int most_threads = 0;        // In a workgroup.
+  float tick_nanoseconds = 0;  // Of its timestamps, or 0 if it has none.
 
   bool has_dots = false;
   std::optional<MatrixShape> matrices;

@@ -8,11 +8,9 @@ namespace sluice::vulkan {
 namespace {
 
 // A decode step has too few queries to fill a GPU, so it also deals out the context. A prompt is one span.
-constexpr int kDecodeSpans = 32;
+constexpr int kDecodeSpans = 64;
 // The rows of a decode step whose spans' results are held at once.
-constexpr int kMostSpannedRows = 16;
-constexpr int kDecodeQueries = 8, kPromptQueries = 16;
-constexpr int kAttendingThreads = 128;
+constexpr int kMostSpannedRows = 8;
 // The index scores at least so many blocks between two rankings.
 constexpr int kBlocksPerRanking = 1024;
 
@@ -79,19 +77,32 @@ void choose_blocks(Dispatcher& dispatcher, const Attention& attention, const Seg
                  {1, one.rows, 1, one.rows * row_work});
 }
 
+// Keys of 8 bits and those that an index picks do not lie as a cooperative matrix loads them.
+bool uses_matrices(const Context& context, const Attention& attention) {
+  return context.level == Level::kMatrices && attention.kv_type == KvType::kF16 && attention.shape.index.heads == 0;
+}
+
 // With `partials`, it leaves each span's result there for merge_spans.
 void attend_rows(Dispatcher& dispatcher, const Attention& attention, const SegmentRows& one, int visible_rows,
                  Rows projected, Address chosen, Address partials, Rows out) {
   const AttentionShape& shape = attention.shape;
-  const int spans = partials ? kDecodeSpans : 1, queries = partials ? kDecodeQueries : kPromptQueries;
+  const Context& gpu = dispatcher.context();
+  const bool has_matrices = !partials && uses_matrices(gpu, attention);
+  const int spans = partials ? kDecodeSpans : 1;
+  const int queries = has_matrices ? kMatrixQueries : kFloatQueries;
   const int sharing = shape.heads / shape.kv_heads;
   const int row_slots = chosen ? round_up(sharing, queries) : sharing;
-  const int value_lanes = std::max<int>(std::bit_ceil(attention.padded_size / 4U), kAttendingThreads / queries);
   const int tiles = divide_up(one.rows * row_slots, queries);
   int context = one.position + std::max(visible_rows, one.skipped + one.rows);
   if (chosen) context = std::min(context, (shape.index.chosen_blocks + 1) * shape.index.block);
+  const auto size = static_cast<unsigned>(attention.padded_size);
+  const int key_lanes = std::min<int>(8, std::bit_floor(size / 16)),
+            value_lanes = static_cast<int>(std::bit_ceil(size / 4));
+  const Kernel kernel{has_matrices ? "matrix_attend" : "attend",
+                      {attention.padded_size, attention.kv_type == KvType::kInt8, spans, key_lanes, value_lanes,
+                       sharing, row_slots, chosen ? shape.index.block : 0}};
   dispatcher.run(
-      {"attend", {attention.padded_size, attention.kv_type == KvType::kInt8, spans, queries, value_lanes}},
+      has_matrices ? with_matrix_shape(kernel, gpu.adapter.matrices.value()) : kernel,
       AttendArguments{.queries = resolve(one.of(projected).columns(0, shape.head_size)),
                       .outputs = resolve(one.of(out)),
                       .pages = pages_of(attention, one, attention.kv_offset),
@@ -100,14 +111,11 @@ void attend_rows(Dispatcher& dispatcher, const Attention& attention, const Segme
                       .first_row = one.skipped,
                       .rows = one.rows,
                       .heads = shape.heads,
-                      .sharing = sharing,
-                      .row_slots = row_slots,
                       .is_gated = shape.gated,
                       .head_bytes = static_cast<int>(attention.head_bytes),
                       .window = shape.window,
                       .visible_rows = shape.causal ? 0 : visible_rows,
-                      .block = std::max(1, shape.index.block),
-                      .chosen_blocks = chosen ? shape.index.chosen_blocks : 0,
+                      .chosen_blocks = shape.index.chosen_blocks,
                       .scale = shape.scale != 0 ? shape.scale : 1 / std::sqrt(static_cast<float>(shape.head_size))},
       {spans, tiles, shape.kv_heads, 2.0 * tiles * queries * shape.kv_heads * attention.padded_size * context});
 }
@@ -161,10 +169,10 @@ void attend(Dispatcher& dispatcher, Path path, const Attention& attention, Segme
       }
     });
     if (!has_spans) continue;
-    dispatcher.run({"merge_spans"},
+    dispatcher.run({"merge_spans", {kDecodeSpans}},
                    MergeSpansArguments{resolve(projected.slice(first, end - first).columns(0, shape.head_size)),
                                        resolve(out.slice(first, end - first)), address_of(scratch.partials.values),
-                                       shape.heads, kDecodeSpans, shape.gated},
+                                       shape.heads, shape.gated},
                    {shape.heads, end - first});
   }
 }

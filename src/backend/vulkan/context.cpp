@@ -21,7 +21,7 @@ Context::Context(std::unique_ptr<Instance> instance, Adapter opened)
   VkPhysicalDeviceVulkan13Features features_13{.sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_VULKAN_1_3_FEATURES,
                                                .subgroupSizeControl = uses_matrices,
                                                .computeFullSubgroups = uses_matrices,
-                                               .shaderIntegerDotProduct = level == Level::kDots};
+                                               .shaderIntegerDotProduct = has_dots()};
   VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrices{
       .sType = VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR, .cooperativeMatrix = VK_TRUE};
   std::vector<const char*> extensions;

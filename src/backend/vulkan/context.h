@@ -22,6 +22,8 @@ class Context {
   const Adapter adapter;
   const Level level;
   VkDevice device = VK_NULL_HANDLE;
+
+  bool has_dots() const { return level != Level::kPlain && adapter.has_dots; }
 };
 
 // An object of a device, which is destroyed with this.

@@ -4,6 +4,9 @@
 #include <cstring>
 #include <utility>
 
+#include "base/error.h"
+#include "base/os/system.h"
+
 namespace sluice::vulkan {
 namespace {
 
@@ -21,10 +24,13 @@ Dispatcher::Dispatcher(Queues& queues, const std::filesystem::path& notes_folder
       stream_(queues.operations),
       pipelines_(queues.context, notes_folder),
       most_work_(queues.context.adapter.shares_memory() ? kMostSharedWork : kMostDiscreteWork),
-      tables_(queues.context, stream_, kTableBytes, Use::kTables) {}
+      tables_(queues.context, stream_, kTableBytes, Use::kTables) {
+  if (environment("SLUICE_VULKAN_PROFILE") == "1") profile_.emplace(queues.context, stream_);
+}
 
 void Dispatcher::dispatch(const Kernel& kernel, std::span<const std::byte> arguments, Grid grid) {
   if (grid.x == 0 || grid.y == 0 || grid.z == 0) return;
+  release_held();
   const Instance& vk = queues_.context.vk;
   VkPipeline pipeline = pipelines_.get(kernel);
   const double row_work = std::max(1.0, grid.work / grid.y);
@@ -32,8 +38,11 @@ void Dispatcher::dispatch(const Kernel& kernel, std::span<const std::byte> argum
   for (int first = 0; first < grid.y; first += step) {
     const int rows = std::min(step, grid.y - first);
     if (dispatches_ == kMostDispatches || (dispatches_ > 0 && work_ + rows * row_work > most_work_)) end_submission();
+    const bool begins_stage = first == 0 && order_ != Order::kNoneWaits;
+    if (begins_stage && profile_)
+      profile_->begin_stage(fmt::format("{} {} x {} x {}", kernel.shader, grid.x, grid.y, grid.z));
     VkCommandBuffer target = commands();
-    if (first == 0 && order_ != Order::kNoneWaits) stream_.barrier(target);
+    if (begins_stage) stream_.barrier(target);
     vk.CmdBindPipeline(target, VK_PIPELINE_BIND_POINT_COMPUTE, pipeline);
     vk.CmdPushConstants(target, pipelines_.layout(), VK_SHADER_STAGE_COMPUTE_BIT, 0,
                         static_cast<uint32_t>(arguments.size()), arguments.data());
@@ -42,10 +51,12 @@ void Dispatcher::dispatch(const Kernel& kernel, std::span<const std::byte> argum
     ++dispatches_;
   }
   if (order_ == Order::kNextWaits) order_ = Order::kNoneWaits;
+  if (order_ == Order::kEachWaits && profile_) profile_->end_stage();
 }
 
 void Dispatcher::together(FunctionRef<void()> body) {
   if (order_ != Order::kEachWaits) return body();
+  release_held();
   order_ = Order::kNextWaits;
   try {
     body();
@@ -54,6 +65,30 @@ void Dispatcher::together(FunctionRef<void()> body) {
     throw;
   }
   order_ = Order::kEachWaits;
+  if (profile_) profile_->end_stage();
+}
+
+void Dispatcher::hold_back(std::function<void()> body) {
+  release_held();
+  held_ = std::move(body);
+  if (!is_in_step_) release_held();
+}
+
+void Dispatcher::release_held() {
+  if (held_) std::exchange(held_, nullptr)();
+}
+
+void Dispatcher::run_step(FunctionRef<void()> body) {
+  is_in_step_ = true;
+  try {
+    body();
+    release_held();
+  } catch (...) {
+    is_in_step_ = false;
+    held_ = nullptr;
+    throw;
+  }
+  is_in_step_ = false;
 }
 
 void Dispatcher::flush() {
@@ -77,6 +112,7 @@ void Dispatcher::end_submission() {
 }
 
 void Dispatcher::replay(std::span<const int> key, FunctionRef<void()> body) {
+  if (profile_) return run_step(body);
   std::vector<int> own_key(key.begin(), key.end());
   if (recorded_moves_ != queues_.moves) forget_recordings();
   auto found = recordings_.find(own_key);
@@ -86,9 +122,10 @@ void Dispatcher::replay(std::span<const int> key, FunctionRef<void()> body) {
   }
   Recording& recording = found->second;
   stream_.wait(recording.last_use);  // A command buffer may be queued only once at a time.
+  // The last is submitted with what follows it, which is the head or a copy of the routes.
   for (VkCommandBuffer commands : recording.submissions) {
-    stream_.append(commands);
-    recording.last_use = stream_.submit();
+    if (commands != recording.submissions.front()) stream_.submit();
+    recording.last_use = stream_.append(commands);
   }
   work_ = 0;
   dispatches_ = 0;
@@ -99,7 +136,7 @@ Dispatcher::Recording Dispatcher::record(FunctionRef<void()> body) {
   Recording recording;
   recording_ = &recording;
   try {
-    body();
+    run_step(body);
     end_submission();
   } catch (...) {
     // Its command buffers go with their pool.

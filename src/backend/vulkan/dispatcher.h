@@ -1,10 +1,14 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
+#include <optional>
+#include <utility>
 
 #include "backend/vulkan/buffers.h"
 #include "backend/vulkan/pipelines.h"
+#include "backend/vulkan/profile.h"
 #include "base/function_ref.h"
 
 namespace sluice::vulkan {
@@ -34,6 +38,10 @@ class Dispatcher {
   }
   // The kernels of `body` do not wait for one another, so none may touch what another writes.
   void together(FunctionRef<void()> body);
+  // Within replay(), nothing but later kernels can see a result, so `body` waits until the next is about to be queued.
+  // take_back() drops it for a kernel that does both jobs, and says whether it was still waiting.
+  void hold_back(std::function<void()> body);
+  bool take_back() { return std::exchange(held_, nullptr) != nullptr; }
   // Lets the GPU start on what is queued, where the host is about to do something else.
   void flush();
 
@@ -42,6 +50,7 @@ class Dispatcher {
   // Puts a few KB where the kernels that are queued before the next call can read them.
   Address place_table(std::span<const std::byte> table);
 
+  const Context& context() const { return queues_.context; }
   void save_pipelines() { pipelines_.save(); }
 
  private:
@@ -53,6 +62,8 @@ class Dispatcher {
   enum class Order : uint8_t { kEachWaits, kNextWaits, kNoneWaits };
 
   void dispatch(const Kernel& kernel, std::span<const std::byte> arguments, Grid grid);
+  void release_held();
+  void run_step(FunctionRef<void()> body);
   VkCommandBuffer commands();
   void end_submission();
   Recording record(FunctionRef<void()> body);
@@ -65,6 +76,9 @@ class Dispatcher {
   Order order_ = Order::kEachWaits;
   double work_ = 0;  // These two are of the submission that is being written.
   int dispatches_ = 0;
+  bool is_in_step_ = false;
+  std::function<void()> held_;
+  std::optional<Profile> profile_;  // With it, steps are not recorded.
 
   Ring tables_;
   std::map<std::vector<int>, Recording> recordings_;

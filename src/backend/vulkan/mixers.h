@@ -27,10 +27,12 @@ void add_ngrams(Dispatcher& dispatcher, const NgramMixer& mixer, Segments segmen
 void advance_ngrams(Dispatcher& dispatcher, const NgramMixer& mixer, Segments segments, Rows projected);
 
 Rows take_delta_steps(Arena& arena, const DeltaNetShape& shape, int rows);
-// `out` gets the rule's results, which gate_delta_net() finishes.
-void run_delta_rule(Dispatcher& dispatcher, const DeltaNet& net, Segments segments, Rows projected, Rows steps,
-                    Rows out);
-void gate_delta_net(Dispatcher& dispatcher, const DeltaNet& net, Rows projected, Rows out);
+
+enum class Outputs : bool { kIgnored, kGated };
+
+// `scratch` has room for the steps.
+void run_delta_net(Dispatcher& dispatcher, Path path, const DeltaNet& net, Segments segments, Rows projected,
+                   Ref<std::byte> scratch, Rows out, Outputs outputs);
 
 struct AttentionScratch {
   static AttentionScratch take(Arena& arena, const AttentionShape& shape, int rows);

@@ -25,6 +25,14 @@ std::vector<uint32_t> load_spirv(std::string_view name) {
 
 }  // namespace
 
+Kernel with_matrix_shape(Kernel kernel, const MatrixShape& shape) {
+  constexpr int kFirstConstant = 8;
+  std::ranges::copy(std::array{shape.tokens, shape.rows, shape.columns, shape.subgroup_size},
+                    kernel.constants.begin() + kFirstConstant);
+  kernel.subgroup_size = shape.subgroup_size;
+  return kernel;
+}
+
 uint64_t checksum_of_shaders() {
   RunningChecksum sum;
   for (const ShaderFile& file : shader_files()) sum.add(std::as_bytes(std::span(file.hex)));

@@ -15,11 +15,14 @@ constexpr uint32_t kMostArgumentBytes = 128;
 // A shader of shaders/, with its specialisation constants by number.
 struct Kernel {
   std::string_view shader;
-  std::array<int32_t, 12> constants{};
+  std::array<int32_t, 13> constants{};
   int subgroup_size = 0;  // 0 leaves it to the driver.
 
   auto operator<=>(const Kernel&) const = default;
 };
+
+// For a kernel on cooperative matrices: sets the constants of shaders/matrices.glsl.
+Kernel with_matrix_shape(Kernel kernel, const MatrixShape& shape);
 
 // Changes with any shader.
 uint64_t checksum_of_shaders();

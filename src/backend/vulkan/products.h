@@ -34,12 +34,21 @@ struct Product {
 
 inline int finish_of(Write write) { return write == Write::kAdd ? kFinishAdd : kFinishSet; }
 
+// The room that a block of inputs needs for its rounded copy. Products keep that to themselves: they write it just
+// before they read it, and only in a prompt.
+int rounded_block_bytes(Level level);
+
 // Picks and queues the kernels that multiply weights.
 class Products {
  public:
   Products(const Context& context, Dispatcher& dispatcher) : context_(context), dispatcher_(dispatcher) {}
 
-  void multiply(const WeightMatrix& matrix, const Product& product);
+  // The products have the same inputs, and run side by side.
+  struct Term {
+    const WeightMatrix& matrix;
+    Product product;
+  };
+  void multiply(std::span<const Term> terms);
   void project(const Projection& projection, const Product& product);
 
   // An expert's weights are named by their offset in its blob, without a buffer.
@@ -50,11 +59,18 @@ class Products {
     const ExpertChoices* experts = nullptr;
   };
   // The jobs go through each step side by side.
-  void run_mlps(Path path, Rows in, std::span<const MlpJob> jobs, Write write);
+  // `is_rounded` says whether an earlier call has rounded `in`, and is kept true to that.
+  void run_mlps(Path path, Rows in, bool& is_rounded, std::span<const MlpJob> jobs, Write write);
 
  private:
   void queue(const WeightMatrix& matrix, const Product& product, size_t second_matrix);
-  Kernel choose_kernel(Format format, const Product& product) const;
+  bool takes_rounded(const WeightMatrix& matrix, const Product& product) const;
+  RowsAt rounded_rows(Rows in, int columns) const;
+  void round(Rows in, int columns, const ExpertChoices* experts = nullptr);
+  int panel_threads(const Matrix& matrix) const;
+  int panel_tokens(const Matrix& matrix, const Product& product) const;
+  Kernel panel_kernel(const Matrix& matrix, int tokens, int choices_per_input, bool is_pair) const;
+  Kernel tile_kernel(const WeightMatrix& matrix, const Product& product) const;
   Address codebook_of(Scheme scheme);
 
   const Context& context_;

@@ -7,22 +7,27 @@ namespace {
 
 constexpr int kLaneKeys = 4 * kStateLanes;
 
-DeltaHeads heads_of(const DeltaNetShape& shape) {
-  return {shape.key_heads,
-          shape.value_heads,
-          shape.key_size,
-          shape.value_size,
-          round_up(shape.key_size, kLaneKeys),
-          round_up(shape.value_size, kStateColumns)};
+Kernel delta_kernel(std::string_view shader, const DeltaNetShape& shape) {
+  return {shader, {shape.key_size, shape.value_size, shape.conv_taps}};
+}
+
+void gate_delta_net(Dispatcher& dispatcher, const DeltaNet& net, Rows projected, Rows out) {
+  const DeltaNetShape& shape = net.shape;
+  dispatcher.run({"gated_norm", {divide_up(shape.value_size, kHeadThreads)}},
+                 GatedNormArguments{resolve(out.columns(0, shape.value_size)),
+                                    resolve(projected.columns(net.z_start, shape.out_width())), resolve(net.norm),
+                                    shape.sigmoid_gate},
+                 {shape.value_heads, out.count});
 }
 
 }  // namespace
 
 void keep_history(Dispatcher& dispatcher, Segments segments, Rows inputs, size_t history_offset, int history_rows) {
+  if (history_rows == 0) return;
   dispatcher.together([&] {
     for (const SegmentRows& one : segments) {
       const HistoryAt history{one.segment, static_cast<int>(history_offset), history_rows};
-      dispatcher.run({"keep_history"}, KeepHistoryArguments{resolve(one.of(inputs)), history, one.rows},
+      dispatcher.run({"keep_history", {history_rows}}, KeepHistoryArguments{resolve(one.of(inputs)), history, one.rows},
                      Grid::columns(inputs.width));
     }
   });
@@ -54,46 +59,49 @@ void advance_ngrams(Dispatcher& dispatcher, const NgramMixer& mixer, Segments se
 }
 
 Rows take_delta_steps(Arena& arena, const DeltaNetShape& shape, int rows) {
-  const DeltaHeads heads = heads_of(shape);
-  return arena.rows(rows,
-                    2 * heads.key_heads * heads.padded_key_size + heads.value_heads * (heads.padded_value_size + 2));
+  return arena.rows(rows, 2 * shape.key_heads * round_up(shape.key_size, kLaneKeys) +
+                              shape.value_heads * (round_up(shape.value_size, kStateColumns) + 2));
 }
 
-void run_delta_rule(Dispatcher& dispatcher, const DeltaNet& net, Segments segments, Rows projected, Rows steps,
-                    Rows out) {
+void run_delta_net(Dispatcher& dispatcher, Path path, const DeltaNet& net, Segments segments, Rows projected,
+                   Ref<std::byte> scratch, Rows out, Outputs outputs) {
   const DeltaNetShape& shape = net.shape;
-  const DeltaHeads heads = heads_of(shape);
-  const Rows inputs = projected.columns(0, shape.channels);
-  dispatcher.together([&] {
-    for (const SegmentRows& one : segments) {
-      const HistoryAt history{one.segment, static_cast<int>(net.history_offset), shape.conv_taps - 1};
-      dispatcher.run(
-          {"delta_inputs"},
-          DeltaInputsArguments{resolve(one.of(inputs)), resolve(one.of(steps)), history, address_of(net.conv),
-                               address_of(net.decay_rate), address_of(net.dt_bias), heads, net.a_start, net.b_start},
-          {2 * shape.key_heads + shape.value_heads, one.rows});
-    }
+  Arena arena(scratch);
+  const Rows inputs = projected.columns(0, shape.channels), steps = take_delta_steps(arena, shape, out.count);
+  const auto for_each_segment = [&](std::string_view shader, FunctionRef<Grid(int rows)> grid) {
+    dispatcher.together([&] {
+      for (const SegmentRows& one : segments) {
+        dispatcher.run(
+            delta_kernel(shader, shape),
+            DeltaArguments{.inputs = resolve(one.of(inputs)),
+                           .steps = resolve(one.of(steps)),
+                           .outputs = resolve(one.of(out)),
+                           .history = {one.segment, static_cast<int>(net.history_offset), shape.conv_taps - 1},
+                           .conv = address_of(net.conv),
+                           .decay_rate = address_of(net.decay_rate),
+                           .dt_bias = address_of(net.dt_bias),
+                           .key_heads = shape.key_heads,
+                           .value_heads = shape.value_heads,
+                           .has_tiled_heads = shape.tiled_heads,
+                           .a_start = net.a_start,
+                           .b_start = net.b_start,
+                           .state_offset = static_cast<int>(net.state_offset),
+                           .rows = one.rows},
+            grid(one.rows));
+      }
+    });
+  };
+  if (path == Path::kPrompt)
+    for_each_segment("delta_inputs", [&](int rows) { return Grid{2 * shape.key_heads + shape.value_heads, rows}; });
+  // The rule waits at a barrier for each token, so its multiplications count several times.
+  const double row_work = 8.0 * shape.out_width() * shape.key_size;
+  for_each_segment(path == Path::kPrompt ? "prompt_delta_rule" : "decode_delta_rule", [&](int rows) {
+    return Grid{net.state_tiles, shape.value_heads, 1, rows * row_work};
   });
   dispatcher.together([&] {
-    // The rule waits at a barrier for each token, so its multiplications count several times.
-    const double row_work = 16.0 * shape.out_width() * shape.key_size;
-    for (const SegmentRows& one : segments) {
-      dispatcher.run({"delta_rule", {heads.padded_key_size / kLaneKeys}},
-                     DeltaRuleArguments{resolve(one.of(steps)), resolve(one.of(out)), one.segment, heads,
-                                        static_cast<int>(net.state_offset), one.rows, shape.tiled_heads},
-                     {net.state_tiles, shape.value_heads, 1, one.rows * row_work});
-    }
+    if (outputs == Outputs::kGated) gate_delta_net(dispatcher, net, projected, out);
     keep_history(dispatcher, segments, inputs, net.history_offset, shape.conv_taps - 1);
   });
-}
-
-void gate_delta_net(Dispatcher& dispatcher, const DeltaNet& net, Rows projected, Rows out) {
-  const DeltaNetShape& shape = net.shape;
-  dispatcher.run({"gated_norm"},
-                 GatedNormArguments{resolve(out.columns(0, shape.value_size)),
-                                    resolve(projected.columns(net.z_start, shape.out_width())), resolve(net.norm),
-                                    shape.sigmoid_gate},
-                 {shape.value_heads, out.count});
 }
 
 }  // namespace sluice::vulkan

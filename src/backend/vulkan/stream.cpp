@@ -3,7 +3,16 @@
 #include <cstring>
 #include <utility>
 
+#include "base/stopwatch.h"
+
 namespace sluice::vulkan {
+namespace {
+
+// Waking from a wait costs a tenth of a card's decode step, so the host polls first. An integrated GPU's steps are far
+// longer, and a busy core would take power from it.
+constexpr double kPollingSeconds = 0.004;
+
+}  // namespace
 
 Stream::Stream(const Context& context, uint32_t family)
     : context_(context),
@@ -69,9 +78,10 @@ void Stream::end(VkCommandBuffer commands) const {
   check(vk_.EndCommandBuffer(commands), "recording commands");
 }
 
-void Stream::append(VkCommandBuffer commands) {
+uint64_t Stream::append(VkCommandBuffer commands) {
   close();
   batch_.push_back(commands);
+  return submitted_ + 1;
 }
 
 void Stream::hold_until(const Stream& other, uint64_t number) {
@@ -101,6 +111,12 @@ uint64_t Stream::submit() {
 void Stream::wait(uint64_t number) {
   check_health();
   if (number <= reached_) return;
+  if (number > submitted_) submit();
+  const double polling_seconds = context_.adapter.shares_memory() ? 0 : kPollingSeconds;
+  for (const Stopwatch polling; polling.seconds() < polling_seconds;) {
+    note(vk_.GetSemaphoreCounterValue(context_.device, counter_, &reached_));
+    if (number <= reached_) return;
+  }
   VkSemaphore counter = counter_;
   const VkSemaphoreWaitInfo info{VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO, nullptr, 0, 1, &counter, &number};
   note(vk_.WaitSemaphores(context_.device, &info, UINT64_MAX));

@@ -26,7 +26,7 @@ class Stream {
   // to recycle(), once it is no longer queued.
   VkCommandBuffer begin();
   void end(VkCommandBuffer commands) const;
-  void append(VkCommandBuffer commands);
+  uint64_t append(VkCommandBuffer commands);  // Returns the number of the submission that will have it.
   void recycle(VkCommandBuffer commands) { spare_.push_back(commands); }
 
   // Commands from now on wait for a submission of another stream.

@@ -30,7 +30,8 @@ DeviceInfo describe_gpu(const Context& context) {
           .overhead_bytes = is_shared ? 0 : overhead,
           .host_bytes = kLateHostBytes + Transfers::kMostHostBytes + (is_shared ? kCacheAllocationBytes : 0),
           .most_buffer_bytes = adapter.most_allocation_bytes,
-          .slice_rows = slice_rows(adapter)};
+          .slice_rows = slice_rows(adapter),
+          .block_bytes = rounded_block_bytes(context.level)};
 }
 
 class VulkanDevice final : public Device {

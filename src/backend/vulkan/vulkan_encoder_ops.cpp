@@ -14,26 +14,19 @@ struct StoredRows {
     Address kv;
   };
 
-  StoredRows(Arena& arena, const FullAttention& full) {
-    const int width = full.heads * full.head_size;
-    const int padded_size = round_up(full.head_size, kPanelRows);
-    const size_t head_bytes = kv_head_bytes(KvType::kF16, padded_size);
-    attention = {.shape = {.heads = full.heads, .kv_heads = full.heads, .head_size = full.head_size, .causal = false},
-                 .k_start = width,
-                 .v_start = 2 * width,
-                 .padded_size = padded_size,
-                 .page_bytes = full.heads * head_bytes,
-                 .head_bytes = head_bytes};
-    kv = arena.take<std::byte>(divide_up(full.rows, kPagePositions) * attention.page_bytes);
-    queries = arena.rows(full.rows, width);
-    segment = arena.take<OnlySegment>(1);
-  }
+  StoredRows(Arena& arena, const FullAttention& full)
+      : attention(attention_over<ByHandle>(full)),
+        kv_bytes(divide_up(full.rows, kPagePositions) * attention.page_bytes),
+        kv(arena.take<std::byte>(kv_bytes)),
+        queries(arena.rows(full.rows, attention.k_start)),
+        segment(arena.take<OnlySegment>(1)) {}
 
   SegmentRows chunk(int first, int rows) const {
     return {.segment = address_of(segment), .rows = rows, .skipped = first};
   }
 
   Attention attention;
+  size_t kv_bytes;
   Ref<std::byte> kv;
   Rows queries;
   Ref<OnlySegment> segment;
@@ -45,7 +38,11 @@ class VulkanEncoderOps final : public EncoderOps {
 
   int chunk_rows() const override { return slice_rows(machine_.queues.context.adapter); }
   size_t matrix_bytes(const Matrix& matrix) const override { return matrix.bytes; }
-  size_t rounded_bytes(int /*rows*/, int /*width*/) const override { return 0; }
+
+  size_t rounded_bytes(int rows, int width) const override {
+    return static_cast<size_t>(rows) * divide_up(width, kBlockColumns) *
+           rounded_block_bytes(dispatcher_.context().level);
+  }
 
   size_t attention_bytes(const FullAttention& attention) const override {
     Arena arena;
@@ -67,7 +64,7 @@ class VulkanEncoderOps final : public EncoderOps {
   void round(Rows /*rows*/) override {}
 
   void affine(const Affine& affine, Rows in, Rows out, Write write) override {
-    machine_.products.multiply(affine.matrix, {Path::kPrompt, in, out, finish_of(write)});
+    machine_.products.project(Projection::of({affine.matrix}), {Path::kPrompt, in, out, finish_of(write)});
     const int gelu = affine.activation == Activation::kTanhGelu    ? kGeluByTanh
                      : affine.activation == Activation::kExactGelu ? kGeluByErf
                                                                    : kNoGelu;
@@ -80,6 +77,7 @@ class VulkanEncoderOps final : public EncoderOps {
     Arena arena(attention.memory);
     const StoredRows stored(arena, attention);
     if (first == 0) {
+      machine_.transfers.clear(stored.kv, stored.kv_bytes);
       const Address kv_blocks = address_of(stored.segment) + offsetof(StoredRows::OnlySegment, kv);
       const StoredRows::OnlySegment only{{.kv_blocks = kv_blocks, .block_pages = INT32_MAX}, address_of(stored.kv)};
       machine_.transfers.write(stored.segment, std::as_bytes(std::span(&only, 1)));

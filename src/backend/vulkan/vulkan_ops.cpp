@@ -11,21 +11,21 @@ namespace {
 constexpr size_t kLeastSegmentBytes = 64 * kKiB;
 
 struct StreamScratch {
-  StreamScratch(Arena& arena, const StreamsShape& shape, int rows)
-      : normed(arena.rows(rows, shape.joined_width())),
-        hidden(arena.rows(rows, shape.rank)),
+  StreamScratch(Arena& arena, const StreamsShape& shape, int rows, int block_bytes)
+      : normed(arena.input_rows(rows, shape.joined_width(), block_bytes)),
+        hidden(arena.input_rows(rows, shape.rank, block_bytes)),
         logits(arena.rows(rows, shape.joined_width())) {}
 
   Rows normed, hidden, logits;
 };
 
-// Kernels round their inputs as they load them, if at all, so rows have no rounded copy.
 class VulkanOps final : public Ops {
  public:
   explicit VulkanOps(Machine& machine)
       : machine_(machine),
         dispatcher_(machine.dispatcher),
         products_(machine.products),
+        block_bytes_(rounded_block_bytes(machine.queues.context.level)),
         segment_memory_(machine.queues, 0, Use::kDevice) {}
 
   bool supports(const OpSpec& spec) const override {
@@ -40,11 +40,12 @@ class VulkanOps final : public Ops {
       if (const auto* shape = std::get_if<DeltaNetShape>(&spec)) take_delta_steps(arena, *shape, size.slice_rows);
       if (const auto* shape = std::get_if<AttentionShape>(&spec))
         AttentionScratch::take(arena, *shape, size.slice_rows);
-      if (const auto* shape = std::get_if<StreamsShape>(&spec)) StreamScratch(arena, *shape, size.slice_rows);
-      if (const auto* shape = std::get_if<MlpShape>(&spec)) arena.rows(size.rows, shape->width);
+      if (const auto* shape = std::get_if<StreamsShape>(&spec))
+        StreamScratch(arena, *shape, size.slice_rows, block_bytes_);
+      if (const auto* shape = std::get_if<MlpShape>(&spec)) take_hidden(arena, size.rows, shape->width);
       if (const auto* shape = std::get_if<MoeShape>(&spec)) {
-        arena.rows(size.rows * shape->per_token, shape->width);
-        arena.rows(size.rows, shape->shared_width);
+        take_hidden(arena, size.rows * shape->per_token, shape->width);
+        take_hidden(arena, size.rows, shape->shared_width);
       }
       bytes = std::max(bytes, arena.used());
     }
@@ -59,6 +60,7 @@ class VulkanOps final : public Ops {
 
   void begin(Path path, std::span<const Segment> segments, PassSize size, Ref<std::byte> scratch) override {
     path_ = path;
+    rounded_for_experts_.reset();
     slice_rows_ = size.slice_rows;
     scratch_ = scratch;
     write_segments(segments);
@@ -71,7 +73,13 @@ class VulkanOps final : public Ops {
   void scale(Rows in, float factor, Rows out, Write write) override { scale_rows(dispatcher_, in, factor, out, write); }
 
   void rms_norm(const Norm& norm, Rows in, Rows out) override {
-    dispatcher_.run({"rms_norm"}, RmsNormArguments{resolve(in), resolve(out), resolve(norm)}, {1, in.count});
+    if (!norms_combination(in) || !dispatcher_.take_back())
+      return dispatcher_.run(for_whole_rows({"rms_norm"}, in.width),
+                             RmsNormArguments{resolve(in), resolve(out), resolve(norm)}, {1, in.count});
+    combination_.arguments.normed = resolve(out);
+    combination_.arguments.norm = resolve(norm);
+    dispatcher_.run(for_whole_rows({"combine_and_norm", combination_.kernel.constants}, in.width),
+                    combination_.arguments, {1, in.count});
   }
 
   void convolve(const RowConvolution& convolution, Rows in, Rows out, Write write) override {
@@ -87,8 +95,10 @@ class VulkanOps final : public Ops {
   }
 
   void mlp(const MlpWeights& mlp, Rows in, Rows out, Write write) override {
-    const Products::MlpJob job{mlp, Arena(scratch_).rows(in.count, mlp.gate.rows), out};
-    products_.run_mlps(path_, in, {&job, 1}, write);
+    Arena arena(scratch_);
+    const Products::MlpJob job{mlp, take_hidden(arena, in.count, mlp.gate.rows), out};
+    bool is_rounded = false;
+    products_.run_mlps(path_, in, is_rounded, {&job, 1}, write);
   }
 
   void read_streams(const StreamGate& gate, Rows streams, Rows gates, Rows out) override {
@@ -116,16 +126,15 @@ class VulkanOps final : public Ops {
   }
 
   void delta_net(const DeltaNet& net, Slice slice, Rows projected, Rows out) override {
-    advance_delta_nets({&net, 1}, slice, projected, 0, out);
-    gate_delta_net(dispatcher_, net, projected, out.slice(0, slice.rows));
+    run_delta_net(dispatcher_, path_, net, segments(slice), projected, scratch_, out.slice(0, slice.rows),
+                  Outputs::kGated);
   }
 
   void advance_delta_nets(std::span<const DeltaNet> nets, Slice slice, Rows projected, int rows_apart,
                           Rows unused) override {
     for (int i = 0; i < std::ssize(nets); ++i) {
-      Arena arena(scratch_);
-      run_delta_rule(dispatcher_, nets[i], segments(slice), projected.slice(i * rows_apart, slice.rows),
-                     take_delta_steps(arena, nets[i].shape, slice.rows), unused);
+      run_delta_net(dispatcher_, path_, nets[i], segments(slice), projected.slice(i * rows_apart, slice.rows), scratch_,
+                    unused.slice(0, slice.rows), Outputs::kIgnored);
     }
   }
 
@@ -142,9 +151,10 @@ class VulkanOps final : public Ops {
 
   void route(const Routing& routing) override {
     const MoeShape& shape = routing.shape;
-    dispatcher_.run({"route"},
+    rounded_for_experts_.reset();
+    dispatcher_.run({"route", {shape.experts, shape.per_token, shape.renormalize}},
                     RouteArguments{resolve(routing.logits.columns(0, shape.experts)), address_of(routing.experts),
-                                   address_of(routing.weights), shape.per_token, shape.renormalize, routing.scale},
+                                   address_of(routing.weights), routing.scale},
                     {1, routing.logits.count, 1, 4.0 * routing.logits.count * shape.experts * shape.experts});
     if (path_ == Path::kDecode) return;
     Arena arena(routing.groups);
@@ -159,30 +169,59 @@ class VulkanOps final : public Ops {
   void experts(const ExpertLayout& layout, const ExpertSet& set, const Routing& routing, Rows in,
                Rows outputs) override {
     Arena arena(scratch_);
-    const Rows hidden = arena.rows(routing.choices(), routing.shape.width);
+    const Rows hidden = take_hidden(arena, routing.choices(), routing.shape.width);
     const int present = set.all ? routing.shape.experts : static_cast<int>(set.some.size());
     const ExpertChoices choices{routing, present > 0 ? place_blobs(set, routing.shape.experts) : 0, present};
     std::vector<Products::MlpJob> jobs;
     if (present > 0) jobs.push_back({MlpWeights::of_expert(layout, {}), hidden, outputs, &choices});
     if (set.shared)
-      jobs.push_back({*set.shared, arena.rows(in.count, set.shared->gate.rows), routing.shared_outputs(outputs)});
-    products_.run_mlps(path_, in, jobs, Write::kSet);
+      jobs.push_back(
+          {*set.shared, take_hidden(arena, in.count, set.shared->gate.rows), routing.shared_outputs(outputs)});
+    // A layer's experts come in groups as the disk delivers them, and all take the same inputs.
+    bool is_rounded = rounded_for_experts_ == in.precision;
+    products_.run_mlps(path_, in, is_rounded, jobs, Write::kSet);
+    if (is_rounded) rounded_for_experts_ = in.precision;
     // The host goes on to wait for the layer's other experts.
     if (!set.some.empty()) dispatcher_.flush();
   }
 
+  // The next layer's norm usually follows, and one kernel does both with the same bits.
   void combine(const Routing& routing, Rows outputs, Rows sum, Write write) override {
     const bool has_shared = routing.shape.shared_width > 0;
-    dispatcher_.run(
-        {"combine"},
-        CombineArguments{resolve(outputs), resolve(sum),
-                         has_shared ? resolve(routing.logits.columns(routing.shared_gate_column, 1)) : RowsAt{},
-                         address_of(routing.weights), routing.logits.count, routing.shape.per_token, routing.scale,
-                         write == Write::kAdd},
-        Grid::columns(sum.width, sum.count));
+    const Kernel kernel{"combine", {0, 0, routing.shape.per_token, has_shared}};
+    const CombineArguments arguments{
+        .outputs = resolve(outputs),
+        .sum = resolve(sum),
+        .shared_gates = has_shared ? resolve(routing.logits.columns(routing.shared_gate_column, 1)) : RowsAt{},
+        .weights = address_of(routing.weights),
+        .tokens = routing.logits.count,
+        .scale = routing.scale,
+        .adds = write == Write::kAdd};
+    dispatcher_.hold_back([=, this] { dispatcher_.run(kernel, arguments, Grid::columns(sum.width, sum.count)); });
+    combination_ = {kernel, arguments};
   }
 
  private:
+  struct Combination {
+    Kernel kernel;
+    CombineArguments arguments{};
+  };
+
+  // Gives the kernel a workgroup that holds a whole row. It is large, so that each thread has few columns.
+  Kernel for_whole_rows(Kernel kernel, int width) const {
+    const int threads = dispatcher_.context().adapter.most_threads >= 512 ? 512 : 256;
+    kernel.constants[0] = divide_up(width, threads);
+    kernel.constants[1] = threads;
+    return kernel;
+  }
+
+  bool norms_combination(Rows in) const {
+    const CombineArguments& last = combination_.arguments;
+    return last.sum.at == address_of(in.values) && last.sum.width == in.width && last.tokens == in.count;
+  }
+
+  Rows take_hidden(Arena& arena, int rows, int width) const { return arena.input_rows(rows, width, block_bytes_); }
+
   Segments segments(Slice slice) const { return Segments(segments_).subspan(slice.first_segment, slice.segments); }
 
   // They always start at the same address, so a recorded step finds the new ones. Their KV caches' allocations follow.
@@ -225,17 +264,16 @@ class VulkanOps final : public Ops {
   void read_some_streams(const StreamGate& gate, Rows streams, Rows gates, Rows out) {
     const StreamsShape& shape = gate.shape;
     Arena arena(scratch_);
-    const StreamScratch scratch(arena, shape, out.count);
+    const StreamScratch scratch(arena, shape, out.count, block_bytes_);
     const NormAt norm{address_of(gate.norm.gain), gate.norm.epsilon, 1.0F / static_cast<float>(shape.count)};
-    dispatcher_.run({"rms_norm"},
+    dispatcher_.run(for_whole_rows({"rms_norm"}, shape.width),
                     RmsNormArguments{resolve(streams.columns(0, shape.width)), resolve(scratch.normed), norm},
                     {shape.count, out.count});
     const Rows normed = scratch.normed.with(streams.precision);
-    dispatcher_.together([&] {
-      products_.multiply(gate.down.matrices[0], {path_, normed, scratch.hidden, kFinishSilu});
-      if (gate.down.count > 1)
-        products_.multiply(gate.down.matrices[1], {path_, normed, gates.columns(shape.weights_start(), shape.count)});
-    });
+    std::vector<Products::Term> terms{{gate.down.matrices[0], {path_, normed, scratch.hidden, kFinishSilu}}};
+    if (gate.down.count > 1)
+      terms.push_back({gate.down.matrices[1], {path_, normed, gates.columns(shape.weights_start(), shape.count)}});
+    products_.multiply(terms);
     products_.project(gate.up, {path_, scratch.hidden.with(streams.precision), scratch.logits});
     dispatcher_.run({"mix_streams"},
                     MixStreamsArguments{resolve(normed), resolve(scratch.logits), resolve(out.columns(0, shape.width)),
@@ -246,8 +284,11 @@ class VulkanOps final : public Ops {
   Machine& machine_;
   Dispatcher& dispatcher_;
   Products& products_;
+  const int block_bytes_;
   WholeBuffer segment_memory_;
   std::vector<SegmentRows> segments_;
+  Combination combination_;  // The last one.
+  std::optional<Precision> rounded_for_experts_;
   Path path_ = Path::kPrompt;
   int slice_rows_ = 0;
   Ref<std::byte> scratch_;  // Each operation lays out its own there.

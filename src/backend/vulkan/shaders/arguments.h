@@ -81,13 +81,26 @@ struct ConvolveArguments {
 
 // What becomes of a product's sum.
 const int kFinishSet = 0, kFinishAdd = 1, kFinishSilu = 2, kFinishMultiply = 3;
-// A prompt's workgroup multiplies this many tokens by as many rows of a matrix.
-const int kTileSize = 64;
-// A decode step's workgroup multiplies this many tokens by one panel.
+// A prompt's workgroup has so many threads, and multiplies so many tokens by so many rows of a matrix.
+const int kTileThreads = 128, kTileTokens = 64, kTileRows = 64, kMatrixTileRows = 128;
+// A decode step's workgroup multiplies at most this many tokens by one panel.
 const int kPanelTokens = 4;
 
+// The 16-byte pieces of a rounded unit of 32 inputs, and those that fine precision adds. Digits start with a piece of
+// floats: their scale, the sums of both halves, and the sum of all. Halves have one scale for the row, after its units.
+const int kDigitPieces = 3, kLowDigitPieces = 2, kHalfPieces = 4, kLowHalfPieces = 4;
+const int kLowDigitSteps = 254;
+
+struct RoundArguments {
+  RowsAt inputs;
+  RowsAt rounded;
+  Address blobs;  // If not null, the rows are choices, and only those whose expert has a blob are rounded.
+  Address experts;
+  int ranks;
+};
+
 struct ProductArguments {
-  RowsAt inputs;    // As wide as the matrix has columns.
+  RowsAt inputs;    // As wide as the matrix has columns. Rounded, if the kernel multiplies digits or halves.
   RowsAt outputs;   // As wide as it has rows.
   Address weights;  // For experts, the matrix's offset in a blob.
   Address codebook;
@@ -97,13 +110,12 @@ struct ProductArguments {
   int tokens;
   int choices_per_input;
   int finish;
-  int second_matrix;  // If not 0, the offset of an up matrix that the same workgroup multiplies after this gate.
+  int second_matrix;  // If not 0, the offset of an up matrix that the same workgroup multiplies beside this gate.
   int panel_bytes;
   int block_bytes;
   int header_bytes;
   int floats_bytes;
   int block_units_shift;
-  int scale_type;
   float multiplier;
 };
 
@@ -117,11 +129,9 @@ struct ExpertTile {
 const int kMostExperts = 2048, kMostRanks = 256;
 
 struct RouteArguments {
-  RowsAt logits;  // As wide as there are experts.
+  RowsAt logits;
   Address experts;
   Address weights;
-  int ranks;
-  int renormalizes;
   float scale;
 };
 
@@ -140,9 +150,11 @@ struct CombineArguments {
   RowsAt shared_gates;  // Null without a shared expert.
   Address weights;
   int tokens;
-  int ranks;
   float scale;
   int adds;
+  int unused;
+  RowsAt normed;  // These two are for the kernel that also norms the sum.
+  NormAt norm;
 };
 
 struct MixStreamsArguments {
@@ -188,36 +200,26 @@ struct KeepHistoryArguments {
 const int kStateLanes = 8;
 
 // A row of `steps` is the queries, keys and values, each head padded with zeros, then each value head's decay and beta.
-struct DeltaHeads {
-  int key_heads;
-  int value_heads;
-  int key_size;
-  int value_size;
-  int padded_key_size;
-  int padded_value_size;
-};
-
-struct DeltaInputsArguments {
+// Only a prompt has them.
+struct DeltaArguments {
   RowsAt inputs;  // As wide as the convolution.
   RowsAt steps;
+  RowsAt outputs;
   HistoryAt history;
   Address conv;
   Address decay_rate;
   Address dt_bias;
-  DeltaHeads heads;
+  int key_heads;
+  int value_heads;
+  int has_tiled_heads;
   int a_start;
   int b_start;
-};
-
-struct DeltaRuleArguments {
-  RowsAt steps;
-  RowsAt outputs;
-  Address segment;
-  DeltaHeads heads;
   int state_offset;
   int rows;
-  int has_tiled_heads;
 };
+
+// The workgroup that norms one head.
+const int kHeadThreads = 64;
 
 struct GatedNormArguments {
   RowsAt values;  // As wide as one head.
@@ -245,6 +247,9 @@ struct StoreHeadsArguments {
 // A row of partial results has, for each head and span, the weighted values and then this many more floats.
 const int kPartialTail = 4;
 
+// The queries in a tile, in F32 and on cooperative matrices.
+const int kFloatQueries = 8, kMatrixQueries = 32;
+
 struct AttendArguments {
   RowsAt queries;  // As wide as one head.
   RowsAt outputs;
@@ -254,14 +259,11 @@ struct AttendArguments {
   int first_row;  // Within the segment.
   int rows;
   int heads;
-  int sharing;    // Query heads for each KV head.
-  int row_slots;  // That many, or whole tiles where each row sees its own blocks.
   int is_gated;
   int head_bytes;
   int window;
   int visible_rows;  // Of the segment, or 0 if attention is causal.
-  int block;
-  int chosen_blocks;  // 0 without an index.
+  int chosen_blocks;
   float scale;
 };
 
@@ -270,7 +272,6 @@ struct MergeSpansArguments {
   RowsAt outputs;
   Address partials;
   int heads;
-  int spans;
   int is_gated;
 };
 

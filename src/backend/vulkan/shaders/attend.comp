@@ -1,164 +1,194 @@
 #version 460
-// Attention without stored scores. A workgroup takes a tile of the queries that share a KV head through 64 positions at
-// a time. The grid is spans by tiles by KV heads.
-// 
+// Attention in F32, without stored scores. A workgroup takes its queries through 64 positions at a time. Shared memory
+// is slower than the arithmetic, so each thread uses what it reads there for several positions or columns.
+//
 // Span s has every page whose number is s modulo the spans, and a page that a query cannot see leaves its sums exactly
 // as they are. So a row's bits depend neither on its tile nor on the rows beside it.
 
 #include "common.glsl"
 
-layout(local_size_x = 128) in;
+layout(local_size_x = 256) in;
 layout(push_constant) uniform Push { AttendArguments args; };
-
-#include "attention_output.glsl"
-#include "pages.glsl"
 
 layout(constant_id = 0) const int kSize = 256;  // Of a padded head.
 layout(constant_id = 1) const bool kHasBytes = false;
 layout(constant_id = 2) const int kSpans = 1;
-layout(constant_id = 3) const int kQueries = 16;
-layout(constant_id = 4) const int kValueLanes = 64;  // Threads side by side along a value: a power of two.
+// Two powers of two: the threads that share a key's runs of 16 columns, at most 8, and those along a value, at least 4.
+layout(constant_id = 3) const int kKeyLanes = 8;
+layout(constant_id = 4) const int kValueLanes = 64;
 
-const int kThreads = int(gl_WorkGroupSize.x);
-const int kQuads = kSize / 4;
-// The three steps of a page deal out the work in three ways.
-const int kScoredQueries = kQueries * kPagePositions / kThreads;
-const int kWeighingThreads = kThreads / kQueries, kWeighedPositions = kPagePositions / kWeighingThreads;
-const int kSummedQueries = kQueries * kValueLanes / kThreads;
-const float kLowestScore = -1e30;
+const int kQueries = kFloatQueries;
+
+#include "query_tile.glsl"
+
+const int kThreads = int(gl_WorkGroupSize.x), kQuads = kSize / 4, kRuns = kSize / 16;
+// To score, a thread takes two positions, some of their runs and kKeyLanes queries.
+const int kPairs = kPagePositions / 2;
+// To sum, it takes four columns of some positions, for all queries.
+const int kSummingGroups = kThreads / kValueLanes, kOwnValues = kPagePositions / kSummingGroups;
+#define PAIR (THREAD % kPairs)
+#define QUERY (THREAD / kPairs)
 
 shared vec4 queries[kQueries * kQuads];
-shared float scores[kPagePositions * kQueries];
+// Two positions' scores, by key lane, query and pair. At the end it takes the sums to the threads that write them.
+shared vec2 parts[8 * kThreads];
+shared float peaks[kQueries][kPairs];
 shared float weights[kPagePositions * kQueries];
 shared float factors[kQueries];  // By which a page shrinks the sums before it.
 shared Address values[kPagePositions];
 shared float value_scales[kPagePositions];
 
-SegmentAt segment;
-
-// Queries are numbered within the tile.
-int query_row(int query) { return (GROUP.y * kQueries + query) / args.row_slots; }
-int query_member(int query) { return (GROUP.y * kQueries + query) % args.row_slots; }
-int query_head(int query) { return GROUP.z * args.sharing + query_member(query); }
-bool exists(int query) { return query_row(query) < args.rows && query_member(query) < args.sharing; }
-
-int length_with(int row) { return segment.position + args.first_row + row + 1; }
-bool is_sparse(int row) { return args.chosen_blocks > 0 && length_with(row) / args.block > args.chosen_blocks; }
-
-// The first place that a row sees, and the one after its last. A sparse row's places run through its chosen blocks.
-ivec2 visible_places(int row) {
-  if (is_sparse(row)) return ivec2(0, args.chosen_blocks * args.block + length_with(row) % args.block);
-  return ivec2(args.window > 0 ? max(0, length_with(row) - args.window) : 0,
-               args.visible_rows > 0 ? segment.position + args.visible_rows : length_with(row));
-}
+vec4 sums[kQueries];
 
 void load_queries() {
-  [[dont_unroll]] for (int at = THREAD; at < kQueries * kQuads; at += kThreads) {
-    const int query = at / kQuads, column = 4 * (at % kQuads);
-    vec4 quad = vec4(0);
-    [[unroll]] for (int i = 0; i < 4; ++i) {
-      if (exists(query) && column + i < args.queries.width)
-        quad[i] = query_of(query_row(query), query_head(query)).at[column + i] * args.scale;
-    }
-    queries[at] = quad;
+  [[dont_unroll]] for (int at = THREAD; at < kQueries * kQuads; at += kThreads)
+    queries[at] = load_query(at / kQuads, 4 * (at % kQuads));
+}
+
+// Places past the end repeat the last one, since their memory may not exist.
+int position_at(int place, int end) {
+  const int within = min(place, end - 1), row = query_row(0);
+  if (!is_sparse(row)) return within;
+  const int size = max(kBlock, 1);
+  return Ints(args.chosen).at[row * (args.chosen_blocks + 1) + within / size] * size + within % size;
+}
+
+void load_run(Address head, int place, int run, out vec4 keys[4]) {
+  const int at = run * kPagePositions + place;
+  if (kHasBytes) {
+    const uvec4 words = WordQuads(head).at[at];
+    const float scale = Floats(plus(head, 2 * kPagePositions * kSize)).at[(1 + run / 2) * kPagePositions + place];
+    [[unroll]] for (int i = 0; i < 4; ++i) keys[i] = unpack_bytes(words[i]) * scale;
+  } else {
+    const uvec4 first = WordQuads(head).at[2 * at], second = WordQuads(head).at[2 * at + 1];
+    keys = vec4[](unpack_halves(first.xy), unpack_halves(first.zw), unpack_halves(second.xy), unpack_halves(second.zw));
   }
 }
 
-void score_position(int position) {
-  const int place = position % kPagePositions, slot = THREAD % kPagePositions;
-  const int first_query = THREAD / kPagePositions * kScoredQueries;
-  const Address head = plus(page_of(args.pages, segment, position), GROUP.z * args.head_bytes);
-  Floats scales = Floats(plus(head, 2 * kPagePositions * kSize));
-  if (first_query == 0) {
-    values[slot] = plus(head, (kPagePositions + place) * kSize * (kHasBytes ? 1 : 2));
-    if (kHasBytes) value_scales[slot] = scales.at[place];
+void score(int start, int end) {
+  const int lane = QUERY % kKeyLanes, first_query = QUERY - lane;
+  Address heads[2];
+  int places[2];
+  [[unroll]] for (int side = 0; side < 2; ++side) {
+    const int slot = side * kPairs + PAIR, position = position_at(start + slot, end);
+    places[side] = position % kPagePositions;
+    heads[side] = plus(page_of(args.pages, segment, position), GROUP.z * args.head_bytes);
+    if (QUERY != side) continue;
+    values[slot] = plus(heads[side], (kPagePositions + places[side]) * kSize * (kHasBytes ? 1 : 2));
+    if (kHasBytes) value_scales[slot] = Floats(plus(heads[side], 2 * kPagePositions * kSize)).at[places[side]];
   }
-  float sums[kScoredQueries];
-  [[unroll]] for (int i = 0; i < kScoredQueries; ++i) sums[i] = 0;
-  const int kLoadedQuads = kHasBytes ? 4 : 2;
-  [[dont_unroll]] for (int quad = 0; quad < kQuads; quad += kLoadedQuads) {
-    const uvec4 words = WordQuads(head).at[quad / kLoadedQuads * kPagePositions + place];
-    const float scale = kHasBytes ? scales.at[(1 + quad / 8) * kPagePositions + place] : 1;
-    [[unroll]] for (int j = 0; j < kLoadedQuads; ++j) {
-      const vec4 key = kHasBytes ? unpack_bytes(words[j]) * scale : unpack_halves(j == 0 ? words.xy : words.zw);
-      [[unroll]] for (int i = 0; i < kScoredQueries; ++i)
-        sums[i] = add_products(key, queries[(first_query + i) * kQuads + quad + j], sums[i]);
+  vec2 own[kKeyLanes];
+  [[unroll]] for (int i = 0; i < kKeyLanes; ++i) own[i] = vec2(0);
+  [[dont_unroll]] for (int run = lane; run < kRuns; run += kKeyLanes) {
+    vec4 first[4], second[4];
+    load_run(heads[0], places[0], run, first);
+    load_run(heads[1], places[1], run, second);
+    [[unroll]] for (int i = 0; i < 4 * kKeyLanes; ++i) {
+      const vec4 query = queries[(first_query + i / 4) * kQuads + 4 * run + i % 4];
+      own[i / 4].x = add_products(first[i % 4], query, own[i / 4].x);
+      own[i / 4].y = add_products(second[i % 4], query, own[i / 4].y);
     }
   }
-  [[unroll]] for (int i = 0; i < kScoredQueries; ++i) scores[slot * kQueries + first_query + i] = sums[i];
+  [[unroll]] for (int i = 0; i < kKeyLanes; ++i) parts[(lane * kQueries + first_query + i) * kPairs + PAIR] = own[i];
 }
 
-// `seen` is within the page. `total` is the sum of the weights of this thread's positions.
-void weigh_scores(ivec2 seen, inout float peak, inout float total) {
-  const int query = THREAD % kQueries, first = THREAD / kQueries * kWeighedPositions;
+// A thread takes one query's pair. `seen` is within the page, and `total` is the sum of the thread's weights.
+void weigh(ivec2 seen, inout float peak, inout float total) {
+  precise vec2 scores = vec2(0);
+  [[unroll]] for (int lane = 0; lane < kKeyLanes; ++lane) scores += parts[lane * kThreads + THREAD];
+  const bvec2 is_seen = lessThan(uvec2(PAIR + ivec2(0, kPairs) - seen.x), uvec2(seen.y - seen.x));
+  scores = mix(vec2(kLowestScore), scores, is_seen);
+  peaks[QUERY][PAIR] = max(scores.x, scores.y);
+  barrier();
   const float earlier_peak = peak;
-  for (int slot = max(0, seen.x); slot < min(kPagePositions, seen.y); ++slot)
-    peak = max(peak, scores[slot * kQueries + query]);
+  [[unroll]] for (int pair = 0; pair < kPairs; ++pair) peak = max(peak, peaks[QUERY][pair]);
   const float factor = peak == earlier_peak ? 1 : exp(earlier_peak - peak);
-  if (first == 0) factors[query] = factor;
-  precise float sum = total * factor;
-  for (int slot = first; slot < first + kWeighedPositions; ++slot) {
-    const float weight = slot >= seen.x && slot < seen.y ? exp(scores[slot * kQueries + query] - peak) : 0;
-    weights[slot * kQueries + query] = weight;
-    sum += weight;
-  }
+  if (PAIR == 0) factors[QUERY] = factor;
+  const vec2 own = mix(vec2(0), exp(scores - peak), is_seen);
+  weights[PAIR * kQueries + QUERY] = own.x;
+  weights[(kPairs + PAIR) * kQueries + QUERY] = own.y;
+  precise float sum = fma(total, factor, own.x + own.y);
   total = sum;
+}
+
+void add_values() {
+  const int kFetched = kOwnValues < 4 ? kOwnValues : 4;
+  const int quad = min(THREAD % kValueLanes, kQuads - 1), own_first = THREAD / kValueLanes * kOwnValues;
+  [[unroll]] for (int i = 0; i < kQueries; ++i) sums[i] *= factors[i];
+  [[dont_unroll]] for (int first = own_first; first < own_first + kOwnValues; first += kFetched) {
+    uvec2 words[kFetched];
+    [[unroll]] for (int j = 0; j < kFetched; ++j)
+      words[j] = kHasBytes ? uvec2(Words(values[first + j]).at[quad]) : WordPairs(values[first + j]).at[quad];
+    [[unroll]] for (int j = 0; j < kFetched; ++j) {
+      const vec4 value = kHasBytes ? unpack_bytes(words[j].x) * value_scales[first + j] : unpack_halves(words[j]);
+      [[unroll]] for (int i = 0; i < kQueries; ++i) {
+        precise vec4 sum = fma(vec4(weights[(first + j) * kQueries + i]), value, sums[i]);
+        sums[i] = sum;
+      }
+    }
+  }
+}
+
+void write_quad(int query, int quad, vec4 sum) {
+  precise float whole = 0;
+  [[dont_unroll]] for (int first = 0; first < kPairs; first += 8) {
+    [[unroll]] for (int i = 0; i < 8; ++i) whole += peaks[query][first + i];
+  }
+  if (kSpans == 1) {
+    write_output(query_row(query), query_head(query), 4 * quad, sum / whole);
+    return;
+  }
+  FloatQuads partial = partial_of(query_row(query), query_head(query), GROUP.x, kSpans);
+  partial.at[quad] = sum;
+  if (quad == 0) partial.at[kQuads] = vec4(factors[query], whole, 0, 0);
+}
+
+// The groups' sums meet in shared memory, for half of the queries at a time.
+void write_sums() {
+  const int kAtOnce = kQueries / 2;
+  [[dont_unroll]] for (int first = 0; first < kQueries; first += kAtOnce) {
+    [[unroll]] for (int i = 0; i < kAtOnce; ++i) {
+      parts[2 * i * kThreads + THREAD] = sums[i].xy;
+      parts[(2 * i + 1) * kThreads + THREAD] = sums[i].zw;
+      sums[i] = sums[kAtOnce + i];
+    }
+    barrier();
+    const int i = THREAD / kValueLanes, quad = THREAD % kValueLanes;
+    if (i < kAtOnce && quad < kQuads && exists(first + i)) {
+      precise vec4 sum = vec4(0);
+      for (int at = 2 * i * kThreads + quad; at < (2 * i + 1) * kThreads; at += kValueLanes)
+        sum += vec4(parts[at], parts[at + kThreads]);
+      write_quad(first + i, quad, sum);
+    }
+    barrier();
+  }
 }
 
 void main() {
   segment = Segments(args.pages.segment).first;
-  const int first_row = query_row(0), last_row = min(query_row(kQueries - 1), args.rows - 1);
-  const int end = visible_places(last_row).y, first_page = visible_places(first_row).x / kPagePositions;
-  const int own_first_page = first_page + (GROUP.x + kSpans - first_page % kSpans) % kSpans;
-  if (own_first_page * kPagePositions < end) load_queries();
+  const int last_row = min(query_row(kQueries - 1), args.rows - 1);
+  const int end = visible_places(last_row).y, first_page = visible_places(query_row(0)).x / kPagePositions;
+  const int own_start = (first_page + (GROUP.x + kSpans - first_page % kSpans) % kSpans) * kPagePositions;
+  if (own_start >= end) {
+    if (THREAD < kQueries && exists(THREAD))
+      partial_of(query_row(THREAD), query_head(THREAD), GROUP.x, kSpans).at[kQuads] = vec4(kLowestScore, 0, 0, 0);
+    return;
+  }
+  load_queries();
   barrier();
-
-  const ivec2 seen = visible_places(min(query_row(THREAD % kQueries), last_row));
-  const int quad = THREAD % kValueLanes, first_query = THREAD / kValueLanes * kSummedQueries;
+  const ivec2 seen = visible_places(min(query_row(QUERY), last_row));
   float peak = kLowestScore, total = 0;
-  precise vec4 sums[kSummedQueries];
-  [[unroll]] for (int i = 0; i < kSummedQueries; ++i) sums[i] = vec4(0);
-  for (int start = own_first_page * kPagePositions; start < end; start += kSpans * kPagePositions) {
-    // Places past the end repeat the last one, since their memory may not exist.
-    int position = min(start + THREAD % kPagePositions, end - 1);
-    if (is_sparse(first_row)) {
-      const int block = Ints(args.chosen).at[first_row * (args.chosen_blocks + 1) + position / args.block];
-      position = block * args.block + position % args.block;
-    }
-    score_position(position);
+  [[unroll]] for (int i = 0; i < kQueries; ++i) sums[i] = vec4(0);
+  for (int start = own_start; start < end; start += kSpans * kPagePositions) {
+    score(start, end);
     barrier();
-    weigh_scores(seen - start, peak, total);
+    weigh(seen - start, peak, total);
     barrier();
-    if (quad < kQuads) {
-      [[unroll]] for (int i = 0; i < kSummedQueries; ++i) sums[i] *= factors[first_query + i];
-      for (int slot = 0; slot < min(kPagePositions, end - start); ++slot) {
-        const vec4 value = kHasBytes ? unpack_bytes(Words(values[slot]).at[quad]) * value_scales[slot]
-                                     : unpack_halves(WordPairs(values[slot]).at[quad]);
-        [[unroll]] for (int i = 0; i < kSummedQueries; ++i)
-          sums[i] = fma(vec4(weights[slot * kQueries + first_query + i]), value, sums[i]);
-      }
-    }
+    add_values();
     barrier();
   }
-
-  // The pages' arrays are free now, and take the totals, the peaks and the sums to the threads that write them.
-  weights[THREAD] = total;
-  if (THREAD < kQueries) factors[THREAD] = peak;
-  [[unroll]] for (int i = 0; i < kSummedQueries; ++i) {
-    if (quad < kQuads) queries[(first_query + i) * kQuads + quad] = sums[i];
-  }
-  barrier();
-  [[dont_unroll]] for (int at = THREAD; at < kQueries * kQuads; at += kThreads) {
-    const int query = at / kQuads;
-    if (!exists(query)) continue;
-    precise float whole = 0;
-    for (int part = 0; part < kWeighingThreads; ++part) whole += weights[part * kQueries + query];
-    if (kSpans == 1) {
-      write_output(query_row(query), query_head(query), 4 * (at % kQuads), queries[at] / whole);
-      continue;
-    }
-    FloatQuads partial = partial_of(query_row(query), query_head(query), GROUP.x, kSpans);
-    if (whole != 0) partial.at[at % kQuads] = queries[at];
-    if (at % kQuads == 0) partial.at[kQuads] = vec4(factors[query], whole, 0, 0);
-  }
+  // These two arrays are free now, and take the totals and the peaks to the threads that write them.
+  peaks[QUERY][PAIR] = total;
+  if (PAIR == 0) factors[QUERY] = peak;
+  write_sums();
 }

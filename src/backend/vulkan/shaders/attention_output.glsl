@@ -6,9 +6,12 @@ Floats query_of(int row, int head) {
 void write_output(int row, int head, int first_column, vec4 values) {
   const int size = args.queries.width;
   Floats outputs = row_from(args.outputs, row, head * size);
-  for (int i = 0; i < min(4, size - first_column); ++i) {
-    const float gate = args.is_gated != 0 ? sigmoid(query_of(row, head).at[size + first_column + i]) : 1;
-    outputs.at[first_column + i] = values[i] * gate;
+  if (args.is_gated != 0) {
+    [[unroll]] for (int i = 0; i < 4; ++i)
+      values[i] *= sigmoid(query_of(row, head).at[size + min(first_column + i, size - 1)]);
+  }
+  [[unroll]] for (int i = 0; i < 4; ++i) {
+    if (first_column + i < size) outputs.at[first_column + i] = values[i];
   }
 }
 

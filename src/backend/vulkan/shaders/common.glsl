@@ -10,6 +10,7 @@
 
 // As in formats/layout and backend/data_layout.h. kernel_arguments.h checks that they are.
 const int kPanelRows = 16;
+const int kUnitColumns = 32, kUnitQuads = 8;
 const int kPagePositions = 64;
 const int kMaxHeadSize = 256;
 const int kIndexRingRows = 32;
@@ -65,6 +66,14 @@ uvec2 pack_halves(vec4 values) {
   const uvec4 bits = floatBitsToUint(clamp(values, -65504, 65504));
   const vec4 rounded = uintBitsToFloat((bits + 0xFFF + (bits >> 13 & 1)) & 0xFFFFE000);
   return uvec2(packHalf2x16(rounded.xy), packHalf2x16(rounded.zw));
+}
+
+// Cheaper, for values that are known to fit. A compiler may take a conversion there and back for nothing, so this is
+// also the way to learn what a half leaves out.
+vec4 nearest_halves(vec4 values) { return uintBitsToFloat((floatBitsToUint(values) + 0x1000) & 0xFFFFE000); }
+
+uvec4 pack_exact_halves(vec4 first, vec4 second) {
+  return uvec4(packHalf2x16(first.xy), packHalf2x16(first.zw), packHalf2x16(second.xy), packHalf2x16(second.zw));
 }
 
 float largest_magnitude(vec4 values) {

@@ -1,76 +1,69 @@
 #version 460
-// A prompt's product with a quantised matrix, in 8-bit integer dots. The inputs are rounded on their way into shared
-// memory, with a scale for each unit, so rows need no rounded copy.
+// A prompt's product with a quantised matrix, in 8-bit integer dots. A step is two units.
 
-#extension GL_EXT_integer_dot_product : require
-
+#include "dots.glsl"
 #include "common.glsl"
 #include "thread_tile.glsl"
 
 layout(constant_id = 7) const bool kIsFine = false;  // Then an input has a second digit.
-const int kLowDigitSteps = 254;
 
-// By halves of a unit.
-shared uvec4 codes[2][kTileSize];
-shared uvec4 high_digits[2][kTileSize];
-shared uvec4 low_digits[2][kTileSize];
-shared vec4 lines[kTileSize];        // A row's slopes and offsets.
-shared vec4 input_facts[kTileSize];  // A token's scale, and the sums of its rounded halves.
+const int kPieces = kDigitPieces + (kIsFine ? kLowDigitPieces : 0);
+#define LOADED_UNIT (THREAD / kRows)
 
-int dot_bytes(uvec4 first, uvec4 second) {
-  const ivec4 a = ivec4(first), b = ivec4(second);
-  return dotPacked4x8EXT(a.x, b.x) + dotPacked4x8EXT(a.y, b.y) + dotPacked4x8EXT(a.z, b.z) + dotPacked4x8EXT(a.w, b.w);
+// All by the unit of the step.
+shared uvec4 codes[2][2][kRows];  // By halves of a unit.
+shared vec4 lines[2][kRows];      // A row's slopes and offsets.
+shared uvec4 inputs[2 * kPieces][kTileTokens];
+
+StoredUnit next_unit;
+uvec4 next_inputs[kPieces];
+
+int within_row(int unit) { return min(unit, count_units() - 1); }
+
+void fetch(int first_unit) {
+  next_unit = fetch_unit(own_panel, LANE, within_row(first_unit + LOADED_UNIT), 0);
+  [[unroll]] for (int i = 0; i < kPieces; ++i)
+    next_inputs[i] = WordQuads(own_inputs).at[within_row(first_unit + LOADED_HALF) * kPieces + i];
 }
 
-int dot_digits(uvec4 bytes, uvec4 high, uvec4 low) {
-  return kIsFine ? dot_bytes(bytes, high) * kLowDigitSteps + dot_bytes(bytes, low) : dot_bytes(bytes, high);
+void stage(int first_unit) {
+  const Unit unit = decode_unit(next_unit, LANE, within_row(first_unit + LOADED_UNIT));
+  codes[LOADED_UNIT][0][LOADED_PLACE] = uvec4(unit.quads[0], unit.quads[1], unit.quads[2], unit.quads[3]);
+  codes[LOADED_UNIT][1][LOADED_PLACE] = uvec4(unit.quads[4], unit.quads[5], unit.quads[6], unit.quads[7]);
+  lines[LOADED_UNIT][LOADED_PLACE] = vec4(unit.slopes, unit.offsets);
+  [[unroll]] for (int i = 0; i < kPieces; ++i) inputs[LOADED_HALF * kPieces + i][LOADED_TOKEN] = next_inputs[i];
 }
 
-void round_inputs(int unit) {
-  vec4 values[kUnitQuads];
-  float largest = 0;
-  [[unroll]] for (int quad = 0; quad < kUnitQuads; ++quad) {
-    values[quad] = own_inputs.at[unit * kUnitQuads + quad];
-    largest = max(largest, largest_magnitude(values[quad]));
-  }
-  const float inverse = largest > 1e-30 ? 127 / largest : 0;
-  vec4 facts = vec4(largest / (kIsFine ? 127 * kLowDigitSteps : 127));
-  [[unroll]] for (int side = 0; side < 2; ++side) {
-    uvec4 high, low;
-    [[unroll]] for (int i = 0; i < 4; ++i) {
-      const vec4 exact = values[4 * side + i] * inverse, whole = roundEven(exact);
-      high[i] = pack_bytes(whole);
-      low[i] = pack_bytes(roundEven((exact - whole) * kLowDigitSteps));
-    }
-    high_digits[side][LOADED] = high;
-    if (kIsFine) low_digits[side][LOADED] = low;
-    facts[1 + side] = facts.x * dot_digits(uvec4(kLowBits), high, low);
-  }
-  facts.w = facts.y + facts.z;
-  input_facts[LOADED] = facts;
+// Of `count` halves of a unit.
+float dot_digits(uvec4 bytes[2], uvec4 digits[kPieces], int first, int count) {
+  int sum = 0;
+  [[unroll]] for (int side = first; side < first + count; ++side) sum = add_dots(bytes[side], digits[1 + side], sum);
+  if (!kIsFine) return float(sum);
+  sum *= kLowDigitSteps;
+  [[unroll]] for (int side = first; side < first + count; ++side)
+    sum = add_dots(bytes[side], digits[kPieces - 2 + side], sum);
+  return float(sum);
 }
 
-void multiply_unit() {
+void multiply_unit(int unit) {
   uvec4 own_codes[kOwnRows][2];
   vec4 own_lines[kOwnRows];
   [[unroll]] for (int row = 0; row < kOwnRows; ++row) {
-    own_codes[row] = uvec4[](codes[0][row * kPanelRows + LANE], codes[1][row * kPanelRows + LANE]);
-    own_lines[row] = lines[row * kPanelRows + LANE];
+    own_codes[row] = uvec4[](codes[unit][0][place_of_own_row(row)], codes[unit][1][place_of_own_row(row)]);
+    own_lines[row] = lines[unit][place_of_own_row(row)];
   }
   [[unroll]] for (int token = 0; token < kOwnTokens; ++token) {
-    const int at = FIRST_TOKEN + token;
-    const uvec4 high[2] = uvec4[](high_digits[0][at], high_digits[1][at]);
-    const uvec4 low[2] = uvec4[](kIsFine ? low_digits[0][at] : uvec4(0), kIsFine ? low_digits[1][at] : uvec4(0));
-    const vec4 facts = input_facts[at];
+    uvec4 digits[kPieces];
+    [[unroll]] for (int i = 0; i < kPieces; ++i) digits[i] = inputs[unit * kPieces + i][FIRST_TOKEN + token];
+    const vec4 facts = uintBitsToFloat(digits[0]);
     [[unroll]] for (int row = 0; row < kOwnRows; ++row) {
-      const int first = dot_digits(own_codes[row][0], high[0], low[0]);
-      const int second = dot_digits(own_codes[row][1], high[1], low[1]);
       const vec4 line = own_lines[row];
       precise float sum = sums[token][row];
       if (kHasTwoGroups) {
-        sum = fma(line.z, facts.y, fma(line.w, facts.z, fma(fma(line.x, float(first), line.y * second), facts.x, sum)));
+        const float first = dot_digits(own_codes[row], digits, 0, 1), second = dot_digits(own_codes[row], digits, 1, 1);
+        sum = fma(line.z, facts.y, fma(line.w, facts.z, fma(fma(line.x, first, line.y * second), facts.x, sum)));
       } else {
-        sum = fma(line.z, facts.w, fma(line.x * (first + second), facts.x, sum));
+        sum = fma(line.z, facts.w, fma(line.x * dot_digits(own_codes[row], digits, 0, 2), facts.x, sum));
       }
       sums[token][row] = sum;
     }
@@ -80,17 +73,13 @@ void multiply_unit() {
 void main() {
   if (!open_tile()) return;
   clear_sums();
-  for (int unit = 0; unit < count_units(); ++unit) {
-    if (LOADS_WEIGHTS) {
-      const Unit loaded = load_unit(own_panel, LANE, unit);
-      codes[0][LOADED] = uvec4(loaded.quads[0], loaded.quads[1], loaded.quads[2], loaded.quads[3]);
-      codes[1][LOADED] = uvec4(loaded.quads[4], loaded.quads[5], loaded.quads[6], loaded.quads[7]);
-      lines[LOADED] = vec4(loaded.slopes, loaded.offsets);
-    } else {
-      round_inputs(unit);
-    }
+  fetch(0);
+  for (int first = 0; first < count_units(); first += 2) {
+    stage(first);
     barrier();
-    if (FIRST_TOKEN < tile_tokens) multiply_unit();
+    fetch(first + 2);
+    const int units = FIRST_TOKEN < tile_tokens ? min(2, count_units() - first) : 0;
+    [[dont_unroll]] for (int unit = 0; unit < units; ++unit) multiply_unit(unit);
     barrier();
   }
   write_sums();

@@ -3,17 +3,20 @@
 
 #include "common.glsl"
 
-layout(local_size_x = 64) in;
+layout(local_size_x = kHeadThreads) in;
 layout(push_constant) uniform Push { GatedNormArguments args; };
 
-#include "workgroup_sum.glsl"
+#include "own_columns.glsl"
 
 void main() {
   const int size = args.values.width;
-  Floats values = row_from(args.values, GROUP.y, GROUP.x * size), gates = row_from(args.gates, GROUP.y, GROUP.x * size);
-  const float factor = norm_factor(args.norm, values, size);
-  for (int i = THREAD; i < size; i += int(gl_WorkGroupSize.x)) {
-    const float gate = gates.at[i];
-    values.at[i] *= factor * Floats(args.norm.gain).at[i] * (args.uses_sigmoid != 0 ? sigmoid(gate) : silu(gate));
-  }
+  Floats head = row_from(args.values, GROUP.y, GROUP.x * size);
+  Columns values, gains, gates;
+  load_columns(head, size, values);
+  load_columns(Floats(args.norm.gain), size, gains);
+  load_columns(row_from(args.gates, GROUP.y, GROUP.x * size), size, gates);
+  norm_columns(args.norm, gains, size, values);
+  [[unroll]] for (int i = 0; i < kOwnColumns; ++i)
+    values[i] *= args.uses_sigmoid != 0 ? sigmoid(gates[i]) : silu(gates[i]);
+  store_columns(head, size, values);
 }

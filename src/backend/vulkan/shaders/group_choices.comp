@@ -23,11 +23,11 @@ void main() {
     int first = 0, tile = 0;
     for (int other = 0; other < expert; ++other) {
       first += counts[other];
-      tile += (counts[other] + kTileSize - 1) / kTileSize;
+      tile += (counts[other] + kTileTokens - 1) / kTileTokens;
     }
     next_places[expert] = first;
-    for (int done = 0; done < counts[expert]; done += kTileSize)
-      tiles.at[tile++] = ExpertTile(expert, first + done, min(kTileSize, counts[expert] - done));
+    for (int done = 0; done < counts[expert]; done += kTileTokens)
+      tiles.at[tile++] = ExpertTile(expert, first + done, min(kTileTokens, counts[expert] - done));
     if (expert == args.expert_count - 1) used_tiles = tile;
   }
   barrier();

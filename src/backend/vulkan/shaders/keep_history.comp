@@ -8,12 +8,14 @@ layout(push_constant) uniform Push { KeepHistoryArguments args; };
 
 #include "history.glsl"
 
+layout(constant_id = 0) const int kRows = 3;
+
 void main() {
   const int column = own_column();
   if (column >= args.inputs.width) return;
   const int kept = args.rows - Segments(args.history.segment).first.draft_tokens;
-  for (int row = -args.history.rows; row < 0; ++row) {
-    const float value = input_row(args.inputs, args.history, kept + row).at[column];
-    input_row(args.inputs, args.history, row).at[column] = value;
-  }
+  float values[kRows];
+  [[unroll]] for (int i = 0; i < kRows; ++i)
+    values[i] = input_row(args.inputs, args.history, kept - kRows + i).at[column];
+  [[unroll]] for (int i = 0; i < kRows; ++i) input_row(args.inputs, args.history, i - kRows).at[column] = values[i];
 }

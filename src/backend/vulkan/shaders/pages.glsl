@@ -1,6 +1,6 @@
 // A KV head has the size that data_layout.h gives it, and its values and scales lie as described there. Its keys are
-// [padded_size / n][64][n], where n elements make 16 bytes: no two positions share a word, and neighbouring threads
-// still read neighbouring bytes.
+// [padded_size / 16][64][16]: no two positions share a word, neighbouring threads read neighbouring bytes, and a
+// cooperative matrix can load them as they lie.
 
 Address page_of(PagesAt pages, SegmentAt segment, int position) {
   const int page = position / kPagePositions;

@@ -4,9 +4,9 @@
 
 int count_units() { return (args.inputs.width + kUnitColumns - 1) / kUnitColumns; }
 
-// A row's padding may hold anything, and only a float matrix reaches into it.
+// A row's padding may hold anything.
 vec4 load_inputs(FloatQuads row, int quad) {
-  if (kBits != 0) return row.at[quad];
+  if (kHasWholeUnits) return row.at[quad];
   return mix(vec4(0), row.at[quad], lessThan(4 * quad + ivec4(0, 1, 2, 3), ivec4(args.inputs.width)));
 }
 
@@ -18,14 +18,10 @@ Address weights_of_expert(int expert) {
 
 Address panel_of(Address weights, int panel) { return plus(weights, uint(panel) * args.panel_bytes); }
 
-void write_sum(int row, int column, float sum, int finish) {
-  if (column >= args.outputs.width) return;
-  Floats outputs = row_of(args.outputs, row);
-  if (finish == kFinishSilu) sum = silu(sum);
-  if (finish == kFinishAdd || finish == kFinishMultiply) {
-    const float earlier = outputs.at[column];
-    precise float joined = finish == kFinishAdd ? earlier + sum : earlier * sum;
-    sum = joined;
-  }
-  outputs.at[column] = sum;
+vec4 finished(vec4 sums, vec4 earlier) {
+  if (args.finish == kFinishSilu) return vec4(silu(sums.x), silu(sums.y), silu(sums.z), silu(sums.w));
+  precise vec4 joined = args.finish == kFinishAdd ? earlier + sums : earlier * sums;
+  return args.finish == kFinishSet ? sums : joined;
 }
+
+bool reads_outputs() { return args.finish == kFinishAdd || args.finish == kFinishMultiply; }

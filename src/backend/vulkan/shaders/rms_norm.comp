@@ -3,15 +3,16 @@
 
 #include "common.glsl"
 
-layout(local_size_x = kColumnThreads) in;
+layout(local_size_x_id = 1) in;
 layout(push_constant) uniform Push { RmsNormArguments args; };
 
-#include "workgroup_sum.glsl"
+#include "own_columns.glsl"
 
 void main() {
   const int width = args.inputs.width, first = GROUP.x * width;
-  Floats inputs = row_from(args.inputs, GROUP.y, first), outputs = row_from(args.outputs, GROUP.y, first);
-  const float factor = norm_factor(args.norm, inputs, width);
-  for (int i = THREAD; i < width; i += kColumnThreads)
-    outputs.at[i] = inputs.at[i] * factor * Floats(args.norm.gain).at[first + i];
+  Columns values, gains;
+  load_columns(row_from(args.inputs, GROUP.y, first), width, values);
+  load_columns(Floats(plus(args.norm.gain, 4 * first)), width, gains);
+  norm_columns(args.norm, gains, width, values);
+  store_columns(row_from(args.outputs, GROUP.y, first), width, values);
 }

@@ -35,7 +35,7 @@ void store_bytes(Address head, int place, int size, vec4 key, vec4 value) {
 
 void store_halves(Address head, int place, int size, vec4 key, vec4 value) {
   if (4 * THREAD >= size) return;
-  WordPairs(head).at[(THREAD / 2 * kPagePositions + place) * 2 + THREAD % 2] = pack_halves(key);
+  WordPairs(head).at[(THREAD / 4 * kPagePositions + place) * 4 + THREAD % 4] = pack_halves(key);
   WordPairs(head).at[(kPagePositions + place) * (size / 4) + THREAD] = pack_halves(value);
 }
 

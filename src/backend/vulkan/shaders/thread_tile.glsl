@@ -1,10 +1,15 @@
-// Without cooperative matrices, a thread sums 8 successive tokens for one row of each of the tile's panels.
+// Without cooperative matrices, a thread sums 8 successive tokens for 4 successive rows.
+
+const int kRows = kTileRows;
 
 #include "tile.glsl"
 
-const int kOwnRows = kTileSize / kPanelRows, kOwnTokens = 8;
-#define LANE (THREAD % kPanelRows)
+const int kOwnRows = kRows / kPanelRows, kOwnTokens = 8;
 #define FIRST_TOKEN (THREAD / kPanelRows * kOwnTokens)
+
+// In shared memory, the rows that neighbouring threads read at the same time lie side by side.
+#define LOADED_PLACE (LOADED_ROW % kOwnRows * kPanelRows + LOADED_ROW / kOwnRows)
+int place_of_own_row(int row) { return row * kPanelRows + LANE; }
 
 vec4 sums[kOwnTokens];
 
@@ -15,10 +20,7 @@ void clear_sums() {
 // The sums move up a place each time, so that the loop need not be unrolled to keep them in registers.
 void write_sums() {
   [[dont_unroll]] for (int token = FIRST_TOKEN; token < min(FIRST_TOKEN + kOwnTokens, tile_tokens); ++token) {
-    [[dont_unroll]] for (int row = LANE; row < kTileSize; row += kPanelRows) {
-      write_in_tile(token, row, sums[0].x);
-      sums[0] = sums[0].yzwx;
-    }
+    write_in_tile(token, kOwnRows * LANE, sums[0]);
     [[unroll]] for (int i = 1; i < kOwnTokens; ++i) sums[i - 1] = sums[i];
   }
 }

@@ -4,11 +4,12 @@
 // What differs by type is fixed when a pipeline is made, but for the sizes that only move addresses.
 layout(constant_id = 0) const int kScheme = 0;
 layout(constant_id = 1) const int kBits = 4;       // 0 for plain floats.
-layout(constant_id = 2) const int kFloatType = 0;  // Of those.
+layout(constant_id = 2) const int kFloatType = 0;  // Of those, or of the scales.
 layout(constant_id = 3) const bool kHasTwoGroups = false;
 layout(constant_id = 4) const int kExtraBits = 0;
 layout(constant_id = 5) const int kFactorBits = 0;
 layout(constant_id = 6) const int kIndexBits = 8;
+layout(constant_id = 12) const bool kHasWholeUnits = true;  // Only a float matrix may end within one.
 
 // Scheme and FloatType, of formats/layout/matrix.h.
 const int kAffine = 0, kSymmetric = 1, kNonlinear = 2, kE2m1 = 3, kSubscaled = 4, kSubscaledAffine = 5, kQ3K = 6,
@@ -16,11 +17,17 @@ const int kAffine = 0, kSymmetric = 1, kNonlinear = 2, kE2m1 = 3, kSubscaled = 4
           kIq2S = 16, kIq3Xxs = 17, kIq3S = 18;
 const int kF32 = 0, kF16 = 1;
 
-const int kUnitColumns = 32, kUnitQuads = 8;
 const uint kLowBits = 0x01010101;
 const bool kHasCodebook = kScheme >= kIq1S;
 const bool kHasTable = (1 << kScheme & (1 << kNonlinear | 1 << kE2m1 | 1 << kIq4Xs | 1 << kMxfp4 | 1 << kNvfp4)) != 0;
 const bool kSignsAreEven = (1 << kScheme & (1 << kIq2Xxs | 1 << kIq2Xs | 1 << kIq3Xxs)) != 0;
+
+// A unit as it lies in memory. Kernels fetch several before they decode one, so that the loads overlap.
+struct StoredUnit {
+  uint lines[8];
+  uint floats[2];  // The words with the block's scale and its second float.
+  uint strips[4];  // The words with the unit's bytes of the strips, which follow those.
+};
 
 // A weight is slope * byte + offset, with a slope and an offset for each 16 columns.
 struct Unit {
@@ -29,32 +36,55 @@ struct Unit {
   vec2 offsets;
 };
 
+const bool kHasSubscales = (1 << kScheme & (1 << kSubscaled | 1 << kSubscaledAffine)) != 0;
+const int kWholeStrips = kExtraBits / 8, kNibbleStrips = kExtraBits / 4 % 2;
+const int kStrips = kHasSubscales ? 2 : kWholeStrips + kNibbleStrips + kExtraBits / 2 % 2;
+const int kWithTwoFloats = 1 << kAffine | 1 << kSubscaledAffine | 1 << kQ4K | 1 << kQ5K | int(kHasTwoGroups) << kE2m1;
+const int kFloats = int(kScheme != kMxfp4) + (kWithTwoFloats >> kScheme & 1);
+
 uint field(uint word, int first_bit, int bits) { return word >> first_bit & ((1u << bits) - 1); }
 
-// `index` counts the block's scales and biases.
-float load_scale(Words block, int index, int lane) {
-  const int item = index * kPanelRows + lane;
-  const uint word = block.at[args.scale_type == kF32 ? item : item / 2];
+int unit_in_block(int unit_in_row) { return unit_in_row & ((1 << args.block_units_shift) - 1); }
+
+// Where in its block a unit finds the strip of this number.
+int strip_place(int strip, int unit) {
+  if (kHasSubscales) return 2 * unit + strip;
+  if (strip < kWholeStrips) return 8 * strip + unit;
+  return strip < kWholeStrips + kNibbleStrips ? 8 * kWholeStrips + unit / 2 : kExtraBits - 2 + unit / 4;
+}
+
+// `later_units` are whole blocks. Calls that differ only in them and the panel share most of their arithmetic.
+StoredUnit fetch_unit(Address panel, int lane, int unit_in_row, int later_units) {
+  const int unit = unit_in_block(unit_in_row);
+  const int later_bytes = (later_units >> args.block_units_shift) * args.block_bytes;
+  const Address block = plus(panel, (unit_in_row >> args.block_units_shift) * args.block_bytes + later_bytes);
+  StoredUnit stored = StoredUnit(uint[](0, 0, 0, 0, 0, 0, 0, 0), uint[](0, 0), uint[](0, 0, 0, 0));
+  Words lines = Words(plus(block, args.header_bytes + 4 * (unit * kBits * kPanelRows + lane)));
+  [[unroll]] for (int line = 0; line < kBits; ++line) stored.lines[line] = lines.at[line * kPanelRows];
+  [[unroll]] for (int i = 0; i < kFloats; ++i)
+    stored.floats[i] = Words(block).at[(i * kPanelRows + lane) >> int(kFloatType != kF32)];
+  [[unroll]] for (int i = 0; i < kStrips; ++i)
+    stored.strips[i] = Words(block).at[(args.floats_bytes + strip_place(i, unit) * kPanelRows + lane) / 4];
+  return stored;
+}
+
+float scale_in(uint word, int lane) {
   const uint bits = field(word, 16 * (lane % 2), 16);
   // A GPU may take a subnormal half for zero, and GGUF's scales are often that small.
   const float small = float(bits & 0x3FF) * ((bits & 0x8000) != 0 ? -1.0 : 1.0) / (1 << 24);
   const float from_half = (bits & 0x7C00) == 0 ? small : unpackHalf2x16(bits).x;
-  return args.scale_type == kF16 ? from_half : uintBitsToFloat(args.scale_type == kF32 ? word : bits << 16);
+  return kFloatType == kF16 ? from_half : uintBitsToFloat(kFloatType == kF32 ? word : bits << 16);
 }
 
-// Of the strips of one byte for each row, which follow a block's floats.
-uint load_strip(Words block, int strip, int lane) {
-  return field(block.at[(args.floats_bytes + strip * kPanelRows + lane) / 4], 8 * (lane % 4), 8);
-}
+uint byte_in(uint word, int lane) { return field(word, 8 * (lane % 4), 8); }
 
-uint load_extras(Words block, int unit, int lane) {
-  const int kWholeBits = kExtraBits / 8 * 8;
+uint extras_in(uint strips[4], int unit, int lane) {
   uint extras = 0;
-  [[unroll]] for (int bit = 0; bit < kWholeBits; bit += 8) extras |= load_strip(block, bit + unit, lane) << bit;
+  [[unroll]] for (int i = 0; i < kWholeStrips; ++i) extras |= byte_in(strips[i], lane) << 8 * i;
   if ((kExtraBits & 4) != 0)
-    extras |= field(load_strip(block, kWholeBits + unit / 2, lane), unit % 2 * 4, 4) << kWholeBits;
+    extras |= field(byte_in(strips[kWholeStrips % 4], lane), unit % 2 * 4, 4) << 8 * kWholeStrips;
   if ((kExtraBits & 2) != 0)
-    extras |= field(load_strip(block, kExtraBits - 2 + unit / 4, lane), unit % 4 * 2, 2) << (kExtraBits - 2);
+    extras |= field(byte_in(strips[(kStrips + 3) % 4], lane), unit % 4 * 2, 2) << (kExtraBits - 2);
   return extras;
 }
 
@@ -92,14 +122,9 @@ uint quad_of_codebook(uint lines[8], uint extras, uint signs, int quad) {
   return (bytes ^ negative * 255) + negative;  // No magnitude is zero, so nothing carries into the next byte.
 }
 
-Unit load_unit(Address panel, int lane, int unit_in_row) {
-  Words block = Words(plus(panel, (unit_in_row >> args.block_units_shift) * args.block_bytes));
-  const int unit = unit_in_row & ((1 << args.block_units_shift) - 1);
-  uint lines[8] = uint[](0, 0, 0, 0, 0, 0, 0, 0);
-  [[unroll]] for (int line = 0; line < kBits; ++line)
-    lines[line] = block.at[args.header_bytes / 4 + (unit * kBits + line) * kPanelRows + lane];
-
-  uint extras = load_extras(block, unit, lane), signs = lines[(kBits + 7) % 8];
+Unit decode_unit(StoredUnit stored, int lane, int unit_in_row) {
+  const uint lines[8] = stored.lines;
+  uint extras = extras_in(stored.strips, unit_in_block(unit_in_row), lane), signs = lines[(kBits + 7) % 8];
   if (kSignsAreEven) {
     extras |= signs >> 28 << kExtraBits;
     signs &= 0x0FFFFFFF;
@@ -111,41 +136,41 @@ Unit load_unit(Address panel, int lane, int unit_in_row) {
   [[unroll]] for (int quad = 0; quad < kUnitQuads; ++quad)
     result.quads[quad] = kHasCodebook ? quad_of_codebook(lines, extras, signs, quad) : quad_of_planes(lines, quad);
 
-  result.slopes = vec2(kScheme == kMxfp4 ? 1 : load_scale(block, 0, lane));
+  const float second_float = scale_in(stored.floats[1], lane);
+  result.slopes = vec2(kScheme == kMxfp4 ? 1 : scale_in(stored.floats[0], lane));
   result.offsets = vec2(0);
-  if (kScheme == kAffine) result.offsets = load_scale(block, 1, lane) + (kBits == 8 ? 128 * result.slopes : vec2(0));
-  if (kScheme == kE2m1 && kHasTwoGroups) result.slopes.y = load_scale(block, 1, lane);
-  if (kScheme == kSubscaled || kScheme == kSubscaledAffine) {
-    const ivec2 subscales = ivec2(load_strip(block, 2 * unit, lane), load_strip(block, 2 * unit + 1, lane));
+  if (kScheme == kAffine) result.offsets = second_float + (kBits == 8 ? 128 * result.slopes : vec2(0));
+  if (kScheme == kE2m1 && kHasTwoGroups) result.slopes.y = second_float;
+  if (kHasSubscales) {
+    const ivec2 subscales = ivec2(byte_in(stored.strips[0], lane), byte_in(stored.strips[1], lane));
     result.slopes *= vec2(kScheme == kSubscaled ? subscales << 24 >> 24 : subscales & 15);
-    if (kScheme == kSubscaledAffine) result.offsets = -load_scale(block, 1, lane) * vec2(subscales >> 4);
+    if (kScheme == kSubscaledAffine) result.offsets = -second_float * vec2(subscales >> 4);
   }
   if (kScheme >= kQ3K)
     result.slopes *= args.multiplier * vec2(group_factor(extras, 0), group_factor(extras, kHasTwoGroups ? 1 : 0));
   if (kScheme == kQ4K || kScheme == kQ5K)
-    result.offsets = vec2(-load_scale(block, 1, lane) * float(field(extras, kFactorBits, kFactorBits)));
+    result.offsets = vec2(-second_float * float(field(extras, kFactorBits, kFactorBits)));
   if ((kScheme == kSymmetric || kScheme == kSubscaled || kScheme == kQ3K) && kBits < 8)
     result.offsets = -result.slopes * float((1 << kBits) / 2);
   return result;
 }
 
-// Columns past the end of a float matrix repeat its last line. load_inputs() gives them zeros to meet.
-void load_weights(Address panel, int lane, int unit, out vec4 weights[kUnitQuads]) {
-  if (kBits != 0) {
-    const Unit loaded = load_unit(panel, lane, unit);
-    [[unroll]] for (int quad = 0; quad < kUnitQuads; ++quad)
-      weights[quad] =
-          fma(unpack_bytes(loaded.quads[quad]), vec4(loaded.slopes[quad / 4]), vec4(loaded.offsets[quad / 4]));
-    return;
-  }
+vec4 weights_of(Unit unit, int quad) {
+  return fma(unpack_bytes(unit.quads[quad]), vec4(unit.slopes[quad / 4]), vec4(unit.offsets[quad / 4]));
+}
+
+// Four columns of a float matrix, counted from a quad that it has. Those past its end repeat its last line, and
+// load_inputs() gives them zeros to meet.
+vec4 load_floats(Address panel, int lane, int first_quad, int quad) {
   const int kQuadLines = kFloatType == kF32 ? 4 : 2;
-  const int last_line = (args.inputs.width - 1) * kQuadLines / 4;
-  [[unroll]] for (int quad = 0; quad < kUnitQuads; ++quad) {
-    uvec4 words = uvec4(0);
-    [[unroll]] for (int i = 0; i < kQuadLines; ++i)
-      words[i] = Words(panel).at[min((unit * kUnitQuads + quad) * kQuadLines + i, last_line) * kPanelRows + lane];
-    weights[quad] = kFloatType == kF32   ? uintBitsToFloat(words)
-                    : kFloatType == kF16 ? unpack_halves(words.xy)
-                                         : uintBitsToFloat(words.xxyy << uvec4(16, 0, 16, 0) & 0xFFFF0000);
+  const int first_line = first_quad * kQuadLines, last_line = (args.inputs.width - 1) * kQuadLines / 4;
+  Words lines = Words(plus(panel, 4 * (first_line * kPanelRows + lane)));
+  uvec4 words = uvec4(0);
+  [[unroll]] for (int i = 0; i < kQuadLines; ++i) {
+    const int line = quad * kQuadLines + i;
+    words[i] = lines.at[(kHasWholeUnits ? line : min(line, last_line - first_line)) * kPanelRows];
   }
+  return kFloatType == kF32   ? uintBitsToFloat(words)
+         : kFloatType == kF16 ? unpack_halves(words.xy)
+                              : uintBitsToFloat(words.xxyy << uvec4(16, 0, 16, 0) & 0xFFFF0000);
 }

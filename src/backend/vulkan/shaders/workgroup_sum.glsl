@@ -9,19 +9,20 @@ float workgroup_sum(float term) {
   terms[THREAD] = term;
   barrier();
   if (THREAD < kSummingThreads) {
-    float subtotal = 0;
-    for (int i = 0; i < gl_WorkGroupSize.x; i += kSummingThreads) subtotal += terms[i + THREAD];
+    precise float subtotal = 0;
+    [[unroll]] for (int i = 0; i < gl_WorkGroupSize.x; i += kSummingThreads) subtotal += terms[i + THREAD];
     subtotals[THREAD] = subtotal;
   }
   barrier();
-  float total = 0;
-  for (int i = 0; i < kSummingThreads; ++i) total += subtotals[i];
+  precise float total = 0;
+  [[unroll]] for (int i = 0; i < kSummingThreads; ++i) total += subtotals[i];
   return total;
 }
 
 // What a norm multiplies by, besides its gains. `squares` is the thread's share.
 float norm_factor(NormAt norm, float squares, int count) {
-  return norm.scale * inversesqrt(workgroup_sum(squares) / count + norm.epsilon);
+  precise float factor = norm.scale * inversesqrt(workgroup_sum(squares) / count + norm.epsilon);
+  return factor;
 }
 
 float norm_factor(NormAt norm, Floats values, int count) {
