@@ -149,10 +149,12 @@ std::string describe_misses(const Engine& engine) {
 }
 
 std::string describe_run(const RunStatistics& run) {
-  return report_line("prefill", fmt::format("{} tokens, {:.1f} tokens/s, first token after {:.2f} s", run.prompt_tokens,
-                                            per_second(run.prompt_tokens, run.prefill_seconds), run.prefill_seconds)) +
+  const auto tokens = [](int count) { return fmt::format("{} token{}", count, count == 1 ? "" : "s"); };
+  return report_line("prefill",
+                     fmt::format("{}, {:.1f} tokens/s, first token after {:.2f} s", tokens(run.prompt_tokens),
+                                 per_second(run.prompt_tokens, run.prefill_seconds), run.prefill_seconds)) +
          report_line("decode",
-                     fmt::format("{} tokens, {:.1f} tokens/s{}", run.generated_tokens,
+                     fmt::format("{}, {:.1f} tokens/s{}", tokens(run.generated_tokens),
                                  per_second(run.decode_steps, run.decode_seconds), describe_drafts(run.drafts))) +
          report_line("memory", fmt::format("peak {}, expert hit rate {:.0f}%, {} read from disk",
                                            describe_size(peak_resident_bytes()), 100 * run.expert_hit_rate,

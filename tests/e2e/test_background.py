@@ -62,6 +62,13 @@ def test_run_starts_one_server_which_keeps_its_models(sluice):
     assert sluice.json("ps")["url"] is None
 
 
+def test_run_with_a_loading_option_loads_the_model_itself(sluice):
+    result = sluice.run("run", "first", "--memory", "900M", "Who", "are", "you?")
+    assert result.stdout == f"I am {FIRST}\n"
+    assert "of the 900 MiB" in result.stderr
+    assert sluice.json("ps")["url"] is None
+
+
 def test_run_takes_piped_text_as_one_message_and_a_path_as_a_model(sluice, models):
     relative = models[0].relative_to(sluice.folder)
     assert sluice.run("run", relative, stdin="two\nlines\n").stdout == f"I am {FIRST}\n"

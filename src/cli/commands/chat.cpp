@@ -155,6 +155,28 @@ void add_chat_options(Command& command, ChatArguments& arguments) {
   command.add(thinking_budget_option(arguments));
 }
 
+// With any of these, the model is loaded in this process and not in the background server. Returns their names.
+std::vector<std::string> add_loading_options(Command& command, ChatArguments& arguments,
+                                             const std::vector<std::string>& excluded) {
+  const size_t first = command.parameters.size();
+  add_verbose(command, arguments);
+  command.add({image_tokens_option(arguments), chat_template_option(arguments)});
+  command.add(prefix_cache_options(arguments));
+  command.add(engine_options(arguments));
+  std::vector<std::string> names;
+  for (Parameter& added : std::span(command.parameters).subspan(first)) {
+    added.excludes = excluded;
+    names.push_back(added.name);
+  }
+  return names;
+}
+
+void note_given(ChatArguments& arguments, const Given& given, const std::vector<std::string>& loading_options) {
+  arguments.given = given;
+  arguments.has_local_options =
+      std::ranges::any_of(loading_options, [&](const std::string& name) { return given.has(name); });
+}
+
 }  // namespace
 
 Command run_command() {
@@ -166,9 +188,12 @@ Command run_command() {
   command.add_list("PROMPT", arguments->prompts, "TEXT",
                    "The words of one message, which piped text joins; without any, a chat");
   add_chat_options(command, *arguments);
-  command.footer = "Options such as --memory go in the config file, or to `sluice serve --detach`.";
-  command.prepare = [arguments](const Command&, const Given& given) {
-    arguments->given = given;
+  command.footer =
+      "With an option such as --memory, the model is loaded for this chat alone. For the background server, put it in "
+      "the config file.";
+  command.prepare = [arguments, loading = add_loading_options(command, *arguments, {})](const Command&,
+                                                                                        const Given& given) {
+    note_given(*arguments, given, loading);
     std::vector<std::string>& words = arguments->prompts;
     if (!words.empty()) words = {fmt::format("{}", fmt::join(words, " "))};
     if (!words.empty() && trimmed(words[0]).empty()) throw UsageError("the prompt is empty");
@@ -189,19 +214,9 @@ Command chat_command() {
   command.add(flag_option("--sessions", arguments->list_sessions, "List the saved chats"));
   command.add(flag_option("--no-save", arguments->no_save, "Write nothing of this chat to the disk"));
   add_chat_options(command, *arguments);
-
-  const size_t first_local = command.parameters.size();
-  add_verbose(command, *arguments);
-  command.add({image_tokens_option(*arguments), chat_template_option(*arguments)});
-  command.add(prefix_cache_options(*arguments));
-  command.add(engine_options(*arguments));
-  for (Parameter& local : std::span(command.parameters).subspan(first_local)) local.excludes = {"--url"};
   command.check = [arguments](const std::vector<std::string>& given) { sort_chat_words(given, *arguments); };
-  command.prepare = [arguments, first_local](const Command& self, const Given& given) {
-    arguments->given = given;
-    arguments->has_local_options = std::ranges::any_of(std::span(self.parameters).subspan(first_local),
-                                                       [&](const Parameter& local) { return given.has(local.name); });
-  };
+  command.prepare = [arguments, loading = add_loading_options(command, *arguments, {"--url"})](
+                        const Command&, const Given& given) { note_given(*arguments, given, loading); };
   return command;
 }
 

@@ -115,8 +115,8 @@ void check_context(const Agent& agent, const ServedModel& model, bool only_warns
                                           agent.program, agent.least_context);
   if (only_warns) return report("sluice: {}\n", problem);
   fail(
-      "{}; serve with --max-context {} or more, and with more --memory or --kv-bits 8 if that does not fit "
-      "(--any-context starts the agent all the same)",
+      "{}; serve with --max-context {} or more, and with more --memory or --kv-bits 8 if that does not fit, or "
+      "choose another model if this one's limit is lower (--any-context starts the agent all the same)",
       problem, agent.least_context);
 }
 
