@@ -16,15 +16,22 @@ namespace {
 constexpr size_t kMaxTomlBytes = kMiB;
 constexpr int kMaxTomlDepth = 32;
 
+// The place after the string that opens at `at`. Three quotes open one of several lines, which may end in up to five.
+size_t end_of_toml_string(const std::string& text, size_t at) {
+  const char quote = text[at];
+  const std::string closing(text.compare(at, 3, std::string(3, quote)) == 0 ? 3 : 1, quote);
+  for (at += closing.size(); at < text.size() && text.compare(at, closing.size(), closing) != 0; ++at)
+    at += quote == '"' && text[at] == '\\';
+  return std::min(text.size(), closing.size() == 1 ? at + 1 : text.find_first_not_of(quote, at));
+}
+
 // The parser has no limit of its own on recursion. Brackets and the dots of keys nest, outside strings and comments.
 void check_toml_depth(const std::string& text, const std::string& name) {
   int brackets = 0, dots = 0;
   for (size_t at = 0; at < text.size(); ++at) {
     const char c = text[at];
     if (c == '#') at = std::min(text.find('\n', at), text.size()) - 1;
-    if (c == '"' || c == '\'') {
-      for (++at; at < text.size() && text[at] != c && text[at] != '\n'; ++at) at += c == '"' && text[at] == '\\';
-    }
+    if (c == '"' || c == '\'') at = end_of_toml_string(text, at) - 1;
     brackets = std::max(0, brackets + (c == '[' || c == '{') - (c == ']' || c == '}'));
     dots = c == '\n' || c == ',' ? 0 : dots + (c == '.');
     if (brackets + dots > kMaxTomlDepth) fail("{} nests deeper than the limit of {} levels", name, kMaxTomlDepth);
