@@ -45,6 +45,17 @@ HubFile read_file_entry(const JsonFields& entry) {
 
 }  // namespace
 
+std::string read_listing_page(const HubSettings& settings, const HttpRequest& request, const HttpReply& reply,
+                              std::vector<HubFile>& files) {
+  const auto entries = parse_json<SortedJson>(reply.body, request.subject);
+  if (!entries.is_array()) fail("{} is not a list of files", request.subject);
+  for (const SortedJson& json : entries) {
+    const JsonFields entry(json, request.subject);
+    if (entry.text("type") == "file") files.push_back(read_file_entry(entry));
+  }
+  return next_page(settings, request.url, reply);
+}
+
 Listing fetch_listing(const HubSettings& settings, const HubName& name) {
   const std::atomic<bool> never = false;
   HubConnection connection(settings, never);
@@ -65,14 +76,7 @@ Listing fetch_listing(const HubSettings& settings, const HubName& name) {
   std::string url = fmt::format("{}/tree/{}?recursive=true&expand=false", api, listing.commit);
   for (int page = 0; !url.empty(); ++page) {
     if (page == kMaxPages) fail("{} is longer than the limit of {} pages", subject, kMaxPages);
-    const HttpReply reply = get(url);
-    const auto entries = parse_json<SortedJson>(reply.body, subject);
-    if (!entries.is_array()) fail("{} is not a list of files", subject);
-    for (const SortedJson& json : entries) {
-      const JsonFields entry(json, subject);
-      if (entry.text("type") == "file") listing.files.push_back(read_file_entry(entry));
-    }
-    url = next_page(settings, url, reply);
+    url = read_listing_page(settings, {url, subject}, get(url), listing.files);
   }
   std::ranges::sort(listing.files, {}, &HubFile::name);
   return listing;

@@ -25,6 +25,9 @@ struct Listing {
 
 // Pins the revision, and lists that commit.
 Listing fetch_listing(const HubSettings& settings, const HubName& name);
+// Adds one page's entries to `files`. Returns the address of the next page, or nothing after the last.
+std::string read_listing_page(const HubSettings& settings, const HttpRequest& request, const HttpReply& reply,
+                              std::vector<HubFile>& files);
 
 std::string file_url(const HubSettings& settings, const HubName& name, const std::string& commit,
                      const std::string& file);

@@ -1,107 +1,73 @@
-// An input is a model's files, each as "\n--NAME SIZE\n" and its first bytes. Zeros fill it up to SIZE, so that the
-// fuzzer spends its changes on headers and not on weights.
-
-#include <charconv>
-#include <map>
+// Targets that read a model's files.
 
 #include "base/encoding/checksum.h"
-#include "base/encoding/json.h"
+#include "formats/gguf/block_types.h"
+#include "formats/layout/finite.h"
+#include "formats/layout/generation_defaults.h"
+#include "formats/layout/model_texts.h"
 #include "formats/open_model.h"
-#include "formats/packed/manifest.h"
-#include "formats/packed/packed.h"
+#include "fuzz/archive.h"
 #include "fuzz/targets.h"
 #include "text/chat_template.h"
+#include "text/tokenizer.h"
 
 namespace sluice::fuzz {
 namespace {
 
-constexpr std::string_view kMark = "\n--";
-constexpr uint64_t kLargestFile = 16 * kMiB;
-
-class PaddedFile final : public ByteSource {
- public:
-  PaddedFile(std::string name, std::string start, uint64_t size)
-      : name_(std::move(name)), start_(std::move(start)), size_(std::max<uint64_t>(size, start_.size())) {}
-
-  std::string name() const override { return name_; }
-  uint64_t size() const override { return size_; }
-
-  void read(uint64_t offset, std::span<std::byte> out) const override {
-    if (offset > size_ || out.size() > size_ - offset) fail("{} is truncated", name_);
-    if (out.empty()) return;
-    std::memset(out.data(), 0, out.size());
-    if (offset < start_.size()) start_.copy(reinterpret_cast<char*>(out.data()), out.size(), offset);
+// Reading everything would leave little time for the headers.
+void read_some_weights(const ModelSource& source, size_t choice) {
+  const int layer = static_cast<int>(choice % source.config().layers.size());
+  if (const size_t bytes = source.expert_layout(layer).bytes; bytes > 0) {
+    std::vector<std::byte> blob(bytes);
+    source.read_expert(layer, source.config().moe.experts - 1, blob.data());
   }
-
- private:
-  std::string name_, start_;
-  uint64_t size_;
-};
-
-// Otherwise no change to a manifest would get past its checksum.
-std::string with_checksum(const std::string& manifest) {
-  SortedJson document = parse_json<SortedJson>(manifest, kManifestFile);
-  if (!document.is_object()) return manifest;
-  document.erase("checksum");
-  const std::string text = document.dump();
-  document["checksum"] = fmt::format("{:016x}", checksum(std::as_bytes(std::span(text))));
-  return document.dump();
+  constexpr size_t kTensors = 3;
+  const std::vector<Tensor>& tensors = source.tensors();
+  for (size_t part = 0; part < kTensors; ++part) {
+    source.read_tensor(tensors[(choice + part * tensors.size() / kTensors) % tensors.size()],
+                       [](size_t, std::span<const std::byte> piece) { checksum(piece); });
+  }
 }
-
-class Archive final : public FileSet {
- public:
-  explicit Archive(std::string_view input) {
-    for (size_t at = input.find(kMark); at != std::string_view::npos;) {
-      const size_t start = at + kMark.size();
-      at = input.find(kMark, start);
-      add(input.substr(start, at - start));
-    }
-  }
-
-  std::string describe(const std::string& name) const override { return "model/" + name; }
-  bool contains(const std::string& name) const override { return files_.contains(name); }
-
-  std::vector<std::string> list(const std::string& folder) const override {
-    std::vector<std::string> names;
-    for (const auto& [name, file] : files_) {
-      if (std::filesystem::path(name).parent_path() == folder) names.push_back(name);
-    }
-    return names;
-  }
-
-  std::shared_ptr<const ByteSource> open(const std::string& name) const override {
-    if (!contains(name)) fail("{} is missing", name);
-    return files_.at(name);
-  }
-
- private:
-  void add(std::string_view entry) {
-    const size_t space = entry.find(' '), end = entry.find('\n');
-    if (end == std::string_view::npos || space > end) return;
-    const std::string name(entry.substr(0, space)), start(entry.substr(end + 1));
-    uint64_t size = 0;
-    std::from_chars(&entry[space + 1], &entry[end], size);
-    files_[name] = std::make_shared<PaddedFile>(name, name == kManifestFile ? with_checksum(start) : start,
-                                                std::min(size, kLargestFile));
-  }
-
-  std::map<std::string, std::shared_ptr<const ByteSource>> files_;
-};
 
 }  // namespace
 
 void open_any_model(std::string_view input) {
   const std::unique_ptr<ModelSource> source = open_model({std::make_shared<Archive>(input), ""});
-  if (source->files().contains("tokenizer.json")) Tokenizer::load(source->files()).encode("Héllo, 12 rivers");
-  // Reading everything would leave little time for the headers.
-  const int layer = static_cast<int>(input.size() % source->config().layers.size());
-  if (const size_t bytes = source->expert_layout(layer).bytes; bytes > 0) {
-    std::vector<std::byte> blob(bytes);
-    source->read_expert(layer, source->config().moe.experts - 1, blob.data());
+  const FileSet& files = source->files();
+  describe_failure([&] {
+    if (files.contains("tokenizer.json")) Tokenizer::load(files).encode("Héllo, 12 rivers");
+  });
+  describe_failure([&] { read_generation_defaults(files); });
+  describe_failure([&] { read_image_settings(files); });
+  describe_failure([&] { read_some_weights(*source, input.size()); });
+  if (const std::unique_ptr<ModelSource> drafter = source->open_drafter()) read_some_weights(*drafter, input.size());
+}
+
+// The file "text" is encoded with the tokenizer that the others make up.
+void load_vocabulary(std::string_view input) {
+  const Archive files(input);
+  describe_failure([&] { ChatTemplate::load(files); });
+  const Tokenizer tokenizer = Tokenizer::load(files);
+  for (const int32_t id : tokenizer.encode(files.read_text("text"))) {
+    expect(id >= 0 && id < tokenizer.size(), "a token is outside the vocabulary");
+    tokenizer.piece(id);
   }
-  const std::vector<Tensor>& tensors = source->tensors();
-  source->read_tensor(tensors[input.size() % tensors.size()],
-                      [](size_t, std::span<const std::byte> piece) { checksum(piece); });
+}
+
+// The first byte is GGUF's number of a type, the second gives the shape, and the rest is repeated to fill the rows.
+void convert_blocks(std::string_view input) {
+  if (input.size() < 3) return;
+  const gguf::BlockType* type = gguf::find_block_type(static_cast<uint8_t>(input[0]));
+  if (!type || !type->arrange) return;
+  const int columns = type->values * (1 + static_cast<uint8_t>(input[1]) % 8);
+  type = gguf::find_block_type(type->id, columns);
+  const int count = 1 + static_cast<uint8_t>(input[1]) / 16;
+  std::vector<std::byte> rows(count * type->bytes_of(columns));
+  for (size_t at = 0; at < rows.size(); ++at) rows[at] = static_cast<std::byte>(input[2 + at % (input.size() - 2)]);
+  const Matrix matrix = make_matrix(type->format, kPanelRows, columns);
+  std::vector<std::byte> panel(matrix.panel_bytes);
+  type->arrange(matrix, rows.data(), count, 1, panel.data());
+  all_finite(matrix, panel.data(), 1);
 }
 
 }  // namespace sluice::fuzz

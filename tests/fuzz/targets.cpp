@@ -4,9 +4,13 @@
 #include <cmath>
 
 #include "api/anthropic/request.h"
+#include "api/custom_tools.h"
+#include "api/infill.h"
 #include "api/ollama/request.h"
 #include "api/openai/request.h"
+#include "api/responses/input_items.h"
 #include "api/responses/request.h"
+#include "api/retrieval.h"
 #include "chat/answer_parser.h"
 #include "chat/constraint.h"
 #include "chat/prompt_builder.h"
@@ -14,10 +18,6 @@
 
 namespace sluice::fuzz {
 namespace {
-
-void expect(bool holds, const char* otherwise) {
-  if (!holds) throw std::logic_error(otherwise);
-}
 
 const Tokenizer& demo_tokenizer() {
   static const Tokenizer tokenizer = Tokenizer::load(Folder(SLUICE_DEMO_CHECKPOINT));
@@ -56,21 +56,25 @@ void render_template(std::string_view input) {
   ChatTemplate(input).render_quoted(variables);
 }
 
+// A second line is the answer that is tried first. Where the schema forbids it, any token will do.
 void follow_schema(std::string_view input) {
   static const int32_t end = demo_tokenizer().find("<|im_end|>").value_or(0);
   static const ConstraintCompiler compiler(demo_tokenizer(), {end}, *find_dialect("qwen").call_formats.back());
+  const size_t line_end = std::min(input.find('\n'), input.size());
   AnswerShape shape;
   if (input.size() % 3 == 0) {
-    shape.calls.push_back({"f", "", parse_json(input, "input")});
+    shape.calls.push_back({"f", "", parse_json(input.substr(0, line_end), "input")});
   } else {
-    shape.schema = parse_json(input, "input");
+    shape.schema = parse_json(input.substr(0, line_end), "input");
   }
   const std::unique_ptr<Constraint> constraint = compiler.compile(shape);
+  std::vector<int32_t> wanted = demo_tokenizer().encode_plain(input.substr(line_end, 80));
+  if (!wanted.empty()) wanted.push_back(end);
   std::vector<float> logits;
-  for (size_t step = 0; step < 12; ++step) {
+  for (size_t step = 0; step < std::max<size_t>(12, wanted.size()); ++step) {
     logits.assign(demo_tokenizer().size(), 0);
     constraint->mask(logits);
-    size_t token = (input.size() + step) * 2654435761U % logits.size();
+    size_t token = step < wanted.size() ? wanted[step] : (input.size() + step) * 2654435761U % logits.size();
     for (size_t tried = 0; logits[token] != 0; token = (token + 1) % logits.size()) {
       expect(++tried < logits.size(), "no token may follow");
     }
@@ -100,8 +104,8 @@ void parse_answer(std::string_view input) {
     "n": {"type": "number"}, "b": {"type": "boolean"}, "a": {"type": "array"}, "o": {"type": ["object", "null"]}}})");
   if (input.empty()) return;
   AnswerParser::Settings settings;
-  settings.starts_in_reasoning = input[0] & 1;
-  const Dialect& dialect = find_dialect("qwen");
+  settings.starts_in_reasoning = (input[0] & 17) == 1;
+  const Dialect& dialect = find_dialect(input[0] & 16 ? "granite" : "qwen");
   const CallFormat& calls = input[0] & 2 ? *dialect.call_formats.front() : *dialect.call_formats.back();
   settings.single_call = input[0] & 4;
   if (input[0] & 8) settings.stop_strings = {"STOP", "é\n"};
@@ -113,7 +117,7 @@ void parse_answer(std::string_view input) {
 
 class Body final : public server::Exchange {
  public:
-  explicit Body(std::string_view text) : text_(text) {}
+  explicit Body(std::string_view text, server::HttpRequest request = {}) : request_(std::move(request)), text_(text) {}
 
   const server::HttpRequest& request() const override { return request_; }
   std::string read_body(FunctionRef<void(size_t)> on_growth) override {
@@ -147,9 +151,38 @@ void build_prompt(Conversation conversation) {
   builder.build(conversation);
 }
 
+// The first two lines are the headers Content-Encoding and Content-Type.
+void unpack_body(std::string_view input) {
+  server::HttpRequest request;
+  for (const char* name : {"content-encoding", "content-type"}) {
+    const size_t end = input.find('\n');
+    if (end == std::string_view::npos) return;
+    request.headers.emplace_back(name, input.substr(0, end));
+    input.remove_prefix(end + 1);
+  }
+  server::RequestMemory memory(64 << 20);
+  server::MemoryLease lease(memory);
+  Body http(input, std::move(request));
+  server::read_json_body(http, 1 << 20, lease);
+}
+
+void read_responses(const api::Field& body) {
+  const api::Field items = body["input"].array();
+  api::ImageFiles files;
+  for (const api::Field& item : items.items()) api::without_payloads(item, files);
+  build_prompt(api::read_responses_request(body, items).chat.conversation);
+  api::input_items_page(items, "resp_1", body);
+}
+
+void read_custom_input(std::string_view arguments) {
+  api::CustomInputReader reader;
+  for (size_t at = 0; at < arguments.size(); at += 3) reader.push(arguments.substr(at, 3));
+}
+
 // The first byte chooses the API.
 void read_request(std::string_view input) {
   if (input.empty()) return;
+  if (input[0] == 't') return read_custom_input(input.substr(1));
   server::RequestMemory memory(64 << 20);
   server::MemoryLease lease(memory);
   Body http(input.substr(1));
@@ -157,19 +190,46 @@ void read_request(std::string_view input) {
   const api::Field body(json);
   switch (input[0]) {
     case 'a': build_prompt(api::read_anthropic_request(body).conversation); break;
-    case 'c': api::read_completion_request(body); break;
+    case 'c': api::read_choice_count(body, api::read_completion_requests(body).prompts.size()); break;
+    case 'e':
+      api::read_embedding_request(body, true);
+      api::read_vector_encoding(body);
+      break;
+    case 'i': api::read_infill_request(body); break;
+    case 'k':
+      api::read_rerank_request(body);
+      api::read_ranking_shape(body);
+      break;
     case 'g': api::read_ollama_raw(body); break;
     case 'o': build_prompt(api::read_ollama_chat(body).conversation); break;
-    case 'r': build_prompt(api::read_responses_request(body, body["input"].array()).chat.conversation); break;
+    case 'r': read_responses(body); break;
     default: build_prompt(api::read_chat_request(body).conversation);
   }
 }
 
-// The four kinds of model differ in their seeds.
-constexpr Target kTargets[] = {
-    {"safetensors", open_any_model}, {"gguf", open_any_model},      {"peers", open_any_model},
-    {"packed", open_any_model},      {"tokenizer", load_tokenizer}, {"template", render_template},
-    {"schema", follow_schema},       {"answer", parse_answer},      {"request", read_request}};
+// Those that open a model differ in their seeds.
+constexpr Target kTargets[] = {{"safetensors", open_any_model},
+                               {"quantized", open_any_model},
+                               {"gguf", open_any_model},
+                               {"side", open_any_model},
+                               {"peers", open_any_model},
+                               {"packed", open_any_model},
+                               {"blocks", convert_blocks},
+                               {"tokenizer", load_tokenizer},
+                               {"vocabulary", load_vocabulary},
+                               {"template", render_template},
+                               {"schema", follow_schema},
+                               {"answer", parse_answer},
+                               {"request", read_request},
+                               {"body", unpack_body},
+                               {"image", decode_image},
+                               {"document", read_any_document},
+                               {"config", read_config},
+                               {"stores", list_stores},
+                               {"chat", read_saved_chat},
+                               {"background", read_server_record},
+                               {"name", read_name},
+                               {"listing", read_listing}};
 
 }  // namespace
 

@@ -1,43 +1,12 @@
 // llama.cpp's /infill, which its plug-ins for Vim and VS Code call.
 
-#include <algorithm>
-#include <array>
+#include "api/infill.h"
 
-#include "api/request_options.h"
 #include "server/routes/routes.h"
 
 namespace sluice::server {
 namespace infill {
 namespace {
-
-// The plug-ins always list these. Sluice has its own order of the first five, and nothing like the last.
-void check_samplers(const Field& samplers) {
-  constexpr std::array<std::string_view, 6> kKnown{"penalties", "top_k", "top_p", "min_p", "temperature", "infill"};
-  for (const std::string& name : samplers.strings()) {
-    if (std::ranges::count(kKnown, name) == 0)
-      samplers.refuse(fmt::format("names '{:.40}', which is not supported", name));
-  }
-}
-
-TextRequest read_request(const Field& body) {
-  TextRequest request;
-  request.options.sampling = read_sampling(body, {"samplers", "n_indent", "t_max_predict_ms"});
-  check_samplers(body["samplers"]);
-  request.options.max_tokens = read_token_limit(body.first_of({"n_predict", "max_tokens"}));
-  request.options.stop_strings = read_stop_strings(body["stop"]);
-  // Its `prompt` is the cursor's own line, up to the cursor.
-  request.prompt = body["input_prefix"].required().string().value_or("") + body["prompt"].string().value_or("");
-  Infill& infill = request.infill.emplace();
-  infill.suffix = body["input_suffix"].required().string().value_or("");
-  for (const Field& file : body["input_extra"].items()) {
-    infill.other_files.push_back(
-        {file.object()["filename"].string().value_or("other"), file["text"].required().string().value_or("")});
-  }
-  infill.least_indent = body["n_indent"].integer(0).value_or(0);
-  if (const double limit = body["t_max_predict_ms"].number(-1, 1e12).value_or(0); limit > 0)
-    infill.max_seconds = limit / 1000;
-  return request;
-}
 
 void add_timings(Json& timings, const std::string& name, int tokens, double seconds) {
   timings[name + "_n"] = tokens;
@@ -81,7 +50,7 @@ Json selected(const Json& result, const std::vector<std::string>& paths) {
 void complete(const Call& call) {
   const std::vector<std::string> paths = call.body["response_fields"].strings();
   const bool streams = call.body["stream"].boolean().value_or(false);
-  const std::unique_ptr<Reply> reply = call.service.start(read_request(call.body));
+  const std::unique_ptr<Reply> reply = call.service.start(read_infill_request(call.body));
   if (!streams) {
     const Finished finished = await_reply(call, *reply);
     return call.http.send_json(selected(result_json(call, finished, finished.message.content), paths));
