@@ -1,4 +1,13 @@
 cmake_minimum_required(VERSION 3.22)
+
+# pip cannot install system packages. Name all that are missing at once, and not the first that CMake misses.
+if(SKBUILD AND NOT "$ENV{SETUP}" STREQUAL 0)
+  execute_process(COMMAND ${CMAKE_CURRENT_LIST_DIR}/tools/setup_packages.sh --check build RESULT_VARIABLE lacks_packages)
+  if(lacks_packages)
+    message(FATAL_ERROR "Install the packages named above, and run pip again. SETUP=0 in the environment skips this check.")
+  endif()
+endif()
+
 project(sluice VERSION 0.1.0 LANGUAGES CXX DESCRIPTION "Runs large Qwen mixture-of-experts models in a few GB of memory")
 
 option(SLUICE_TESTS "Build the unit tests" ON)

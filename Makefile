@@ -1,8 +1,10 @@
 # make          build $(BUILD)/sluice
 # make run      build, then ask the bundled model a question
 # make install  into $(PREFIX); `make deb` and `make wheel` write packages into $(BUILD)
+# make dist     the release's archive and wheel, in build-dist; DIST_ARCH=aarch64 writes the archive for ARM64
 # make test     unit tests and black-box tests
 # make test-install  the library, the packages, the manuals and nginx
+# make test-dist  the release, in a bare Debian 13; it needs root
 # make test-emulated  the CUDA back end, on an emulated GPU
 # make test-vulkan  the Vulkan back end, on a driver for the CPU; VULKAN_TESTS=all runs every test of a device
 # make fuzz     each parser under libFuzzer
@@ -18,6 +20,9 @@ VENV ?= .venv
 WITNESS_VENV ?= .venv-witness
 PYTEST_FLAGS ?= -n auto
 PREFIX ?= /usr/local
+DIST_ARCH ?= x86_64
+DIST_CUDA_ARCHITECTURES ?=
+DIST_TESTS ?=
 VULKAN_TESTS ?=
 SOAK_SECONDS ?= 1200
 FUZZ_SECONDS ?= 600
@@ -45,9 +50,9 @@ BINARY = $(abspath $(BUILD))/sluice
 CXX_FILES = $(shell find $(wildcard src include examples tests bench tools) -type f -regex '.*\.\(c\|cpp\|h\|inl\|cu\|cuh\)')
 SYSTEM_HEADER = include <(sys/|linux/|netinet/|arpa/|(unistd|fcntl|poll|dlfcn|spawn|sched|termios|netdb|liburing)\.h|csignal)
 EMULATED_TESTS = $(patsubst %,tests/e2e/test_%.py,cpu_experts gpu_set_up images logits)
-TYPED_PYTHON = $(shell find .ci bench python tools -name '*.py')
+TYPED_PYTHON = $(shell find .ci bench packaging python tools -name '*.py')
 
-.PHONY: all run install deb wheel test test-install test-emulated test-vulkan fuzz soak witness lint format clean venv
+.PHONY: all run install deb wheel dist test test-install test-dist test-emulated test-vulkan fuzz soak witness lint format clean venv
 .NOTPARALLEL:
 
 all:
@@ -70,6 +75,10 @@ wheel: venv
 	$(INSTALL) build
 	$(VENV)/bin/python -m pip wheel --wheel-dir '$(BUILD)' $(CUDA_OPTIONS:-D%=--config-settings=cmake.define.%) .
 
+dist:
+	$(INSTALL) dist python $(if $(filter aarch64,$(DIST_ARCH)),qemu)
+	packaging/dist/build.sh '$(DIST_ARCH)' '$(DIST_CUDA_ARCHITECTURES)'
+
 test: venv
 	$(INSTALL) build test browser $(EMULATOR)
 	$(CONFIGURE) -DSLUICE_TESTS=ON
@@ -80,6 +89,10 @@ test: venv
 test-install: all venv
 	$(INSTALL) deb install-test
 	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest tests/install
+
+test-dist: dist venv
+	$(INSTALL) dist-test
+	$(VENV)/bin/python -m pytest tests/dist/test_$(DIST_ARCH).py -k '$(DIST_TESTS)'
 
 test-emulated: override CUDA = emulated
 test-emulated: venv

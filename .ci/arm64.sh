@@ -5,7 +5,7 @@ cd "$(dirname "$0")/.."
 
 build=$PWD/build-arm64
 root=$build/root
-tools/setup_packages.sh build arm64
+tools/setup_packages.sh build arm64 qemu
 
 # The libraries are unpacked apart, since some of them cannot be installed beside this machine's own.
 packages=(libfmt-dev nlohmann-json3-dev libcli11-dev libtoml11-dev libpcre2-dev libutf8proc-dev liburing-dev libedit-dev libxxhash-dev

@@ -1,6 +1,10 @@
 #!/usr/bin/env bash
-# Installs the packages that are missing from some groups: setup_packages.sh build test lint...
+# Installs the packages that are missing from some groups: setup_packages.sh [--check] build test lint...
+# With --check it installs nothing, and fails with the command that would.
 set -euo pipefail
+
+only_check=false
+if [ "${1-}" = --check ]; then only_check=true && shift; fi
 
 managers=(apt-get dnf pacman brew)
 manager=none column=0
@@ -89,7 +93,6 @@ for group in "$@"; do
       ;;
     arm64)
       need g++-aarch64-linux-gnu command -v aarch64-linux-gnu-g++
-      need qemu-user command -v qemu-aarch64
       ;;
     lint)
       need git command -v git
@@ -101,6 +104,26 @@ for group in "$@"; do
     deb)
       need dpkg-dev command -v dpkg-shlibdeps
       need file command -v file
+      ;;
+    dist)
+      need cmake command -v cmake
+      need ninja-build command -v ninja
+      need pkg-config command -v pkg-config
+      need python3-pip command -v pip3
+      need dpkg-dev command -v dpkg-source
+      need xz-utils command -v xz
+      need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg
+      need libjs-marked test -f /usr/share/javascript/marked/marked.min.js
+      need libjs-katex test -f /usr/share/javascript/katex/katex.min.js
+      need libjs-highlight.js test -f /usr/share/javascript/highlight.js/highlight.min.js
+      ;;
+    qemu)
+      need qemu-user command -v qemu-aarch64
+      ;;
+    dist-test)
+      need debootstrap test -x /usr/sbin/debootstrap
+      need openssl command -v openssl
+      need git command -v git
       ;;
     install-test)
       need git command -v git
@@ -130,10 +153,19 @@ case $manager in
   brew) install=(brew install) ;;
   none)
     echo "This system has none of ${managers[*]}, and seems to lack what Debian calls: ${missing[*]}" >&2
-    echo "Install their equivalents. To skip this check, add SETUP=0 to the make command." >&2
+    $only_check || echo "Install their equivalents. To skip this check, add SETUP=0 to the make command." >&2
     exit 1
     ;;
 esac
+
+if $only_check; then
+  sudo='' update=''
+  if ((EUID != 0)) && [ "$manager" != brew ]; then sudo='sudo '; fi
+  [ "$manager" != apt-get ] || update="${sudo}apt-get update && "
+  printf '\nBuilding Sluice needs packages that this system lacks. This command installs them:\n\n  %s\n\n' \
+    "$update$sudo${install[*]} ${missing[*]}" >&2
+  exit 1
+fi
 
 run=(env DEBIAN_FRONTEND=noninteractive)
 if ((EUID != 0)) && [ "$manager" != brew ]; then

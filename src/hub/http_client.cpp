@@ -11,6 +11,7 @@
 #include "base/os/system.h"
 #include "base/sizes.h"
 #include "base/stopwatch.h"
+#include "hub/certificates.h"
 
 namespace sluice {
 namespace {
@@ -71,6 +72,14 @@ void set_request(CURL* easy, const HttpClient::Request& request) {
   if (request.body) {
     curl_easy_setopt(easy, CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(request.body->size()));
     curl_easy_setopt(easy, CURLOPT_POSTFIELDS, request.body->data());
+  }
+  // A release's libcurl cannot know where this system keeps its certificates.
+  static const curl_version_info_data* const built = curl_version_info(CURLVERSION_NOW);
+  if (!built->cainfo && !built->capath) {
+    if (const std::string file = find_certificates(); !file.empty()) {
+      curl_easy_setopt(easy, CURLOPT_CAINFO, file.c_str());
+      curl_easy_setopt(easy, CURLOPT_PROXY_CAINFO, file.c_str());
+    }
   }
   // Python's clients and the curl program read these, but the library does not.
   for (const char* variable : {"CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE"}) {
