@@ -110,6 +110,8 @@ for group in "$@"; do
       need ninja-build command -v ninja
       need pkg-config command -v pkg-config
       need python3-pip command -v pip3
+      need meson command -v meson
+      need nasm command -v nasm
       need dpkg-dev command -v dpkg-source
       need xz-utils command -v xz
       need debian-archive-keyring test -f /usr/share/keyrings/debian-archive-keyring.gpg

@@ -24,7 +24,7 @@ create headers --no-deps libboost-devel libboost-headers nlohmann_json cli11 tom
 # The prefix is compiled into the libraries, and OpenSSL loads its configuration from there. So it must be a folder
 # that only root can write, on every machine.
 create root/usr --platform $platform --relocate-prefix /usr --always-copy openssl=3 ca-certificates zlib zstd liblzma-devel pcre2 \
-  libutf8proc libedit libjpeg-turbo libpng libwebp-base giflib dav1d
+  libutf8proc libedit libjpeg-turbo libpng libwebp-base giflib
 # ncurses searches the list PREFIX/share/terminfo, and Debian 12 keeps the common terminals in /lib/terminfo.
 create ncurses --platform $platform --relocate-prefix /etc/terminfo:/lib/terminfo:/usr --no-deps \
   "ncurses=$(basename root/usr/conda-meta/ncurses-*.json | cut -d- -f2)"

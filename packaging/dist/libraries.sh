@@ -32,6 +32,13 @@ with_cmake() {
     cmake --build ../build --target install
 }
 
+with_meson() {
+  printf "[binaries]\nc = '%s'\n[host_machine]\nsystem = 'linux'\ncpu_family = '%s'\ncpu = '%s'\nendian = 'little'\n" \
+    "$tools-gcc" "$DIST_ARCH" "$DIST_ARCH" >../machine.ini
+  meson setup ../build --cross-file ../machine.ini --prefix "$prefix" --libdir lib --optimization 2 "$@" &&
+    meson install -C ../build
+}
+
 with_configure() {
   ./configure --prefix="$prefix" --cc="$tools-gcc" --cxx="$tools-g++" && make -C src install includedir="$prefix/include" &&
     make liburing.pc && cp liburing.pc "$prefix/lib/pkgconfig"
@@ -46,6 +53,7 @@ build curl with_cmake -DCMAKE_UNITY_BUILD=ON -DHTTP_ONLY=ON -DCURL_USE_OPENSSL=O
   -DBUILD_{CURL_EXE,EXAMPLES,LIBCURL_DOCS,MISC_DOCS}=OFF -DCURL_USE_{LIBPSL,LIBSSH2}=OFF -DUSE_{LIBIDN2,NGHTTP2}=OFF \
   -DCURL_{BROTLI,ZLIB,ZSTD}=OFF
 build tiff with_cmake -Dtiff-{contrib,docs,tests,tools}=OFF -D{cxx,jbig,lerc,libdeflate}=OFF
+build dav1d with_meson -Denable_{tests,tools}=false
 build libavif with_cmake -DAVIF_CODEC_DAV1D=SYSTEM -DAVIF_LIBYUV=OFF
 build libde265 with_cmake -DENABLE_{DECODER,SDL}=OFF
 # libde265 decodes the pixels, so this one is compiled quickly rather than well.
