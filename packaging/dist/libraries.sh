@@ -32,6 +32,11 @@ with_cmake() {
     cmake --build ../build --target install
 }
 
+# With the one that it lacks, libheif can be compiled as a single file, which is much quicker.
+with_include_guard() {
+  sed -i '1i #pragma once' libheif/plugins/nalu_utils.h && with_cmake "$@"
+}
+
 with_meson() {
   printf "[binaries]\nc = '%s'\n[host_machine]\nsystem = 'linux'\ncpu_family = '%s'\ncpu = '%s'\nendian = 'little'\n" \
     "$tools-gcc" "$DIST_ARCH" "$DIST_ARCH" >../machine.ini
@@ -56,6 +61,6 @@ build tiff with_cmake -Dtiff-{contrib,docs,tests,tools}=OFF -D{cxx,jbig,lerc,lib
 build dav1d with_meson -Denable_{tests,tools}=false
 build libavif with_cmake -DAVIF_CODEC_DAV1D=SYSTEM -DAVIF_LIBYUV=OFF
 build libde265 with_cmake -DENABLE_{DECODER,SDL}=OFF
-# libde265 decodes the pixels, so this one is compiled quickly rather than well.
-build libheif with_cmake -DCMAKE_CXX_FLAGS_RELEASE='-O1 -DNDEBUG' -DENABLE_PLUGIN_LOADING=OFF -DBUILD_DOCUMENTATION=OFF \
-  -DWITH_{X265,X264,OpenH264_DECODER,AOM_DECODER,AOM_ENCODER,LIBSHARPYUV,EXAMPLES,GDK_PIXBUF}=OFF
+build libheif with_include_guard -DCMAKE_CXX_FLAGS_RELEASE='-O1 -DNDEBUG' -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
+  -DENABLE_PLUGIN_LOADING=OFF -DWITH_{X265,X264,OpenH264_DECODER,AOM_DECODER,AOM_ENCODER,LIBSHARPYUV,EXAMPLES,GDK_PIXBUF}=OFF \
+  -DBUILD_DOCUMENTATION=OFF

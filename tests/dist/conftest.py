@@ -18,10 +18,8 @@ pytest.register_assert_rewrite("tests.dist.checks")
 class TlsHub(LoopbackHub):
     def __init__(self, folder: Path) -> None:
         self.certificate, key = folder / "hub.pem", folder / "hub.key"
-        request = (
-            "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hub"
+        request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=hub"
         request += " -addext subjectAltName=IP:127.0.0.1,IP:127.0.0.2"
-        )
         subprocess.run([*request.split(), "-keyout", key, "-out", self.certificate], check=True, capture_output=True)
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.context.load_cert_chain(self.certificate, key)
