@@ -2,7 +2,7 @@
 # Builds the libraries of which conda-forge has no build that a release can carry: its own bring video encoders, some
 # under the GPL, or Kerberos and ICU, or a shared C++ library. The sources are Debian 13's, with its security patches.
 set -euo pipefail
-toolchain=$(realpath "$(dirname "$0")/toolchain.cmake")
+scripts=$(realpath "$(dirname "$0")")
 prefix=$DIST_WORK/root/usr
 tools=$DIST_WORK/tools/bin/$DIST_ARCH-conda-linux-gnu
 mkdir -p "$DIST_WORK"/sources/apt/lists/partial
@@ -26,15 +26,10 @@ build() {
 }
 
 with_cmake() {
-  cmake -S . -B ../build -G Ninja --toolchain "$toolchain" -DCMAKE_INSTALL_PREFIX="$prefix" -DCMAKE_INSTALL_LIBDIR=lib \
+  cmake -S . -B ../build -G Ninja --toolchain "$scripts/toolchain.cmake" -DCMAKE_INSTALL_PREFIX="$prefix" -DCMAKE_INSTALL_LIBDIR=lib \
     -DCMAKE_BUILD_TYPE=Release -DCMAKE_{C,CXX}_FLAGS_RELEASE='-O2 -DNDEBUG' -DBUILD_SHARED_LIBS=ON -DBUILD_TESTING=OFF \
     -DCMAKE_POSITION_INDEPENDENT_CODE=ON "$@" &&
     cmake --build ../build --target install
-}
-
-# With the one that it lacks, libheif can be compiled as a single file, which is much quicker.
-with_include_guard() {
-  sed -i '1i #pragma once' libheif/plugins/nalu_utils.h && with_cmake "$@"
 }
 
 with_meson() {
@@ -61,6 +56,5 @@ build tiff with_cmake -Dtiff-{contrib,docs,tests,tools}=OFF -D{cxx,jbig,lerc,lib
 build dav1d with_meson -Denable_{tests,tools}=false
 build libavif with_cmake -DAVIF_CODEC_DAV1D=SYSTEM -DAVIF_LIBYUV=OFF
 build libde265 with_cmake -DENABLE_{DECODER,SDL}=OFF
-build libheif with_include_guard -DCMAKE_CXX_FLAGS_RELEASE='-O1 -DNDEBUG' -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
-  -DENABLE_PLUGIN_LOADING=OFF -DWITH_{X265,X264,OpenH264_DECODER,AOM_DECODER,AOM_ENCODER,LIBSHARPYUV,EXAMPLES,GDK_PIXBUF}=OFF \
-  -DBUILD_DOCUMENTATION=OFF
+build libheif with_cmake -DCMAKE_PROJECT_INCLUDE="$scripts/libheif.cmake" -DENABLE_PLUGIN_LOADING=OFF -DBUILD_DOCUMENTATION=OFF \
+  -DWITH_{X265,X264,OpenH264_DECODER,AOM_DECODER,AOM_ENCODER,LIBSHARPYUV,EXAMPLES,GDK_PIXBUF}=OFF
