@@ -77,6 +77,9 @@ def faults_of(tree: Path) -> list[str]:
         for library in needed_libraries(binary):
             if not (tree / LIBRARY_FOLDER / library).is_file():
                 faults.append(f"{name} needs {library}, which is not bundled")
+        for folders in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", output_of("readelf", "--dynamic", binary)):
+            if folders != search_path(binary, tree):
+                faults.append(f"{name} looks for libraries in {folders}")
         _, _, needs = output_of("readelf", "--version-info", binary).partition("Version needs section")
         for family, version in re.findall(r"Name: (GLIBC|GCC)_(\S+)", needs):
             # A word, such as ABI_DT_RELR, names a feature of a later loader.

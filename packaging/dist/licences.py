@@ -16,7 +16,7 @@ PREFACE = """\
 Sluice is under the Apache License 2.0. This release also carries the software below, each under the licence in the
 folder of its name. Texts that those refer to are in common/.
 
-libheif and libde265 are under the LGPL 3. They are the files lib/sluice/libheif-sluice.so.* and libde265-sluice.so.*,
+libheif and libde265 are under the LGPL 3. They are the files lib/sluice/libheif-* and lib/sluice/libde265-*,
 which you may replace with your own builds. Their sources and the script that builds them are in {sources},
 which is published with this release.
 

@@ -142,7 +142,7 @@ def test_the_archive_has_manuals_and_licences(archive):
 
 def test_no_binary_reads_from_where_it_was_built(archive):
     """Whoever can create that folder on a user's machine could otherwise put code there."""
-    for binary in (archive / "bin/sluice", *archive.glob("libexec/sluice/*"), *archive.glob("lib/**/*.so.*")):
+    for binary in (archive / "bin/sluice", *archive.glob("libexec/sluice/*"), *archive.glob("lib/**/*.so*")):
         assert f"{DIST}/x86_64/root".encode() not in binary.read_bytes(), binary
 
 

@@ -1,6 +1,9 @@
-"""What makes `make dist` fail when a binary would not start on a user's system."""
+"""What stops `make dist` when a binary would not start on a user's system, and pip when packages are missing."""
 
+import os
+import re
 import runpy
+import subprocess
 
 import pytest
 
@@ -29,3 +32,17 @@ def test_a_later_function_fails(faults_with):
 
 def test_a_library_that_is_not_bundled_fails(faults_with):
     assert faults_with("zlibCompileFlags", "-lz") == ["a.so needs libz.so.1, which is not bundled"]
+
+
+def test_a_search_outside_the_tree_fails(faults_with):
+    assert faults_with("statx", "-Wl,-rpath,/tmp/build") == ["a.so looks for libraries in /tmp/build"]
+
+
+def test_pips_configuration_stops_with_one_command_for_all_missing_packages(tmp_path):
+    hidden = os.environ | {"PKG_CONFIG_LIBDIR": str(tmp_path), "PKG_CONFIG_PATH": "", "SETUP": "1"}
+    done = subprocess.run(
+        ["cmake", "-S", ROOT, "-B", tmp_path, "-DSKBUILD=2"], env=hidden, capture_output=True, text=True
+    )
+    assert done.returncode != 0
+    assert re.search(r"apt-get install .*libfmt-dev .*libheif-dev", done.stderr)
+    assert "compiler identification" not in done.stdout
