@@ -30,5 +30,4 @@ set(CMAKE_FIND_ROOT_PATH_MODE_PACKAGE ONLY)
 set(CMAKE_PREFIX_PATH ${work}/root/usr ${work}/headers)
 set(ENV{PKG_CONFIG_LIBDIR} ${work}/root/usr/lib/pkgconfig)
 set(ENV{PKG_CONFIG_PATH} "")
-# At a greater depth, pkg-config asks for packages that only static libraries need.
-set(PKG_CONFIG_ARGN --define-prefix --maximum-traverse-depth=1)
+set(PKG_CONFIG_ARGN --define-prefix)
