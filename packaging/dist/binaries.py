@@ -80,6 +80,10 @@ def faults_of(tree: Path) -> list[str]:
         for folders in re.findall(r"\(R(?:UN)?PATH\).*\[(.*)\]", output_of("readelf", "--dynamic", binary)):
             if folders != search_path(binary, tree):
                 faults.append(f"{name} looks for libraries in {folders}")
+        symbols = output_of("readelf", "--dyn-syms", "--wide", binary)
+        # What is in libexec runs in a process of its own.
+        if name.parts[0] != "libexec" and (found := re.search(r" \d+ (_Z\w+)", symbols)):
+            faults.append(f"{name} exports C++ symbols, such as {found[1]}, which a driver could take for its own")
         _, _, needs = output_of("readelf", "--version-info", binary).partition("Version needs section")
         for family, version in re.findall(r"Name: (GLIBC|GCC)_(\S+)", needs):
             # A word, such as ABI_DT_RELR, names a feature of a later loader.

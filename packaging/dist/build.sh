@@ -19,7 +19,7 @@ if [ "$(uname -sm)" != "Linux x86_64" ]; then
 fi
 
 # Other compilers or libraries start the build afresh.
-recipe=$(cat $scripts/{environment.sh,libraries.sh,*.cmake} | sha256sum)
+recipe=$(cat $scripts/{environment.sh,libraries.sh,*.cmake,*.map} | sha256sum)
 if [ "$(cat "$DIST_WORK/recipe" 2>/dev/null)" != "$recipe" ]; then
   rm -rf "$DIST_WORK"
   mkdir -p "$DIST_WORK"

@@ -28,4 +28,6 @@ create root/usr --platform $platform --relocate-prefix /usr --always-copy openss
 # ncurses searches the list PREFIX/share/terminfo, and Debian 12 keeps the common terminals in /lib/terminfo.
 create ncurses --platform $platform --relocate-prefix /etc/terminfo:/lib/terminfo:/usr --no-deps \
   "ncurses=$(basename root/usr/conda-meta/ncurses-*.json | cut -d- -f2)"
+# This build expects xterm in a folder named 78, as on macOS, but Linux has it in x. The new text is as long as the old.
+LC_ALL=C sed -i 's|%s/\./%02x/%s|%s/././%c/%s|' "$(realpath ncurses/lib/libtinfo.so.6)"
 cp -a ncurses/lib/libtinfo*.so* root/usr/lib

@@ -55,6 +55,7 @@ build curl with_cmake -DCMAKE_UNITY_BUILD=ON -DHTTP_ONLY=ON -DCURL_USE_OPENSSL=O
 build tiff with_cmake -Dtiff-{contrib,docs,tests,tools}=OFF -D{cxx,jbig,lerc,libdeflate}=OFF
 build dav1d with_meson -Denable_{tests,tools}=false
 build libavif with_cmake -DAVIF_CODEC_DAV1D=SYSTEM -DAVIF_LIBYUV=OFF
+export LDFLAGS=-Wl,--version-script=$scripts/c_only.map
 build libde265 with_cmake -DENABLE_{DECODER,SDL}=OFF
 build libheif with_cmake -DCMAKE_PROJECT_INCLUDE="$scripts/libheif.cmake" -DENABLE_PLUGIN_LOADING=OFF -DBUILD_DOCUMENTATION=OFF \
   -DWITH_{X265,X264,OpenH264_DECODER,AOM_DECODER,AOM_ENCODER,LIBSHARPYUV,EXAMPLES,GDK_PIXBUF}=OFF

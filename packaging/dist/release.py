@@ -37,7 +37,7 @@ def write_archive(tree: Path, archive: Path) -> None:
 def write_sources(work: Path, archive: Path) -> None:
     files = [file for name in LGPL_LIBRARIES for file in sorted(work.glob(f"sources/{name}/{name}_*"))]
     with tarfile.open(archive, "w") as packed:
-        for file in (*files, *SCRIPTS.glob("*.sh"), *SCRIPTS.glob("*.cmake")):
+        for file in (*files, *SCRIPTS.glob("*.sh"), *SCRIPTS.glob("*.cmake"), *SCRIPTS.glob("*.map")):
             packed.add(file, f"{archive.stem}/{file.name}")
 
 

@@ -60,7 +60,7 @@ def test_the_archive_runs_on_glibc_2_28_alone(archive, seeing, tmp_path, tmp_pat
     assert list(system.image.glob("**/libc-2.28.so"))
     (tmp_path / "unwinder").mkdir()
     shutil.copy(tools / "lib/libgcc_s.so.1", tmp_path / "unwinder")
-    sluice = system.program(archive / "bin/sluice").with_environment(LD_LIBRARY_PATH=tmp_path / "unwinder")
+    sluice = system.program(archive / "bin/sluice").with_environment(LD_LIBRARY_PATH=tmp_path / "unwinder", TMPDIR=".")
     check_answer(sluice)
     check_pdf(sluice)
     check_images(sluice, seeing)
@@ -143,7 +143,8 @@ def test_the_archive_has_manuals_and_licences(archive):
 def test_no_binary_reads_from_where_it_was_built(archive):
     """Whoever can create that folder on a user's machine could otherwise put code there."""
     for binary in (archive / "bin/sluice", *archive.glob("libexec/sluice/*"), *archive.glob("lib/**/*.so*")):
-        assert f"{DIST}/x86_64/root".encode() not in binary.read_bytes(), binary
+        # Headers are only named, in the messages of assertions.
+        assert not re.findall(rb"build-dist/x86_64/root/(?!usr/include/)[^\0]*", binary.read_bytes()), binary
 
 
 def test_the_wheel(debian, hub, seeing):

@@ -34,6 +34,11 @@ def test_a_library_that_is_not_bundled_fails(faults_with):
     assert faults_with("zlibCompileFlags", "-lz") == ["a.so needs libz.so.1, which is not bundled"]
 
 
+def test_an_exported_cxx_symbol_fails(faults_with):
+    [fault] = faults_with("statx", "-Df=_Z1fv")
+    assert "exports C++ symbols, such as _Z1fv" in fault
+
+
 def test_a_search_outside_the_tree_fails(faults_with):
     assert faults_with("statx", "-Wl,-rpath,/tmp/build") == ["a.so looks for libraries in /tmp/build"]
 
