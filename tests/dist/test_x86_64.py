@@ -159,14 +159,14 @@ def test_the_wheel(debian, hub, seeing):
 
     # With Python's own OpenSSL in the process.
     example = re.search(r"```python\n(.*?)```", (ROOT / "docs/library.md").read_text(), re.DOTALL)[1]
-    python = debian.program("/venv/bin/python").with_environment(SLUICE_HOME="empty", HF_ENDPOINT=hub.url)
+    python = debian.program("/venv/bin/python")
     assert PARIS in python.run("-c", "import ssl\n" + example.replace('"demo"', '"test/demo"')).stdout
     assert list((debian.folder / "changes/venv").glob("lib/*/site-packages/sluice-*/licenses/libheif/COPYING"))
 
 
 def test_pip_from_git_names_the_one_command_that_it_needs(debian):
-    """Builds the last commit."""
-    subprocess.run(["git", "clone", "--quiet", "--depth=1", ROOT.as_uri(), debian.folder / "sluice"], check=True)
+    """Builds the last commit. The copy is whole, because git fetches without end when pip clones a shallow one."""
+    subprocess.run(["git", "clone", "--quiet", ROOT, debian.folder / "sluice"], check=True)
     pip = ("-c", f"/venv/bin/pip install git+file://{debian.folder}/sluice")
     shell(debian).run("-c", f"{INSTALL} g++ git python3-venv && python3 -m venv /venv")
     refusal = shell(debian).attempt(*pip)
