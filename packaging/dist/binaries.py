@@ -54,7 +54,8 @@ class Bundler:
                     continue  # faults_of() reports it.
                 output_of(self.patchelf, "--replace-needed", name, copy.name, binary)
                 if not copy.exists():
-                    waiting.append(shutil.copy(source, copy))
+                    shutil.copy(source, copy)
+                    waiting.append(copy)
                     taken.append(source.resolve())
             if binary.parent == folder:
                 output_of(self.patchelf, "--set-soname", binary.name, binary)
