@@ -26,7 +26,7 @@ DIST_TESTS ?=
 VULKAN_TESTS ?=
 SOAK_SECONDS ?= 1200
 FUZZ_SECONDS ?= 600
-FUZZ_TARGETS ?= safetensors gguf peers packed tokenizer template schema answer request
+FUZZ_TARGETS ?= $$(ls build-fuzz/corpus)
 
 NVCC ?= $(shell command -v nvcc || ls /usr/local/cuda/bin/nvcc 2>/dev/null)
 # Asked once, and only by a target that builds.

@@ -50,7 +50,9 @@ install(FILES ${CMAKE_CURRENT_BINARY_DIR}/sluice.pc DESTINATION ${CMAKE_INSTALL_
 
 install(FILES sluice.service DESTINATION lib/systemd/system)
 install(FILES sluice.plist nginx.conf DESTINATION share/sluice)
-install(FILES ${PROJECT_SOURCE_DIR}/README.md ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
+foreach(name IN ITEMS README.md CHANGELOG.md CONTRIBUTING.md LICENSE)
+  install(FILES ${PROJECT_SOURCE_DIR}/${name} TYPE DOC)
+endforeach()
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/docs ${PROJECT_SOURCE_DIR}/examples TYPE DOC)
 
 set(CPACK_GENERATOR DEB)
