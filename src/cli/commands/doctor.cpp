@@ -50,6 +50,7 @@ std::string describe_machine(const Checkup& checkup) {
   const StoreCheckup& store = checkup.store;
   const StorageFacts& storage = store.storage;
   std::vector<std::string> variables;
+  variables.reserve(checkup.variables.size());
   for (const auto& [name, value] : checkup.variables) variables.push_back(fmt::format("{}={}", name, value));
   const char* direct = !store.reads_directly ? "" : *store.reads_directly ? "direct reads" : "no direct reads";
   return fact_line("sluice", {SLUICE_VERSION, fmt::format("built with {}", kCompiler),
