@@ -35,6 +35,8 @@ unit() {
   SLUICE_VULKAN_KERNELS=$1 "$build/tests/$2/$2_tests" --gtest_brief=1 --gtest_filter="$3"
 }
 
+# Both paths read the types with the same code, and compiling a prompt's kernel for each takes minutes.
+plain='*vulkan_*:-*EveryFormat*/vulkan_prompt'
 at_each_level='*BothPrecisions*/vulkan_prompt:*AnyGrouping/vulkan_prompt'
 with_dots='*BothPrecisions*/vulkan_decode:*ALoneToken*/vulkan_decode:*WithoutOverflow/vulkan_decode'
 # Vulkan's own tests, and of those for each device a few that take in every kind of layer and of state.
@@ -42,10 +44,12 @@ models='test_vulkan or vulkan and (prompt-then-decode and (odd or mlx-qwen4_moe 
 models+=' or batches_and_drafts and vulkan-8 or reused_state or guesses_match and prompt-then-decode-dflash2-4bit)'
 files=(tests/e2e/test_{vulkan,logits,qwen4_state,reuse,drafters}.py)
 batches='*OtherRows*/vulkan_prompt_resident:*RejectedDraft*/vulkan_decode_resident'
-if [ "${1-}" = all ]; then at_each_level='*/vulkan_*' batches='*/vulkan_*' models=vulkan files=(tests/e2e); fi
+if [ "${1-}" = all ]; then
+  plain='*vulkan_*' at_each_level='*/vulkan_*' batches='*/vulkan_*' models=vulkan files=(tests/e2e)
+fi
 
 kernels() {
-  check plain unit plain backend '*vulkan_*'
+  check plain unit plain backend "$plain"
   check dots unit dots backend "$at_each_level:$with_dots"
   check matrices unit matrices backend "$at_each_level"
   check caches unit plain experts '*/vulkan'
