@@ -73,6 +73,7 @@ fs::path background_log_file() { return server_folder() / "log"; }
 std::optional<BackgroundServer> find_background() try {
   if (!FileLock::is_held(running_lock())) return std::nullopt;
   const Json record = parse_json(read_text_file(record_file()), record_file().string());
+  if (!record.at("pid").is_number_integer()) return std::nullopt;
   return BackgroundServer{record.at("url"), read_text_file(background_key_file()), record.at("pid"),
                           record.at("options")};
 } catch (const std::exception&) {  // It is starting or ending.

@@ -2,7 +2,11 @@
 
 // Messages in the shape of OpenAI's chat API, which requests and saved chats share.
 
+#include <limits>
+#include <type_traits>
+
 #include "base/encoding/json.h"
+#include "base/error.h"
 #include "chat/conversation.h"
 
 namespace sluice::cli {
@@ -20,7 +24,15 @@ std::string json_line(const Json& json);
 // `fallback` if the field is missing or null.
 template <class Value>
 Value field(const Json& object, const char* key, const Value& fallback) {
-  return object.contains(key) && !object[key].is_null() ? object[key].get<Value>() : fallback;
+  if (!object.contains(key) || object[key].is_null()) return fallback;
+  if constexpr (std::is_integral_v<Value>) {
+    // Converting a float that does not fit is undefined.
+    using Limits = std::numeric_limits<Value>;
+    const double number = object[key].is_number_float() ? object[key].get<double>() : 0;
+    if (number < static_cast<double>(Limits::min()) || number >= static_cast<double>(Limits::max()))
+      fail("'{}' is out of range", key);
+  }
+  return object[key].get<Value>();
 }
 
 inline std::string text_field(const Json& object, const char* key) { return field<std::string>(object, key, ""); }
