@@ -7,10 +7,6 @@ namespace {
 
 constexpr int kLaneKeys = 4 * kStateLanes;
 
-Kernel delta_kernel(std::string_view shader, const DeltaNetShape& shape) {
-  return {shader, {shape.key_size, shape.value_size, shape.conv_taps}};
-}
-
 void gate_delta_net(Dispatcher& dispatcher, const DeltaNet& net, Rows projected, Rows out) {
   const DeltaNetShape& shape = net.shape;
   dispatcher.run({"gated_norm", {divide_up(shape.value_size, kHeadThreads)}},
@@ -72,7 +68,7 @@ void run_delta_net(Dispatcher& dispatcher, Path path, const DeltaNet& net, Segme
     dispatcher.together([&] {
       for (const SegmentRows& one : segments) {
         dispatcher.run(
-            delta_kernel(shader, shape),
+            {shader, {shape.key_size, shape.value_size, shape.conv_taps}},
             DeltaArguments{.inputs = resolve(one.of(inputs)),
                            .steps = resolve(one.of(steps)),
                            .outputs = resolve(one.of(out)),

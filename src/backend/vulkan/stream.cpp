@@ -8,8 +8,8 @@
 namespace sluice::vulkan {
 namespace {
 
-// Waking from a wait costs a tenth of a card's decode step, so the host polls first. An integrated GPU's steps are far
-// longer, and a busy core would take power from it.
+// Waking from a wait takes about 80 microseconds, and a streaming step waits in every layer, so the host polls first.
+// An integrated GPU's steps are far longer, and a busy core would take power from it.
 constexpr double kPollingSeconds = 0.004;
 
 }  // namespace
