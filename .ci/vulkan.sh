@@ -38,7 +38,8 @@ unit() {
 # Both paths read the types with the same code, and compiling a prompt's kernel for each takes minutes.
 plain='*vulkan_*:-*EveryFormat*/vulkan_prompt'
 at_each_level='*BothPrecisions*/vulkan_prompt:*AnyGrouping/vulkan_prompt'
-with_dots='*BothPrecisions*/vulkan_decode:*ALoneToken*/vulkan_decode:*WithoutOverflow/vulkan_decode'
+with_dots='*EveryFormat*/vulkan_decode:*BothPrecisions*/vulkan_decode:*ALoneToken*/vulkan_decode:*WithoutOverflow/vulkan_decode'
+with_matrices='*AttendsAcrossPages*/vulkan_prompt:*BesideASink/vulkan_prompt'
 # Vulkan's own tests, and of those for each device a few that take in every kind of layer and of state.
 models='test_vulkan or vulkan and (prompt-then-decode and (odd or mlx-qwen4_moe or granitemoe)'
 models+=' or batches_and_drafts and vulkan-8 or reused_state or guesses_match and prompt-then-decode-dflash2-4bit)'
@@ -51,7 +52,7 @@ fi
 kernels() {
   check plain unit plain backend "$plain"
   check dots unit dots backend "$at_each_level:$with_dots"
-  check matrices unit matrices backend "$at_each_level"
+  check matrices unit matrices backend "$at_each_level:$with_matrices"
   check caches unit plain experts '*/vulkan'
   check batches unit plain engine "$batches"
 }

@@ -24,7 +24,7 @@ struct DeviceInfo {
   std::string arithmetic;
   MemoryKind memory = MemoryKind::kHost;
   size_t granule = 0;                   // Buffers hold multiples of this.
-  size_t free_bytes = 0;                // Of its own memory, or of the RAM that it may share; 0 if all of that.
+  size_t free_bytes = 0;                // Of its own memory, or of the RAM that its driver lets it share.
   size_t overhead_bytes = 0;            // What the process holds there besides buffers.
   size_t host_bytes = 0;                // What the back end may yet take of the host's memory.
   size_t most_buffer_bytes = SIZE_MAX;  // Of one that is not a cache.

@@ -35,6 +35,7 @@ struct ListedGpu {
   size_t memory_bytes = 0;  // 0 if unknown.
   std::string driver;
   std::string problem;  // Why it cannot be used, if so.
+  uint32_t vendor = 0;  // Its maker's PCI number, where a back end serves several makers.
 };
 
 struct Backend {

@@ -30,15 +30,36 @@ constexpr double kTimingSeconds = 0.25;
 // The two devices round their inputs to 8 bits in different ways, which accounts for about a third of this.
 constexpr double kMostDifference = 0.02;
 
+// From -1 to 1.
+void write_noise(Device& device, Rows rows) {
+  std::minstd_rand random(1);
+  std::vector<float> values(static_cast<size_t>(rows.count) * rows.stride);
+  for (float& value : values) value = static_cast<float>(random() % 2001) / 1000 - 1;
+  device.write(rows.values, std::as_bytes(std::span(values)));
+}
+
+std::vector<float> read_rows(Device& device, Rows rows) {
+  std::vector<float> values(static_cast<size_t>(rows.count) * rows.stride);
+  device.read(std::as_writable_bytes(std::span(values)), rows.values);
+  return values;
+}
+
+// `lay_out` runs twice: to measure, and on the memory.
+std::unique_ptr<Buffer> allocate(Device& device, FunctionRef<void(Arena&)> lay_out) {
+  Arena arena;
+  lay_out(arena);
+  std::unique_ptr<Buffer> memory = device.create_buffer(arena.used());
+  memory->resize(arena.used());
+  arena = Arena(start_of(*memory));
+  lay_out(arena);
+  return memory;
+}
+
 // The same seeded product, on either device.
 class Workload {
  public:
   Workload(Device& device, int copies) : device_(device), matrix_(make_matrix(kTrialFormat, kTrialSize, kTrialSize)) {
-    const size_t bytes = lay_out(Arena(), copies);
-    memory_ = device.create_buffer(bytes);
-    memory_->resize(bytes);
-    lay_out(Arena(start_of(*memory_)), copies);
-
+    memory_ = allocate(device, [&](Arena& arena) { lay_out(arena, copies); });
     std::minstd_rand random(1);
     std::vector<std::byte> panels(matrix_.bytes);
     for (std::byte& byte : panels) byte = static_cast<std::byte>(random() >> 8);
@@ -47,20 +68,17 @@ class Workload {
     for (size_t block = 0; block < panels.size(); block += matrix_.block_bytes)
       std::ranges::copy(std::as_bytes(std::span(scales_and_biases)), &panels[block]);
     for (const Ref<std::byte> copy : copies_) device.write(copy, panels);
-    std::vector<float> inputs(kPromptRows * kTrialSize);
-    for (float& input : inputs) input = static_cast<float>(random() % 2001) / 1000 - 1;
-    device.write(in_.values, std::as_bytes(std::span(inputs)));
-    device.ops().round(in_);
+    write_noise(device, in_);
   }
 
-  std::vector<float> results(Path path) {
+  std::vector<float> results(Path path, Precision precision) {
+    in_ = in_.with(precision);
+    device_.ops().round(in_);
     run(path, 1);
-    std::vector<float> values(rows_of(path) * kTrialSize);
-    device_.read(std::as_writable_bytes(std::span(values)), out_.values);
-    return values;
+    return read_rows(device_, out_.slice(0, rows_of(path)));
   }
 
-  // For one matrix, and one token of the answer with its share of the prompt.
+  // For one matrix, and one token of the answer with its share of the prompt. At the precision of the last results.
   double seconds_per_token() {
     return least_seconds(Path::kDecode, kDecodeCopies) +
            least_seconds(Path::kPrompt, 4) * kPromptTokensPerAnswerToken / kPromptRows;
@@ -69,13 +87,12 @@ class Workload {
  private:
   static int rows_of(Path path) { return path == Path::kPrompt ? kPromptRows : 1; }
 
-  size_t lay_out(Arena arena, int copies) {
-    in_ = arena.input_rows(kPromptRows, kTrialSize, device_.info().block_bytes).with(Precision::kCoarse);
+  void lay_out(Arena& arena, int copies) {
+    in_ = arena.input_rows(kPromptRows, kTrialSize, device_.info().block_bytes);
     out_ = arena.rows(kPromptRows, kTrialSize);
     copies_.resize(copies);
     for (Ref<std::byte>& copy : copies_) copy = arena.take<std::byte>(matrix_.bytes);
     scratch_ = arena.take<std::byte>(device_.ops().scratch_bytes({}, {kPromptRows, kPromptRows}));
-    return arena.used();
   }
 
   void run(Path path, int matrices) {
@@ -105,6 +122,40 @@ class Workload {
   Ref<std::byte> scratch_;
 };
 
+// A seeded prompt of two pages, and then one decode step.
+std::array<std::vector<float>, 2> attention_results(Device& device) {
+  constexpr AttentionShape kShape{.heads = 16, .kv_heads = 2, .head_size = 256, .scale = 0.25F};
+  constexpr int kRows = 2 * kPagePositions + 1, kRotatedColumns = 64;
+  constexpr size_t kHeadBytes = kv_head_bytes(KvType::kF16, kShape.head_size);
+  const Attention attention{.shape = kShape,
+                            .k_start = kShape.k_start(),
+                            .v_start = kShape.v_start(),
+                            .padded_size = kShape.head_size,
+                            .page_bytes = kShape.kv_heads * kHeadBytes,
+                            .head_bytes = kHeadBytes};
+  const size_t kv_bytes = divide_up(kRows, kPagePositions) * attention.page_bytes;
+  Rows projected, rotation, out;
+  Ref<std::byte> kv, scratch;
+  const std::unique_ptr<Buffer> memory = allocate(device, [&](Arena& arena) {
+    projected = arena.rows(kRows, kShape.in_width());
+    rotation = arena.rows(kRows, kRotatedColumns);
+    out = arena.input_rows(kRows, kShape.out_width(), device.info().block_bytes);
+    kv = arena.take<std::byte>(kv_bytes);
+    scratch = arena.take<std::byte>(device.ops().scratch_bytes(std::array{OpSpec(kShape)}, {kRows, kRows}));
+  });
+  write_noise(device, projected);
+  write_noise(device, rotation);
+  device.clear(kv, kv_bytes);
+  const auto attend = [&](Path path, int first, int rows) {
+    const Segment segment{{}, kv, first, 0, rows};
+    device.ops().begin(path, {&segment, 1}, {rows, rows}, scratch);
+    device.ops().attention(attention, {0, 1, 0, rows}, projected.slice(first, rows), rotation.slice(first, rows),
+                           out.slice(first, rows));
+    return read_rows(device, out.slice(first, rows));
+  };
+  return {attend(Path::kPrompt, 0, kRows - 1), attend(Path::kDecode, kRows - 1, 1)};
+}
+
 bool agree(const std::vector<float>& actual, const std::vector<float>& expected) {
   double error = 0, size = 0;
   for (size_t i = 0; i < expected.size(); ++i) {
@@ -119,9 +170,13 @@ std::string_view hold_trial(Device& gpu) {
   ThreadPool threads(usable_cores());
   const std::unique_ptr<Device> cpu = open_device(kCpuBackend, {threads});
   const bool is_timed = !gpu.info().has_own_memory();
+  if (!std::ranges::equal(attention_results(gpu), attention_results(*cpu), agree)) return kWrong;
   Workload on_gpu(gpu, is_timed ? kDecodeCopies : 1), on_cpu(*cpu, is_timed ? kDecodeCopies : 1);
-  for (const Path path : {Path::kDecode, Path::kPrompt}) {
-    if (!agree(on_gpu.results(path), on_cpu.results(path))) return kWrong;
+  // Most layers are coarse, so that is left for the timing.
+  for (const Precision precision : {Precision::kFine, Precision::kCoarse}) {
+    for (const Path path : {Path::kDecode, Path::kPrompt}) {
+      if (!agree(on_gpu.results(path, precision), on_cpu.results(path, precision))) return kWrong;
+    }
   }
   return !is_timed || kLeastGain * on_gpu.seconds_per_token() < on_cpu.seconds_per_token() ? kPassed : kSlower;
 }
@@ -144,9 +199,11 @@ void require_passed_trial(Device& gpu, const DeviceSettings& settings) {
       }
     }
   }
-  if (verdict == kSlower)
-    fail("{} was no quicker than the CPU when it was timed; --device {} uses it anyway", info.name, info.backend);
-  if (verdict != kPassed) fail("{} computed a test product wrongly; a newer driver may mend that", info.name);
+  if (verdict == kSlower) {
+    throw NoQuickerThanCpu(fmt::format("{} was no quicker than the CPU when it was timed; --device {} uses it anyway",
+                                       info.name, info.backend));
+  }
+  if (verdict != kPassed) fail("{} gave wrong results in a trial; a newer driver may mend that", info.name);
 }
 
 }  // namespace sluice

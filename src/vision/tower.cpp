@@ -186,6 +186,8 @@ EncodingMemory tower_memory(Device& device, const ModelSource& source, Size size
   const size_t positions = LearnedPositions::bytes(shape);
   const size_t cells = sizeof(float) * PatchGrid(shape, size).cells() * shape.out_width;
   if (device.info().has_own_memory()) return {std::max(positions, cells), bytes.most()};
+  // Only the host's own buffer grows and shrinks from stage to stage.
+  if (device.info().memory == MemoryKind::kShared) return {bytes.most() + std::max(positions, cells)};
   return {std::max({bytes.start + positions, bytes.blocks, bytes.merger + cells})};
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "backend/backend_test.h"
+#include "backend/vulkan/grid.h"
 #include "backend/vulkan/vulkan_backend.h"
 #include "base/error.h"
 #include "model/state_layout.h"
@@ -106,6 +107,39 @@ TEST_P(VulkanTest, WorkThatIsCutIntoSubmissionsGivesTheSameBits) {
   EXPECT_EQ(run(kPosition, true), whole);
 }
 
+TEST_P(VulkanTest, AStepIsCutAnewAsItsContextDoubles) {
+  const Rows row = upload_rows({{1}});
+  std::vector<int> recorded_at;
+  for (const int position : {20, 4000, 5000, 8000, 200'000, 30}) {
+    begin(1, std::vector<Segment>{{{}, {}, position, 0, 1}});
+    ops_->replay(std::array{1}, [&] { recorded_at.push_back(position), ops_->scale(row, 2, row, Write::kSet); });
+  }
+  EXPECT_EQ(recorded_at, (std::vector{20, 5000, 200'000}));
+  EXPECT_EQ(download(row)[0][0], 64);
+}
+
+TEST_P(VulkanTest, AttendsToManyFaintPositionsBesideASink) {
+  constexpr int kTokens = 2000, kWidth = 16;
+  const AttentionShape shape{.heads = 1, .kv_heads = 1, .head_size = kWidth, .scale = 1};
+  config_.layers = {{.attention = shape}};
+  const StateLayout layout(config_);
+  // All but the first have a weight that is too small for a half, and they alone have a value.
+  constexpr float kGap = 18;
+  Table rows(kTokens, std::vector<float>(shape.in_width()));
+  for (std::vector<float>& row : rows) row[0] = row[shape.v_start()] = 1;
+  rows[0][shape.k_start()] = kGap, rows[0][shape.v_start()] = 0;
+  const Rows projected = upload_rows(rows), rotation = upload_rows(Table(kTokens, {1, 0}));
+  const Rows out = poisoned_rows(1, kWidth);
+  const Attention attention = layout.place({}, shape, layout.layers[0]);
+  const Ref<std::byte> kv = upload(std::vector<std::byte>(layout.kv_bytes(kTokens)));
+  constexpr int kLast = kTokens - 1;
+  begin(kLast, std::vector<Segment>{{{}, kv, 0, 0, kLast}});
+  ops_->store_keys(attention, {0, 1, 0, kLast}, projected.slice(0, kLast), rotation.slice(0, kLast));
+  begin(1, std::vector<Segment>{{{}, kv, kLast, 0, 1}});
+  ops_->attention(attention, {0, 1, 0, 1}, projected.slice(kLast, 1), rotation.slice(kLast, 1), out);
+  EXPECT_NEAR(download(out)[0][0] * (std::exp(kGap) + kLast) / kLast, 1, 2e-3);
+}
+
 TEST_P(VulkanTest, AttendsToPagesInSeveralAllocations) {
   constexpr int kTokens = 5 * kPagePositions;
   const AttentionShape shape{.heads = 2, .kv_heads = 1, .head_size = 16};
@@ -197,6 +231,16 @@ INSTANTIATE_TEST_SUITE_P(Each, VulkanTest,
                          [](const auto& info) {
                            return std::get<1>(info.param) == Path::kPrompt ? "vulkan_prompt" : "vulkan_decode";
                          });
+
+TEST(VulkanGrid, ASubmissionGoesPastItsLimitOnlyToKeepTheGpuBusy) {
+  const auto rows = [](int x, double row_work) { return vulkan::Grid{x, 500, 2, 500 * row_work}.rows_within(1000); };
+  EXPECT_EQ(rows(1, 1), 500);
+  EXPECT_EQ(rows(1, 10), 100);
+  EXPECT_EQ(rows(64, 100), 10);
+  EXPECT_EQ(rows(1, 100), 16);
+  EXPECT_EQ(rows(1, 1000), 4);
+  EXPECT_EQ(rows(1, 100'000), 1);
+}
 
 TEST(GpuChoice, PrefersTheLargestUsableCardAndHonoursAnIndex) {
   const Backend backend{"some"};

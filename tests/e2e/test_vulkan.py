@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -13,6 +14,7 @@ from tests.support.chat_client import CHAT, ask, user
 from tests.support.command import HANG_SECONDS, size_text
 from tests.support.paths import DEMO_CHECKPOINT
 from tests.support.reference_logits import Reference, describe, tolerance
+from tests.support.scripted_models import byte_tokenizer
 from tests.support.server import Server
 from tests.support.tiny_cases import CASES, Case, decoder
 from tests.support.tiny_models import write_checkpoint
@@ -178,7 +180,30 @@ def test_an_integrated_gpu_has_one_cache_within_its_drivers_limit(fake, checkpoi
     assert 32 * MIB < found["expert_cache_bytes"] < 100 * MIB
     assert "ram_expert_cache_bytes" not in found
     assert engine.json("bench", model, "--prompt-tokens", 8, "--tokens", 2)["generated_tokens"] == 2
-    assert "may use only" in fake("integrated", heap=130 * MIB).error("info", model)
+    for heap in (130 * MIB, 100 * MIB):
+        assert "may use only" in fake("integrated", heap=heap).error("info", model)
+
+
+@on_lavapipe
+def test_two_models_share_what_an_integrated_gpus_driver_grants(fake, checkpoint):
+    engine = fake("integrated", heap=200 * MIB)
+    large = shutil.copytree(checkpoint("bulky"), engine.folder / "bulky", copy_function=os.link)
+    (large / "tokenizer.json").write_text(json.dumps(byte_tokenizer()))
+    with Server(engine, large, DEMO_CHECKPOINT, "--draft", "off") as server:
+        alone = server.status()["experts"]["slots"]
+        for name in (DEMO_CHECKPOINT.name, "bulky") * 2:
+            reply = server.post("/v1/completions", {"model": name, "prompt": [1, 2, 3], "max_tokens": 2})
+            assert reply.status == 200, reply.text
+        assert server.get("/status?model=bulky").json()["experts"]["slots"] < alone
+        assert "Unloaded" not in server.log()
+
+
+@on_lavapipe
+def test_a_pass_is_no_larger_than_one_allocation(fake):
+    free, limited = (plan(one)["chunk"] for one in (fake("discrete"), fake("discrete", allocation=8 * MIB)))
+    assert limited < free
+    engine = fake("discrete", allocation=8 * MIB)
+    assert engine.json("bench", "demo", "--prompt-tokens", 2 * limited, "--tokens", 1)["generated_tokens"] == 1
 
 
 @on_lavapipe
@@ -207,12 +232,13 @@ def test_auto_leaves_alone_a_card_that_cuda_is_kept_from(fake):
 
 
 @on_lavapipe
-def test_auto_takes_a_card_only_if_its_products_are_right(fake, tmp_path):
+def test_auto_takes_a_card_only_if_its_results_are_right(fake, tmp_path):
     assert plan(fake("discrete", "auto"))["device"] == "vulkan"
-    (other := tmp_path / "other").mkdir()
-    broken = replace(fake("discrete", "auto", fault="idle"), folder=other)
-    assert "computed a test product wrongly" in broken.run(*SHORT_RUN).stderr
-    assert plan(broken)["device"] == "cpu"
+    for fault in ("idle", "flat"):
+        (other := tmp_path / fault).mkdir()
+        broken = replace(fake("discrete", "auto", fault=fault), folder=other)
+        assert "gave wrong results in a trial" in broken.run(*SHORT_RUN).stderr
+        assert plan(broken)["device"] == "cpu"
 
 
 @on_lavapipe

@@ -4,8 +4,8 @@
 // - FAKE_GPU_KIND is discrete, integrated, or uncached: integrated, with memory that the host reads slowly.
 // - FAKE_GPU_VENDOR is its maker's PCI number, in decimal.
 // - FAKE_GPU_HEAP is the bytes of its memory, and FAKE_GPU_ALLOCATION the most of one allocation.
-// - FAKE_GPU_FAULT is idle to drop every kernel, invalid to make a call that the validation layers must catch, or
-//   no-import to refuse the host's pages.
+// - FAKE_GPU_FAULT is idle to drop every kernel, flat to drop those with a third dimension, such as attention, invalid
+//   to make a call that the validation layers must catch, or no-import to refuse the host's pages.
 // - FAKE_GPU_REPORT is a file that gets the counts as JSON when the device is closed.
 //
 // While the working folder has a file called device-is-lost, submissions fail.
@@ -79,7 +79,7 @@ void get_memory(VkPhysicalDevice gpu, VkPhysicalDeviceMemoryProperties2* all) {
   if (auto* budget = find_in_chain<VkPhysicalDeviceMemoryBudgetPropertiesEXT>(
           all, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_MEMORY_BUDGET_PROPERTIES_EXT)) {
     budget->heapBudget[0] = heap;
-    budget->heapUsage[0] = 0;
+    budget->heapUsage[0] = held_bytes;
   }
 }
 
@@ -114,7 +114,8 @@ void dispatch(VkCommandBuffer commands, uint32_t base_x, uint32_t base_y, uint32
               uint32_t z) {
   ++dispatches;
   if (has_fault("invalid")) x = UINT32_MAX, y = 0;
-  if (!has_fault("idle")) REAL(vkCmdDispatchBase)(commands, base_x, base_y, base_z, x, y, z);
+  if (has_fault("idle") || (has_fault("flat") && z > 1)) return;
+  REAL(vkCmdDispatchBase)(commands, base_x, base_y, base_z, x, y, z);
 }
 
 VkResult create_cache(VkDevice device, const VkPipelineCacheCreateInfo* info, const VkAllocationCallbacks* callbacks,

@@ -183,6 +183,7 @@ class SharedMemoryDevice final : public Device {
     info_.backend = kName;
     info_.name = "a test device that shares the host's memory";
     info_.memory = MemoryKind::kShared;
+    info_.free_bytes = SIZE_MAX;
   }
 
   const DeviceInfo& info() const override { return info_; }

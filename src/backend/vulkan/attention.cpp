@@ -13,6 +13,8 @@ constexpr int kDecodeSpans = 64;
 constexpr int kMostSpannedRows = 8;
 // The index scores at least so many blocks between two rankings.
 constexpr int kBlocksPerRanking = 1024;
+// Any GPU with cooperative matrices multiplies on them far quicker than the slowest GPU does without.
+constexpr double kMatrixWorkShare = 1.0 / 8;
 
 PagesAt pages_of(const Attention& attention, const SegmentRows& one, size_t offset) {
   return {one.segment, static_cast<int>(attention.page_bytes), static_cast<int>(offset)};
@@ -95,6 +97,7 @@ void attend_rows(Dispatcher& dispatcher, const Attention& attention, const Segme
   const int tiles = divide_up(one.rows * row_slots, queries);
   int context = one.position + std::max(visible_rows, one.skipped + one.rows);
   if (chosen) context = std::min(context, (shape.index.chosen_blocks + 1) * shape.index.block);
+  const double work = 2.0 * tiles * queries * shape.kv_heads * attention.padded_size * context;
   const auto size = static_cast<unsigned>(attention.padded_size);
   const int key_lanes = std::min<int>(8, std::bit_floor(size / 16)),
             value_lanes = static_cast<int>(std::bit_ceil(size / 4));
@@ -117,7 +120,7 @@ void attend_rows(Dispatcher& dispatcher, const Attention& attention, const Segme
                       .visible_rows = shape.causal ? 0 : visible_rows,
                       .chosen_blocks = shape.index.chosen_blocks,
                       .scale = shape.scale != 0 ? shape.scale : 1 / std::sqrt(static_cast<float>(shape.head_size))},
-      {spans, tiles, shape.kv_heads, 2.0 * tiles * queries * shape.kv_heads * attention.padded_size * context});
+      {spans, tiles, shape.kv_heads, has_matrices ? work * kMatrixWorkShare : work});
 }
 
 }  // namespace

@@ -33,8 +33,8 @@ void Dispatcher::dispatch(const Kernel& kernel, std::span<const std::byte> argum
   release_held();
   const Instance& vk = queues_.context.vk;
   VkPipeline pipeline = pipelines_.get(kernel);
-  const double row_work = std::max(1.0, grid.work / grid.y);
-  const int step = static_cast<int>(std::clamp<double>(most_work_ / row_work, 1, grid.y));
+  const double row_work = grid.row_work();
+  const int step = grid.rows_within(most_work_);
   for (int first = 0; first < grid.y; first += step) {
     const int rows = std::min(step, grid.y - first);
     if (dispatches_ == kMostDispatches || (dispatches_ > 0 && work_ + rows * row_work > most_work_)) end_submission();
@@ -111,14 +111,13 @@ void Dispatcher::end_submission() {
   }
 }
 
-void Dispatcher::replay(std::span<const int> key, FunctionRef<void()> body) {
+void Dispatcher::replay(std::vector<int> key, FunctionRef<void()> body) {
   if (profile_) return run_step(body);
-  std::vector<int> own_key(key.begin(), key.end());
   if (recorded_moves_ != queues_.moves) forget_recordings();
-  auto found = recordings_.find(own_key);
+  auto found = recordings_.find(key);
   if (found == recordings_.end()) {
     if (recordings_.size() == kMostRecordings) forget_recordings();
-    found = recordings_.emplace(std::move(own_key), record(body)).first;
+    found = recordings_.emplace(std::move(key), record(body)).first;
   }
   Recording& recording = found->second;
   stream_.wait(recording.last_use);  // A command buffer may be queued only once at a time.

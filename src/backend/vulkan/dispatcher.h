@@ -7,22 +7,12 @@
 #include <utility>
 
 #include "backend/vulkan/buffers.h"
+#include "backend/vulkan/grid.h"
 #include "backend/vulkan/pipelines.h"
 #include "backend/vulkan/profile.h"
 #include "base/function_ref.h"
 
 namespace sluice::vulkan {
-
-// Workgroups, and a bound on the multiplications that they do together.
-struct Grid {
-  int x = 1;
-  int y = 1;
-  int z = 1;
-  double work = 0;
-
-  // For the kernels that give each thread one column.
-  static Grid columns(int width, int rows = 1) { return {divide_up(width, kColumnThreads), rows}; }
-};
 
 // Queues kernels, or records them to be replayed. It cuts both into submissions that a driver's watchdog lets finish.
 class Dispatcher {
@@ -46,7 +36,7 @@ class Dispatcher {
   void flush();
 
   // As Ops::replay().
-  void replay(std::span<const int> key, FunctionRef<void()> body);
+  void replay(std::vector<int> key, FunctionRef<void()> body);
   // Puts a few KB where the kernels that are queued before the next call can read them.
   Address place_table(std::span<const std::byte> table);
 

@@ -47,8 +47,7 @@ class VulkanDevice final : public Device {
   Ops& ops() override { return *ops_; }
   EncoderOps& encoder_ops() override { return *encoder_ops_; }
 
-  std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t chunk_bytes) override {
-    if (chunk_bytes > 0) return create_slot_buffer(max_bytes, {&chunk_bytes, 1});
+  std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t /*chunk_bytes*/) override {
     return std::make_unique<WholeBuffer>(machine_.queues, max_bytes, Use::kDevice);
   }
 
@@ -126,7 +125,7 @@ bool seems_to_have_gpu() {
 std::vector<ListedGpu> describe_all(std::span<const Adapter> adapters) {
   std::vector<ListedGpu> gpus;
   for (const Adapter& adapter : adapters)
-    gpus.push_back({adapter.name, adapter.kind, adapter.memory_bytes, adapter.driver, adapter.problem});
+    gpus.push_back({adapter.name, adapter.kind, adapter.memory_bytes, adapter.driver, adapter.problem, adapter.vendor});
   return gpus;
 }
 

@@ -66,7 +66,15 @@ class VulkanOps final : public Ops {
     write_segments(segments);
   }
 
-  void replay(std::span<const int> key, FunctionRef<void()> body) override { dispatcher_.replay(key, body); }
+  // A recording is cut into submissions by its attention's work, so it is made anew whenever the context has doubled.
+  void replay(std::span<const int> key, FunctionRef<void()> body) override {
+    constexpr size_t kShortContext = 4096;
+    size_t positions = 0;
+    for (const SegmentRows& one : segments_) positions += one.position;
+    std::vector<int> own_key(key.begin(), key.end());
+    own_key.push_back(static_cast<int>(std::bit_width(positions / kShortContext)));
+    dispatcher_.replay(std::move(own_key), body);
+  }
 
   void round(Rows /*rows*/) override {}
 

@@ -225,13 +225,20 @@ class Planner {
     place_embedding(spare);
     place_drafter_tables(spare);
     plan_.pool_bytes = floor + spare;
-    if (info_.free_bytes == 0) return;
-    // An integrated GPU's driver lets it have only a part of RAM, often half.
-    if (plan_.core_bytes() + floor > info_.free_bytes) {
-      fail("{} may use only {} of memory, and this model needs {}; pass --device cpu", info_.name,
-           describe_size(info_.free_bytes), describe_size(plan_.core_bytes() + floor));
+    if (info_.memory == MemoryKind::kShared) keep_within_grant(floor);
+  }
+
+  // An integrated GPU's driver lets it have only a part of RAM, often half.
+  void keep_within_grant(size_t floor) {
+    // What is free now leaves out the other models' caches, which would shrink for this one.
+    const bool is_shared = options_.pool && options_.pool->held_bytes(MemoryPool::Tier::kGrant) > 0;
+    const size_t grant = is_shared ? options_.pool->grant_bytes() : info_.free_bytes;
+    if (plan_.core_bytes() + floor > grant) {
+      fail("{} may use only {} of memory, and this model needs {}; pass --device cpu", info_.name, describe_size(grant),
+           describe_size(plan_.core_bytes() + floor));
     }
-    plan_.unused_bytes = subtract_or_zero(plan_.core_bytes() + plan_.pool_bytes, info_.free_bytes);
+    plan_.grant_bytes = grant;
+    plan_.unused_bytes = subtract_or_zero(plan_.core_bytes() + plan_.pool_bytes, grant);
     plan_.pool_bytes -= plan_.unused_bytes;
   }
 
@@ -278,6 +285,7 @@ class Planner {
     if (!options_.chunk_rows && plan_.total_experts > 0) {
       room = beside_all_experts >= workspace(kAmpleChunkRows) ? beside_all_experts : std::min(room, free / 2);
     }
+    room = std::min(room, info_.most_buffer_bytes);
     int rows = options_.chunk_rows.value_or(plan_.total_experts > 0 ? kMaxChunkRows : info_.slice_rows);
     rows = std::min(rows, plan_.context);
     while (rows > kMinChunkRows && workspace(rows) > room) rows = std::max(kMinChunkRows, rows / 2);

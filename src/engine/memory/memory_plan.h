@@ -38,6 +38,8 @@ struct MemoryPlan {
   size_t embedding_bytes = 0;     // Of a copy of its own.
   size_t prefix_cache_bytes = 0;  // In the host's memory.
   size_t unused_bytes = 0;        // Of the host's budget.
+  // The most that an integrated GPU's driver lets all models hold together.
+  std::optional<size_t> grant_bytes;
   // For encoding an image: what the pool must be able to spare, and beside a discrete GPU the RAM that is set aside.
   size_t image_pool_bytes = 0;
   size_t image_ram_bytes = 0;

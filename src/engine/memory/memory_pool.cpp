@@ -31,6 +31,7 @@ MemoryPool::MemoryPool(const MemoryPlan& plan) : host_(plan.host), gpu_(plan.gpu
 }
 
 size_t MemoryPool::capacity(Tier tier) const {
+  if (tier == Tier::kGrant) return grant_bytes_;
   const Budget budget = tier == Tier::kHost ? host_ : gpu_.value_or(Budget{});
   return subtract_or_zero(budget.bytes, budget.overhead_bytes);
 }
@@ -62,6 +63,7 @@ void MemoryPool::adopt_budgets(const MemoryPlan& plan) {
     host_.bytes = plan.host.bytes;
     host_.left_to_others = plan.host.left_to_others;
   }
+  if (plan.grant_bytes && held_bytes(Tier::kGrant) == 0) grant_bytes_ = *plan.grant_bytes;
   if (!plan.gpu) return;
   if (held_bytes(Tier::kGpu) == 0) gpu_ = plan.gpu;
   if (plan.gpu->bytes > gpu_.value().bytes) throw CrowdedOut();

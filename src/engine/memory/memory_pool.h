@@ -21,9 +21,10 @@ class CrowdedOut : public Error {
 // so only in its turn. So models also take turns on the cores.
 class MemoryPool {
  public:
-  // A discrete GPU has memory of its own. Several of them share one budget.
-  enum class Tier : uint8_t { kHost, kGpu };
-  static constexpr std::array kTiers{Tier::kHost, Tier::kGpu};
+  // A discrete GPU has memory of its own. Several of them share one budget. What an integrated GPU holds counts twice:
+  // against the host's budget, and against the part of RAM that its driver grants.
+  enum class Tier : uint8_t { kHost, kGpu, kGrant };
+  static constexpr std::array kTiers{Tier::kHost, Tier::kGpu, Tier::kGrant};
 
   class Member {
    public:
@@ -60,6 +61,7 @@ class MemoryPool {
   Turns& turns() { return turns_; }
   const Budget& host() const { return host_; }
   const std::optional<Budget>& gpu() const { return gpu_; }
+  size_t grant_bytes() const { return grant_bytes_; }
   size_t member_count() const { return members_.size(); }
   bool is_empty() const { return members_.empty(); }
   size_t held_bytes(Tier tier) const;
@@ -99,6 +101,7 @@ class MemoryPool {
   Turns turns_;
   Budget host_;
   std::optional<Budget> gpu_;
+  size_t grant_bytes_ = 0;
   HostMemory before_opening_;
   size_t driver_bytes_ = 0;
   size_t yielded_bytes_ = 0;

@@ -12,21 +12,27 @@ constexpr size_t kLeastToYield = 64 * kMiB;
 // Beside other models, one keeps at least a third of the cache that it would have alone.
 constexpr int kLeastUsefulShare = 3;
 
+std::vector<MemoryPool::Tier> device_tiers_of(const MemoryPlan& plan) {
+  using enum MemoryPool::Tier;
+  if (plan.gpu) return {kGpu};
+  if (plan.grant_bytes) return {kHost, kGrant};
+  return {kHost};
+}
+
 }  // namespace
 
 ModelMemory::ModelMemory(std::shared_ptr<MemoryPool> pool, const Model& model, std::initializer_list<PassShape> largest)
     : pool_(std::move(pool)),
       model_(model),
       plan_(model.plan),
-      device_tier_(plan_.gpu ? Tier::kGpu : Tier::kHost),
+      device_tiers_(device_tiers_of(plan_)),
       least_workspace_bytes_(workspace_for({1})) {
   size_t most = 0;
   for (const PassShape shape : largest) most = std::max(most, workspace_for(shape));
   workspace_ = model.device.create_buffer(most);
 
   pool_->adopt_budgets(plan_);
-  host_overhead_bytes_ = pool_->own_overhead(plan_, Tier::kHost);
-  gpu_overhead_bytes_ = pool_->own_overhead(plan_, Tier::kGpu);
+  overhead_bytes_ = {pool_->own_overhead(plan_, Tier::kHost), pool_->own_overhead(plan_, Tier::kGpu)};
   if (!pool_->is_empty() && !pool_->has_room_for(*this)) throw CrowdedOut();
   last_slots_ = first_slots_ = std::max(plan_.min_slots, plan_.slots_in(room()));
   ram_slots_ = plan_.gpu ? ram_slots_in(ram_room()) : 0;
@@ -34,8 +40,10 @@ ModelMemory::ModelMemory(std::shared_ptr<MemoryPool> pool, const Model& model, s
 }
 
 size_t ModelMemory::room() const {
-  const size_t fixed = overhead(device_tier_) + plan_.core_bytes();
-  return std::min(plan_.pool_bytes, subtract_or_zero(pool_->room_for(this, device_tier_), fixed));
+  size_t bytes = plan_.pool_bytes;
+  for (const Tier tier : device_tiers_)
+    bytes = std::min(bytes, subtract_or_zero(pool_->room_for(this, tier), overhead(tier) + plan_.core_bytes()));
+  return bytes;
 }
 
 size_t ModelMemory::ram_room() const {
@@ -44,11 +52,11 @@ size_t ModelMemory::ram_room() const {
 }
 
 size_t ModelMemory::held_bytes(Tier tier) const {
-  return bytes_with(tier, workspace_bytes_, tier == device_tier_ ? slots() : ram_slots_);
+  return bytes_with(tier, workspace_bytes_, is_device_tier(tier) ? slots() : ram_slots_);
 }
 
 size_t ModelMemory::useful_bytes(Tier tier) const {
-  const int alone = tier == device_tier_ ? plan_.max_slots : plan_.ram_slots;
+  const int alone = is_device_tier(tier) ? plan_.max_slots : plan_.ram_slots;
   return bytes_with(tier, least_workspace_bytes_, std::max(plan_.min_slots, alone / kLeastUsefulShare));
 }
 
@@ -111,7 +119,7 @@ void ModelMemory::follow_pressure() {
 void ModelMemory::shrink_to(Tier tier, size_t bytes) {
   if (held_bytes(tier) <= bytes) return;
   const auto for_cache = [&] { return subtract_or_zero(bytes, bytes_with(tier, workspace_bytes_, 0)); };
-  if (tier != device_tier_) {
+  if (!is_device_tier(tier)) {
     if (plan_.gpu && experts_) resize_ram_cache(std::min(ram_slots_, ram_slots_in(for_cache())));
     return;
   }
@@ -121,9 +129,9 @@ void ModelMemory::shrink_to(Tier tier, size_t bytes) {
 }
 
 size_t ModelMemory::bytes_with(Tier tier, size_t workspace, int slots) const {
-  if (tier == device_tier_)
+  if (is_device_tier(tier))
     return overhead(tier) + plan_.core_bytes() + beyond_core(sequence_bytes()) + workspace + plan_.cache_bytes(slots);
-  return plan_.gpu ? overhead(tier) + round_up(plan_.slot_sizes.bytes(slots), HostRegion::kGranule) : 0;
+  return tier == Tier::kHost ? overhead(tier) + round_up(plan_.slot_sizes.bytes(slots), HostRegion::kGranule) : 0;
 }
 
 size_t ModelMemory::workspace_for(PassShape shape) const {
@@ -137,13 +145,15 @@ size_t ModelMemory::spare_bytes(size_t sequence_bytes) const {
 }
 
 int ModelMemory::slots_beside(size_t other_bytes) const {
-  const size_t left = round_up(pool_->left_to_others(*this, device_tier_), plan_.granule);
+  size_t left = 0;
+  for (const Tier tier : device_tiers_)
+    left = std::max(left, round_up(pool_->left_to_others(*this, tier), plan_.granule));
   return std::max(plan_.min_slots, plan_.slots_in(subtract_or_zero(room(), other_bytes + left)));
 }
 
 void ModelMemory::resize(size_t other_bytes, size_t workspace, int slots) {
-  const size_t fixed = overhead(device_tier_) + plan_.core_bytes();
-  pool_->claim(*this, device_tier_, fixed + other_bytes + workspace + plan_.cache_bytes(slots));
+  const size_t bytes = plan_.core_bytes() + other_bytes + workspace + plan_.cache_bytes(slots);
+  for (const Tier tier : device_tiers_) pool_->claim(*this, tier, overhead(tier) + bytes);
   resize_cache(std::min(slots, this->slots()));
   workspace_->renew(workspace_bytes_ = workspace);
   resize_cache(slots);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <deque>
 #include <memory>
@@ -60,7 +61,8 @@ class ModelMemory final : public MemoryPool::Member {
   void shrink_to(Tier tier, size_t bytes) override;
 
  private:
-  size_t overhead(Tier tier) const { return tier == Tier::kHost ? host_overhead_bytes_ : gpu_overhead_bytes_; }
+  bool is_device_tier(Tier tier) const { return std::ranges::count(device_tiers_, tier) > 0; }
+  size_t overhead(Tier tier) const { return overhead_bytes_[static_cast<int>(tier)]; }
   size_t bytes_with(Tier tier, size_t workspace, int slots) const;
   size_t workspace_for(PassShape shape) const;
   size_t beyond_core(size_t sequence_bytes) const { return subtract_or_zero(sequence_bytes, plan_.recurrent_bytes); }
@@ -78,9 +80,9 @@ class ModelMemory final : public MemoryPool::Member {
   std::shared_ptr<MemoryPool> pool_;
   Model model_;
   const MemoryPlan& plan_;
-  const Tier device_tier_;
+  const std::vector<Tier> device_tiers_;  // That the device's buffers count against.
   const size_t least_workspace_bytes_;
-  size_t host_overhead_bytes_ = 0, gpu_overhead_bytes_ = 0;
+  std::array<size_t, MemoryPool::kTiers.size()> overhead_bytes_{};
   std::unique_ptr<Buffer> workspace_;
   size_t workspace_bytes_ = 0;
   size_t checking_bytes_ = 0;  // The most workspace that drafts have needed since the last prompt.

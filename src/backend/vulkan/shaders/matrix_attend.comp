@@ -19,6 +19,9 @@ const int kThreads = int(gl_WorkGroupSize.x);
 const int kDown = kQueries / kM, kAcross = (kSize / kN + kSubgroups - 1) / kSubgroups;
 // Four threads weigh a query's scores, 16 each.
 const int kParts = kThreads / kQueries, kPartQuads = kPagePositions / 4 / kParts;
+// It cancels in the end. Without it, the many small weights of a long context would be subnormal halves, which have few
+// bits and which a GPU may take for 0.
+const float kPeakWeight = 32768;
 #define QUERY (THREAD % kQueries)
 #define PART (THREAD / kQueries)
 
@@ -71,7 +74,7 @@ void weigh(ivec2 seen, inout float peak, inout float total) {
   scores[QUERY * kScoreStride + PART] = vec4(factor);
   precise vec4 added = vec4(0);
   [[unroll]] for (int i = 0; i < kPartQuads; ++i) {
-    own[i] = mix(nearest_halves(exp(own[i] - peak)), vec4(0), equal(own[i], vec4(kLowestScore)));
+    own[i] = mix(nearest_halves(kPeakWeight * exp(own[i] - peak)), vec4(0), equal(own[i], vec4(kLowestScore)));
     added += own[i];
   }
   [[unroll]] for (int i = 0; i < kPartQuads; i += 2)
