@@ -139,6 +139,16 @@ TEST_F(LinuxRoot, ZfsLiftsNoContainersLimit) {
   EXPECT_EQ(memory().available_bytes, 8 * kGiB);
 }
 
+TEST_F(LinuxRoot, OnlyAnOldZfsCachesDirectReads) {
+  mount("/", "ext4 /dev/root rw");
+  mount("/tank", "zfs tank rw");
+  EXPECT_FALSE(storage("/home").caches_direct_reads);
+  for (const auto& [version, caches] : {std::pair{"2.2.7-1", true}, {"2.3.0-1", false}, {"2.10.1", false}}) {
+    root_.write("sys/module/zfs/version", fmt::format("{}\n", version));
+    EXPECT_EQ(storage("/tank/models").caches_direct_reads, caches) << version;
+  }
+}
+
 TEST_F(LinuxRoot, TheCpuQuotaIsWholeCpus) {
   join_version_2("/job");
   root_.write("sys/fs/cgroup/job/cpu.max", "max 100000\n");

@@ -21,7 +21,7 @@ class Findings : public testing::Test {
     return testing::AssertionResult(actual.find(way_out) != std::string::npos) << "the way out is: " << actual;
   }
 
-  Checkup laptop_{.system = {.kernel = "Linux 6.12", .logical_cpus = 16},
+  Checkup laptop_{.system = {.kernel = "Linux 6.12", .logical_cpus = 16, .cores = 8},
                   .cpu = {"avx2", "avx2", 8},
                   .memory = {16 * kGiB, 12 * kGiB},
                   .budget_bytes = 10 * kGiB,
@@ -44,7 +44,7 @@ TEST_F(Findings, AVirtualMachineMayHideInstructions) {
 }
 
 TEST_F(Findings, AQuotaCountsOnlyIfItCostsThreads) {
-  laptop_.system.cpu_quota = 12;
+  laptop_.system.cpu_quota = 8;
   EXPECT_EQ(ids(), "");
   laptop_.system.cpu_quota = laptop_.cpu.threads = 2;
   EXPECT_TRUE(finds("cpu-quota", "--cpus"));
@@ -78,6 +78,8 @@ TEST_F(Findings, ASlowPlaceIsNamedOnce) {
 
 TEST_F(Findings, FileSystemsHaveTheirOwnWaysOut) {
   laptop_.store.storage = {.file_system = "zfs"};
+  EXPECT_EQ(ids(), "");
+  laptop_.store.storage.caches_direct_reads = true;
   EXPECT_TRUE(finds("zfs", "primarycache"));
   laptop_.store.storage = {.file_system = "btrfs", .is_compressed = true};
   EXPECT_EQ(ids(), "");
@@ -111,17 +113,20 @@ TEST_F(Findings, AnAmdCardIsLedStepByStepToVulkan) {
   EXPECT_TRUE(finds("gpu-back-end", "no loader"));
   vulkan_ = {"vulkan", {{"llvmpipe", GpuKind::kSoftware}}};
   EXPECT_TRUE(finds("gpu-back-end", "mesa-vulkan-drivers"));
-  vulkan_.gpus.push_back({"AMD Radeon RX 6700 XT", GpuKind::kDiscrete, 0, "radv", "it lacks Vulkan 1.3"});
+  vulkan_.gpus.push_back({"Radeon RX 6700 XT", GpuKind::kDiscrete, 0, "radv", "it lacks Vulkan 1.3", 0x1002});
   EXPECT_TRUE(finds("gpu-unusable", "Update"));
   vulkan_.gpus[1].problem = "";
-  laptop_.gpus.refusal = "it computed a test product wrongly";
-  EXPECT_TRUE(finds("gpu-passed-over", "wrongly"));
+  laptop_.gpus.refusal = "it gave wrong results";
+  EXPECT_TRUE(finds("gpu-passed-over", "wrong results"));
+  laptop_.gpus.is_cpu_quicker = true;
+  EXPECT_EQ(ids(), "");
+  laptop_.gpus.is_cpu_quicker = false;
   laptop_.gpus.automatic = "vulkan";
   EXPECT_EQ(ids(), "");
 }
 
 TEST_F(Findings, AnNvidiaCardIsLedToCudaAlsoBesideAWorkingGpu) {
-  vulkan_ = {"vulkan", {{"Intel(R) Iris(R) Xe Graphics", GpuKind::kIntegrated}}};
+  vulkan_ = {"vulkan", {{"Intel(R) Iris(R) Xe Graphics", GpuKind::kIntegrated, 0, "", "", 0x8086}}};
   cards_ = {{GpuVendor::kIntel, "8086:9a49", "i915"}, {GpuVendor::kNvidia, "10de:25a2", "nouveau"}};
   EXPECT_TRUE(finds("gpu-driver", "nvidia-driver"));
   cards_[1].kernel_driver = "nvidia";
@@ -129,8 +134,28 @@ TEST_F(Findings, AnNvidiaCardIsLedToCudaAlsoBesideAWorkingGpu) {
   EXPECT_TRUE(finds("gpu-container", "--gpus all"));
   cards_[1].access = GpuCard::Access::kGranted;
   EXPECT_TRUE(finds("gpu-back-end", "this build has no CUDA"));
+  laptop_.variables["CUDA_VISIBLE_DEVICES"] = "";
+  EXPECT_TRUE(finds("gpu-variable", "Unset"));
   cuda_ = {"cuda", {{"Tesla T4"}}};
   EXPECT_EQ(ids(), "");
+}
+
+TEST_F(Findings, OtherGpusDoNotMatterOnceCudaWorks) {
+  cards_ = {{GpuVendor::kIntel, "8086:9a49", "i915"}};
+  EXPECT_EQ(ids(), "gpu-back-end");
+  laptop_.gpus.automatic = "cuda";
+  EXPECT_EQ(ids(), "");
+}
+
+TEST_F(Findings, TheConfigFileCanHoldAMachineBack) {
+  laptop_.config = {.file = "config.toml", .threads = 2, .device = "cpu"};
+  EXPECT_TRUE(finds("config-threads", "`threads` from config.toml"));
+  laptop_.config.threads = 8;
+  laptop_.gpus.automatic = "cuda";
+  EXPECT_TRUE(finds("config-device", "`device` from config.toml"));
+  laptop_.config.device = "auto";
+  laptop_.config.memory_bytes = laptop_.budget_bytes = kGiB;
+  EXPECT_TRUE(finds("memory-small", "`memory` in config.toml"));
 }
 
 TEST_F(Findings, WslHasNoCardToSee) {

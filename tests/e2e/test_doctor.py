@@ -45,11 +45,20 @@ def test_the_budget_is_the_planners(sluice, tmp_path):
     assert {"memory-in-use", "memory-small"} <= ids_of(report)
 
 
+def test_the_config_file_sets_the_budget_and_the_threads(sluice):
+    sluice.write_config('[options]\nmemory = "1G"\nthreads = 1\n')
+    report = sluice.json("doctor")
+    assert (report["memory"]["budget_bytes"], report["processor"]["threads"]) == (1024 * MIB, 1)
+    [small] = (finding for finding in report["findings"] if finding["id"] == "memory-small")
+    assert "config.toml" in small["way_out"]
+
+
 @pytest.mark.parametrize("form", [(), ("--json",)], ids=["text", "json"])
 def test_it_shows_no_secret_and_no_user_name(sluice, form):
     sluice.write_config('api_key = "hunter2\n')
     secretive = sluice.with_environment(
         HOME=sluice.folder,
+        HF_HOME=sluice.folder,
         HF_TOKEN="hf_hunter2",
         SLUICE_API_KEY="hunter2",
         HF_ENDPOINT="http://me:hunter2@127.0.0.1",

@@ -59,6 +59,7 @@ class Linux final : public Os {
 
   SystemFacts system_facts() const override {
     SystemFacts facts = sluice::system_facts(Os::system_facts(), "/");
+    facts.cores = allowed_cores();
 #ifdef __GLIBC__
     facts.c_library = std::string("glibc ") + gnu_get_libc_version();
 #endif
@@ -74,14 +75,18 @@ class Linux final : public Os {
   size_t resident_bytes() const override { return own_status_bytes("VmRSS:"); }
   size_t peak_resident_bytes() const override { return own_status_bytes("VmHWM:"); }
 
-  int usable_cores() const override {
+  int allowed_cores() const {
     cpu_set_t allowed;
     if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return Os::usable_cores();
     std::vector<int> cpus;
     for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
       if (CPU_ISSET(cpu, &allowed)) cpus.push_back(cpu);
     }
-    const int cores = fast_cores(cpus, "/");
+    return fast_cores(cpus, "/");
+  }
+
+  int usable_cores() const override {
+    const int cores = allowed_cores();
     return std::min(cores, cpu_quota("/").value_or(cores));
   }
 

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstring>
 #include <fstream>
 #include <map>
 
@@ -139,6 +140,8 @@ StorageFacts storage_facts(const fs::path& folder, const fs::path& root) {
   facts.is_compressed = mentions("," + mount->options, ",compress") && !proc::lists(mount->options, "compress=no");
   facts.forces_compression = mentions(mount->options, "compress-force");
   facts.is_encrypted = mount->type == "ecryptfs";
+  facts.caches_direct_reads =
+      mount->type == "zfs" && strverscmp(proc::read_line(root / "sys/module/zfs/version").c_str(), "2.3") < 0;
   if (facts.kind == StorageKind::kUnknown) add_block_device(block_device_of(*mount, root), root, facts);
   return facts;
 }

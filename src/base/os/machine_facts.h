@@ -15,6 +15,7 @@ struct SystemFacts {
   std::string name;  // Of the distribution.
   std::string kernel, architecture, c_library, processor;
   int logical_cpus = 0;
+  int cores = 0;  // That threads would run on without a quota.
   std::optional<int> cpu_quota;
   bool is_wsl = false, is_virtual = false, is_container = false;
   bool saves_power = false;
@@ -57,6 +58,7 @@ struct StorageFacts {
   bool is_fuse = false, is_encrypted = false;
   bool is_compressed = false;
   bool forces_compression = false;  // Also of files that barely shrink, such as weights.
+  bool caches_direct_reads = false;
 };
 
 enum class GpuVendor : uint8_t { kNvidia, kAmd, kIntel };

@@ -33,6 +33,8 @@ Json value_or_null(const std::optional<Value>& value) {
   return value ? Json(*value) : Json();
 }
 
+int threads_of(const Checkup& checkup) { return checkup.config.threads.value_or(checkup.cpu.threads); }
+
 std::string describe_budget(const Checkup& checkup) {
   const MemoryFacts& memory = checkup.memory;
   std::string source = "by the system's count";
@@ -41,14 +43,16 @@ std::string describe_budget(const Checkup& checkup) {
     source = fmt::format("under a cgroup's limit of {} in {}", describe_size(memory.cgroup->bytes),
                          memory.cgroup->file.string());
   }
-  return fmt::format("{}, out of {} that is available {}", describe_size(checkup.budget_bytes),
-                     describe_size(memory.available_bytes), source);
+  return fmt::format("{}{}, out of {} that is available {}", describe_size(checkup.budget_bytes),
+                     checkup.config.memory_bytes ? " by the config file" : "", describe_size(memory.available_bytes),
+                     source);
 }
 
 std::string describe_machine(const Checkup& checkup) {
   const SystemFacts& system = checkup.system;
   const StoreCheckup& store = checkup.store;
   const StorageFacts& storage = store.storage;
+  const ConfigCheckup& config = checkup.config;
   std::vector<std::string> variables;
   variables.reserve(checkup.variables.size());
   for (const auto& [name, value] : checkup.variables) variables.push_back(fmt::format("{}={}", name, value));
@@ -62,7 +66,7 @@ std::string describe_machine(const Checkup& checkup) {
                                                   : "",
                               system.is_container ? "container" : ""}) +
          fact_line("processor", {system.processor, checkup.cpu.instruction_set,
-                                 fmt::format("threads on {} of {} CPUs", checkup.cpu.threads, system.logical_cpus)}) +
+                                 fmt::format("threads on {} of {} CPUs", threads_of(checkup), system.logical_cpus)}) +
          fact_line("memory", {describe_size(checkup.memory.total_bytes), read_speed(checkup.speeds.memory)}) +
          fact_line("budget", {describe_budget(checkup)}) +
          fact_line("store", {store.folder, fmt::format("{} model{}", store.models, store.models == 1 ? "" : "s"),
@@ -72,7 +76,8 @@ std::string describe_machine(const Checkup& checkup) {
                                           storage.is_encrypted ? "encrypted" : ""},
                                          ", "),
                             direct, store.has_io_uring ? "io_uring" : "no io_uring", read_speed(checkup.speeds.disk)}) +
-         fact_line("config", {checkup.config_file.empty() ? "none" : checkup.config_file}) +
+         fact_line("config", {config.file.empty() ? "none" : config.file,
+                              config.device == kAutoDevice ? "" : "device " + config.device}) +
          fact_line("variables", {variables.empty() ? "none" : joined_facts(variables, " ")});
 }
 
@@ -156,12 +161,13 @@ Json checkup_json(const Checkup& checkup) {
           {"processor",
            {{"name", system.processor},
             {"instruction_set", checkup.cpu.instruction_set},
-            {"threads", checkup.cpu.threads},
+            {"threads", threads_of(checkup)},
             {"logical_cpus", system.logical_cpus},
             {"cpu_quota", value_or_null(system.cpu_quota)}}},
           {"memory", memory_json(checkup)},
           {"store", store_json(checkup)},
-          {"config", checkup.config_file},
+          {"config", checkup.config.file},
+          {"config_device", checkup.config.device},
           {"variables", checkup.variables},
           {"gpus", gpus_json(checkup)},
           {"findings", findings}};

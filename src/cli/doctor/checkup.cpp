@@ -1,7 +1,10 @@
 #include "cli/doctor/checkup.h"
 
+#include <cstdlib>
+
 #include "backend/cpu/kernels.h"
 #include "backend/device_notes.h"
+#include "backend/trial.h"
 #include "base/io/file.h"
 #include "base/io/read_ring.h"
 #include "base/os/program.h"
@@ -74,10 +77,22 @@ fs::path examine_store(StoreCheckup& store) {
   return place;
 }
 
+ConfigCheckup examine_config() {
+  std::error_code missing;
+  if (!fs::exists(Config::path(), missing)) return {};
+  ModelOptions options;
+  const auto read = [&] { set_options(configurable_options(options), Config::load().general_options()); };
+  // The error itself would quote the file, in which someone may have put a key.
+  const bool is_valid = failure_of(read).empty();
+  return {without_home(Config::path()), is_valid, options.engine.memory_bytes, options.engine.threads,
+          options.engine.device};
+}
+
 std::map<std::string, std::string> read_variables() {
   std::map<std::string, std::string> variables;
   for (const char* name : kShownVariables) {
-    if (const std::string value = environment(name); !value.empty()) variables[name] = without_home(value);
+    // An empty CUDA_VISIBLE_DEVICES hides every card.
+    if (const char* value = std::getenv(name)) variables[name] = without_home(value);
   }
   for (const char* name : kSecretVariables) {
     if (!environment(name).empty()) variables[name] = "(hidden)";
@@ -88,22 +103,22 @@ std::map<std::string, std::string> read_variables() {
 }  // namespace
 
 std::string without_home(std::string text) {
-  const std::string home = (fs::path(environment("HOME")) / "").string();
+  const std::string home = (fs::path(environment("HOME")) / "").parent_path().string();
   if (home.size() < 2 || !home.starts_with('/')) return text;
+  const auto is_edge = [&](size_t at, std::string_view marks) {
+    return at >= text.size() || marks.find(text[at]) != std::string_view::npos;
+  };
   for (size_t at = 0; (at = text.find(home, at)) != std::string::npos; ++at) {
-    if (at == 0 || std::string_view(" :['").find(text[at - 1]) != std::string_view::npos)
-      text.replace(at, home.size(), "~/");
+    if ((at == 0 || is_edge(at - 1, " :['")) && is_edge(at + home.size(), "/ :]'")) text.replace(at, home.size(), "~");
   }
   return text;
 }
 
 Checkup examine_machine() {
-  Checkup checkup{system_facts(), examine_cpu(), memory_facts(), host_budget(std::nullopt, 0).bytes};
+  Checkup checkup{.system = system_facts(), .cpu = examine_cpu(), .memory = memory_facts(), .config = examine_config()};
+  checkup.budget_bytes = host_budget(checkup.config.memory_bytes, 0).bytes;
   if (const fs::path place = examine_store(checkup.store); !place.empty() && checkup.cpu.problem.empty())
     checkup.speeds = MachineLimits::measure(place);
-  if (std::error_code missing; fs::exists(Config::path(), missing)) checkup.config_file = without_home(Config::path());
-  // The error itself would quote the file, in which someone may have put a key.
-  checkup.is_config_valid = failure_of([] { Config::load(); }).empty();
   checkup.reads_pdfs = !bundled_program("sluice-pdf").empty() &&
                        !(bundled_program("libpdfium.so").empty() && bundled_program("libpdfium.dylib").empty());
   checkup.has_background_server = find_background().has_value();
@@ -116,8 +131,14 @@ GpuCheckup examine_gpus() {
   ThreadPool threads(usable_cores());
   for (const Backend& backend : gpu_backends()) {
     if (!backend.is_worth_trying()) continue;
-    const std::string refusal =
-        failure_of([&] { open_unasked(backend, {.threads = threads, .notes_folder = device_notes_folder()}); });
+    const std::string refusal = failure_of([&] {
+      try {
+        open_unasked(backend, {.threads = threads, .notes_folder = device_notes_folder()});
+      } catch (const NoQuickerThanCpu&) {
+        gpus.is_cpu_quicker = gpus.refusal.empty();
+        throw;
+      }
+    });
     if (refusal.empty()) {
       gpus.automatic = backend.name;
       break;

@@ -31,17 +31,26 @@ struct GpuCheckup {
   std::vector<BackendGpus> backends;
   std::string automatic = kCpuBackend;  // The back end that --device auto takes.
   std::string refusal;                  // Why it passes over the first GPU that it tries.
+  bool is_cpu_quicker = false;          // Than that one.
+};
+
+// With the settings that it makes for every model.
+struct ConfigCheckup {
+  std::string file;  // Empty if there is none.
+  bool is_valid = true;
+  std::optional<size_t> memory_bytes;
+  std::optional<int> threads;
+  std::string device = kAutoDevice;
 };
 
 struct Checkup {
   SystemFacts system;
   CpuCheckup cpu;
   MemoryFacts memory;
-  size_t budget_bytes = 0;
+  size_t budget_bytes = 0;  // The config file's, or else the automatic one.
   StoreCheckup store;
   MachineLimits speeds;
-  std::string config_file;  // Empty if there is none.
-  bool is_config_valid = true;
+  ConfigCheckup config;
   bool reads_pdfs = false;
   bool has_background_server = false;
   std::map<std::string, std::string> variables;  // Those that are set.

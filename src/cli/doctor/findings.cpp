@@ -15,7 +15,8 @@ constexpr const char* kMoveStore = "Set SLUICE_HOME to a folder on an internal S
 
 class Diagnosis {
  public:
-  explicit Diagnosis(const Checkup& checkup) : checkup_(checkup), system_(checkup.system), store_(checkup.store) {
+  explicit Diagnosis(const Checkup& checkup)
+      : checkup_(checkup), system_(checkup.system), store_(checkup.store), config_(checkup.config) {
     check_cpu();
     check_memory();
     check_store();
@@ -50,10 +51,13 @@ class Diagnosis {
           system_.is_virtual ? "Set the virtual machine's CPU type to that of its host."
                              : "Use a GPU, or a machine with a newer processor.");
     }
-    if (system_.cpu_quota == cpu.threads && cpu.threads < system_.logical_cpus) {
-      add("cpu-quota",
-          fmt::format("A cgroup's quota allows only {} of the {} CPUs.", cpu.threads, system_.logical_cpus),
+    if (cpu.threads < system_.cores) {
+      add("cpu-quota", fmt::format("A cgroup's quota allows only {} of the {} cores.", cpu.threads, system_.cores),
           "Raise it with Docker's --cpus or systemd's CPUQuota.");
+    }
+    if (const int threads = config_.threads.value_or(cpu.threads); threads < cpu.threads) {
+      add("config-threads", fmt::format("The config file allows only {} of the {} cores.", threads, cpu.threads),
+          fmt::format("Remove `threads` from {}.", config_.file));
     }
     if (system_.saves_power)
       add("power-saving", "The machine is in a power-saving mode.", "Choose the balanced or the performance mode.");
@@ -69,7 +73,8 @@ class Diagnosis {
           "Raise it with Docker's --memory, or systemd's MemoryMax and MemoryHigh.");
     } else if (memory.available_bytes < memory.total_bytes / 2) {
       add("memory-in-use",
-          fmt::format("Other programs hold more than half of the memory, which leaves a budget of {}.", budget),
+          fmt::format("Other programs hold more than half of the memory, which leaves {}.",
+                      describe_size(memory.available_bytes)),
           checkup_.has_background_server ? "See `sluice ps` for the models of the background server, or close others."
                                          : "Close those that you do not need, so that more experts stay cached.");
     }
@@ -77,8 +82,9 @@ class Diagnosis {
       add("memory-small",
           fmt::format("A budget of {} is too small for {}, which needs {}.", budget, model.name,
                       describe_size(model.budget_bytes)),
-          system_.is_wsl ? "Raise `memory` in Windows's .wslconfig, and run `wsl --shutdown`."
-                         : "Free some memory, or run a smaller model.");
+          config_.memory_bytes ? fmt::format("Raise `memory` in {}, or run a smaller model.", config_.file)
+          : system_.is_wsl     ? "Raise `memory` in Windows's .wslconfig, and run `wsl --shutdown`."
+                               : "Free some memory, or run a smaller model.");
     }
     if (system_.refuses_huge_pages) {
       add("no-huge-pages", "Transparent huge pages are off, which makes reading weights from memory slower.",
@@ -99,8 +105,8 @@ class Diagnosis {
           "Make room, or set SLUICE_HOME to a folder on another SSD.");
     }
     check_disk();
-    if (store_.storage.file_system == "zfs") {
-      add("zfs", "ZFS keeps a second copy of the experts in its own cache, unless it is version 2.3 or later.",
+    if (store_.storage.caches_direct_reads) {
+      add("zfs", "Unless a dataset is set otherwise, ZFS before 2.3 keeps a second copy of the experts in its cache.",
           "Give the store a dataset of its own, with primarycache=metadata and compression=off.");
     }
     if (store_.storage.forces_compression) {
@@ -160,11 +166,10 @@ class Diagnosis {
     return found == checkup_.gpus.backends.end() ? nullptr : &*found;
   }
 
-  bool is_listed(GpuVendor vendor, const Backend& backend) const {
+  bool is_listed(const GpuCard& card, const Backend& backend) const {
     const BackendGpus* found = find_backend(backend);
     return found && std::ranges::any_of(found->gpus, [&](const ListedGpu& gpu) {
-             const std::string words = lowercase(gpu.name + gpu.driver);
-             return &backend == &kCudaBackend || words.find(lowercase(vendor_name(vendor))) != std::string::npos;
+             return &backend == &kCudaBackend || card.pci_id.starts_with(fmt::format("{:04x}:", gpu.vendor));
            });
   }
 
@@ -172,7 +177,7 @@ class Diagnosis {
   void check_card(const GpuCard& card) {
     const bool is_nvidia = card.vendor == GpuVendor::kNvidia;
     const Backend& backend = is_nvidia ? kCudaBackend : kVulkanBackend;
-    if (is_listed(card.vendor, backend)) return;
+    if (is_listed(card, backend)) return;
     const std::string gpu = fmt::format("The {} GPU {}", vendor_name(card.vendor), card.pci_id);
     const std::string& driver = card.kernel_driver;
     if (driver == "vfio-pci") {
@@ -193,6 +198,8 @@ class Diagnosis {
       add("gpu-container", gpu + " is not open to this container.",
           is_nvidia ? "Start the container with --gpus all."
                     : "Start the container with --device /dev/dri, and with --group-add for that file's group.");
+    } else if (is_nvidia && checkup_.variables.contains("CUDA_VISIBLE_DEVICES")) {
+      add("gpu-variable", gpu + " may be hidden by CUDA_VISIBLE_DEVICES.", "Unset CUDA_VISIBLE_DEVICES.");
     } else if (const BackendGpus* found = find_backend(backend); found && !found->problem.empty()) {
       add("gpu-back-end", fmt::format("{} cannot be used with {}.", gpu, backend.name), as_cause(found->problem));
     } else {
@@ -203,6 +210,11 @@ class Diagnosis {
 
   void check_gpus() {
     const GpuCheckup& gpus = checkup_.gpus;
+    if (config_.device == kCpuBackend && gpus.automatic != kCpuBackend) {
+      add("config-device", "The config file keeps Sluice off a GPU that it could use.",
+          fmt::format("Remove `device` from {}.", config_.file));
+    }
+    if (gpus.automatic == kCudaBackend.name) return;  // No other GPU would be taken.
     for (const GpuCard& card : gpus.cards) check_card(card);
     bool has_usable = false;
     for (const BackendGpus& found : gpus.backends) {
@@ -214,7 +226,7 @@ class Diagnosis {
             "Update its driver. If the GPU itself is too old, Sluice runs without it.");
       }
     }
-    if (has_usable && gpus.automatic == kCpuBackend && !gpus.refusal.empty())
+    if (has_usable && gpus.automatic == kCpuBackend && !gpus.refusal.empty() && !gpus.is_cpu_quicker)
       add("gpu-passed-over", "Sluice runs on the CPU although there is a GPU.", as_cause(gpus.refusal));
     // WSL shows no GPU on the PCI bus.
     if (const BackendGpus* cuda = find_backend(kCudaBackend); system_.is_wsl && !has_usable && cuda) {
@@ -224,8 +236,8 @@ class Diagnosis {
   }
 
   void check_installation() {
-    if (!checkup_.is_config_valid) {
-      add("config", fmt::format("{} has an error, which stops every command that reads it.", checkup_.config_file),
+    if (!config_.is_valid) {
+      add("config", fmt::format("{} has an error, which stops every command that reads it.", config_.file),
           "Run `sluice info demo` to see the error, and correct the file.");
     }
     if (!checkup_.reads_pdfs)
@@ -239,6 +251,7 @@ class Diagnosis {
   const Checkup& checkup_;
   const SystemFacts& system_;
   const StoreCheckup& store_;
+  const ConfigCheckup& config_;
 };
 
 }  // namespace
