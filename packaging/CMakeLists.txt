@@ -27,6 +27,7 @@ install(FILES ${PROJECT_BINARY_DIR}/libexec/sluice/libpdfium${CMAKE_SHARED_LIBRA
 install(DIRECTORY ${PROJECT_BINARY_DIR}/pdfium/licenses/ DESTINATION ${CMAKE_INSTALL_DOCDIR}/pdfium-licenses OPTIONAL)
 install(DIRECTORY ${PROJECT_BINARY_DIR}/share/sluice/demo DESTINATION share/sluice)
 install(FILES ${PROJECT_SOURCE_DIR}/models/demo/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME NOTICE.demo)
+install(FILES NOTICE.ggml TYPE DOC)
 # The program embeds the chat page's libraries, whose licences ask for their notices.
 foreach(library marked katex highlight.js)
   install(FILES /usr/share/doc/libjs-${library}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR}

@@ -73,6 +73,7 @@ def write_licences(work: Path, libraries: list[Path], documents: Path, sources_a
             for name in ("highlight.js", "katex", "marked")
         ),
         Component("pdfium", "and what it holds, from pypdfium2", pdfium),
+        Component("ggml", "the codebooks of GGUF's IQ types", [documents / "NOTICE.ggml"]),
         Component("demo", "the model", [documents / "NOTICE.demo"]),
     ]
     common = Component("common", "", [Path("/usr/share/common-licenses", name) for name in COMMON_LICENCES])
