@@ -35,6 +35,14 @@ def test_every_link_leads_somewhere():
     assert broken == []
 
 
+def test_links_lead_only_to_what_is_installed_with_the_manual():
+    targets = {(page.parent / link.partition("#")[0]).resolve() for page in PAGES for link in local_links(page)}
+    assert {path.relative_to(ROOT).parts[0] for path in targets if path.parent != ROOT and path != ROOT} == {
+        "docs",
+        "examples",
+    }
+
+
 def test_the_readme_lists_every_page():
     listed = {ROOT / link for link in local_links(ROOT / "README.md")}
     assert {page.name for page in PAGES if page not in listed} == {"README.md"}
