@@ -30,7 +30,7 @@ Engine::Engine(const ModelSource& source, Placement placement, const EngineOptio
   // Loading the dense weights leaves the other cores idle.
   const std::jthread while_loading = experts_ ? experts_->touch_empty_cache() : std::jthread();
   decoder_ = std::make_unique<Decoder>(LayerContext{source, device_, state_layout_, experts_.get(), timeline_},
-                                       plan_.embedding_place);
+                                       *placement_.threads, plan_.embedding_place);
   if (placement_.drafting.learned) load_drafter(options);
   device_.finish();
 }

@@ -23,12 +23,12 @@ const std::byte* head_on_host(const Projection& head) {
 
 }  // namespace
 
-Decoder::Decoder(const LayerContext& context, EmbeddingPlace embedding_place)
+Decoder::Decoder(const LayerContext& context, ThreadPool& threads, EmbeddingPlace embedding_place)
     : layers_(of_a_decoder(context)),
       embedding_(context.source, kEmbeddingName, embedding_place, head_on_host(layers_.network->head)),
       ngram_table_(layers_.config.ngrams.heads.empty()
                        ? nullptr
-                       : std::make_unique<NgramTable>(context.source, context.timeline)),
+                       : std::make_unique<NgramTable>(context.source, threads, context.timeline)),
       rotary_(layers_.config.rope),
       writer_(context.device),
       readback_(context.device) {}
@@ -52,7 +52,8 @@ bool Decoder::forward(const Batch& batch, const EmbeddedPictures& embedded, Pass
   }
   const auto write_ngrams = [&] {
     const Timeline::Span reading(&layers_.timeline, Activity::kReadHandling, "n-gram rows");
-    writer_.write(buffers.ngrams, [&](int, float* out) { ngram_table_->take_token(out); });
+    writer_.write_batches(buffers.ngrams,
+                          [&](int, int count, float* out) { ngram_table_->take(count, buffers.ngrams.stride, out); });
   };
   if (!pass.run(observer, write_ngrams)) return false;
   for (const BatchEntry& entry : batch.entries) entry.sequence->length_ += static_cast<int>(entry.tokens.size());

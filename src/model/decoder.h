@@ -15,7 +15,7 @@ namespace sluice {
 // each expert at most once.
 class Decoder {
  public:
-  Decoder(const LayerContext& context, EmbeddingPlace embedding_place);
+  Decoder(const LayerContext& context, ThreadPool& threads, EmbeddingPlace embedding_place);
 
   // What drafters borrow.
   const Norm& final_norm() const { return layers_.network->final_norm; }

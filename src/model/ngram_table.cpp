@@ -10,145 +10,93 @@ namespace {
 constexpr size_t kRowsUnderWay = 128;
 constexpr size_t kRowCacheBytes = 16 * kMiB;
 constexpr int kMostHits = 3;
-// A read takes about as long as waking a thread.
-constexpr double kRowPollSeconds = 200e-6;
 
-std::array<const StoredRows::Array*, 3> arrays_of(const StoredRow& stored) {
-  return {&stored.rows.weights, &stored.rows.scales, &stored.rows.biases};
+size_t all_buffer_bytes(const ModelSource& source, int threads) {
+  return TableReader::buffer_bytes(source, kRowsUnderWay + threads - 1);
 }
 
 }  // namespace
 
-NgramTable::Sizes::Sizes(const ModelSource& source) {
-  const NgramHash& hash = source.config().ngrams;
-  for (const Tensor& tensor : source.tensors()) {
-    if (tensor.role != Tensor::Role::kNgrams) continue;
-    array_bytes =
-        std::max(array_bytes, round_up(tensor.matrix.panel_bytes + sizeof(uint64_t), kDiskBlock) + kDiskBlock);
-    places = std::min<size_t>(hash.rows(), kRowCacheBytes / (sizeof(float) * hash.row_width + sizeof(Place)));
-  }
-}
-
-NgramTable::NgramTable(const ModelSource& source, Timeline& timeline)
-    : source_(source),
+NgramTable::NgramTable(const ModelSource& source, ThreadPool& threads, Timeline& timeline)
+    : hash_(source.config().ngrams),
+      threads_(threads),
       timeline_(timeline),
-      width_(source.config().ngrams.row_width),
-      sizes_(source),
-      places_(sizes_.places),
-      cached_(sizeof(float) * width_ * sizes_.places),
-      buffers_(kRowsUnderWay * kArrays * sizes_.array_bytes),
-      panel_(sizes_.array_bytes),
-      requests_(kRowsUnderWay),
-      ring_(ReadRing::create(kRowsUnderWay * kArrays)) {
-  cached_.resize(sizeof(float) * width_ * sizes_.places);
-  buffers_.resize(kRowsUnderWay * kArrays * sizes_.array_bytes);
-  for (const Tensor& tensor : source.tensors()) {
-    if (tensor.role == Tensor::Role::kNgrams) parts_.push_back(&tensor);
-  }
+      row_bytes_(sizeof(float) * hash_.row_width),
+      places_(count_places(source)),
+      cached_(row_bytes_ * places_.size()),
+      buffers_(all_buffer_bytes(source, threads.threads())) {
+  cached_.resize(row_bytes_ * places_.size());
+  buffers_.resize(all_buffer_bytes(source, threads.threads()));
+  readers_.emplace_back(source, kRowsUnderWay, buffers_.data());
+  for (int earlier = 1; earlier < threads.threads() && !readers_[0].reads_ahead(); ++earlier)
+    readers_.emplace_back(source, 1, buffers_.data() + all_buffer_bytes(source, earlier));
 }
 
-size_t NgramTable::bytes(const ModelSource& source) {
-  const Sizes sizes(source);
-  return round_up(sizeof(float) * source.config().ngrams.row_width * sizes.places, HostRegion::kGranule) +
-         round_up(kRowsUnderWay * kArrays * sizes.array_bytes, HostRegion::kGranule) + sizeof(Place) * sizes.places;
+size_t NgramTable::count_places(const ModelSource& source) {
+  const NgramHash& hash = source.config().ngrams;
+  if (hash.heads.empty()) return 0;
+  return std::min<size_t>(hash.rows(), kRowCacheBytes / (sizeof(float) * hash.row_width + sizeof(Place)));
+}
+
+size_t NgramTable::bytes(const ModelSource& source, int threads) {
+  const size_t places = count_places(source);
+  return round_up(sizeof(float) * source.config().ngrams.row_width * places, HostRegion::kGranule) +
+         round_up(all_buffer_bytes(source, threads), HostRegion::kGranule) + sizeof(Place) * places;
 }
 
 void NgramTable::start(std::vector<int64_t> rows) {
-  for (size_t slot = 0; slot < kRowsUnderWay; ++slot) await(slot);
   rows_ = std::move(rows);
-  requested_ = taken_ = 0;
-  request_more();
+  taken_ = 0;
+  are_misses_under_way_ = rows_.size() <= kRowsUnderWay && readers_[0].reads_ahead();
+  if (!are_misses_under_way_) return;
+  find_misses(rows_);
+  readers_[0].start(misses_);
 }
 
-void NgramTable::take_token(float* out) {
-  for (size_t head = 0; head < source_.config().ngrams.heads.size(); ++head, ++taken_, out += width_) {
-    if (taken_ == requested_) request_more();
-    const size_t slot = taken_ % kRowsUnderWay;
-    if (requests_[slot].is_cached) {
-      std::memcpy(out, buffer(slot, 0), sizeof(float) * width_);
-      continue;
+void NgramTable::take(int tokens, int stride, float* out) {
+  const size_t heads = hash_.heads.size();
+  const std::span<const int64_t> rows = std::span(rows_).subspan(taken_, tokens * heads);
+  taken_ += rows.size();
+  are_misses_under_way_ &= rows.size() == rows_.size();
+  if (!are_misses_under_way_) find_misses(rows);
+  std::vector<float*> targets;  // Of the misses.
+  for (size_t index = 0; index < rows.size(); ++index) {
+    float* target = out + index / heads * stride + index % heads * hash_.row_width;
+    if (Place& place = place_of(rows[index]); place.row == rows[index]) {
+      place.hits = std::min(place.hits + 1, kMostHits);
+      std::memcpy(target, cached(rows[index]), row_bytes_);
+    } else {
+      targets.push_back(target);
     }
-    await(slot);
-    decode(rows_[taken_], slot, out);
-    remember(rows_[taken_], out);
   }
-  request_more();
+  read_misses(targets);
+  for (size_t index = 0; index < misses_.size(); ++index) remember(misses_[index], targets[index]);
 }
 
-std::byte* NgramTable::buffer(size_t slot, int array) const {
-  return buffers_.data() + (slot * kArrays + array) * sizes_.array_bytes;
+void NgramTable::find_misses(std::span<const int64_t> rows) {
+  misses_.clear();
+  std::ranges::copy_if(rows, std::back_inserter(misses_), [&](int64_t row) { return place_of(row).row != row; });
 }
 
-void NgramTable::request_more() {
-  for (; requested_ < std::min(rows_.size(), taken_ + kRowsUnderWay); ++requested_)
-    request(rows_[requested_], requested_ % kRowsUnderWay);
-  if (ring_) ring_->submit();
-}
-
-void NgramTable::request(int64_t row, size_t slot) {
-  Request& request = requests_[slot] = {};
-  if (Place& place = places_[row % places_.size()]; place.row == row) {
-    place.hits = std::min(place.hits + 1, kMostHits);
-    request.is_cached = true;
-    // Another row may take the place before this one's turn.
-    const size_t bytes = sizeof(float) * width_;
-    std::memcpy(buffer(slot, 0), cached_.data() + row % places_.size() * bytes, bytes);
-    return;
+void NgramTable::read_misses(std::span<float* const> targets) {
+  if (readers_[0].reads_ahead()) {
+    if (!are_misses_under_way_) readers_[0].start(misses_);
+    return readers_[0].finish(targets, &timeline_);
   }
-  request.stored = source_.locate_row(*parts_[row / kTablePartRows], static_cast<int>(row % kTablePartRows));
-  if (!request.stored || !ring_) return;
-  for (int i = 0; i < kArrays; ++i) {
-    const StoredRows::Array& array = *arrays_of(*request.stored)[i];
-    const auto* file = dynamic_cast<const InputFile*>(array.file);
-    if (!file || !file->is_direct()) continue;
-    const size_t skipped = array.offset % kDiskBlock;
-    ring_->start({file, array.offset - skipped, round_up(skipped + array.row_bytes, kDiskBlock)}, buffer(slot, i),
-                 static_cast<int>(slot) * kArrays + i);
-    ++request.reads_under_way;
-  }
-}
-
-void NgramTable::await(size_t slot) {
-  while (requests_[slot].reads_under_way > 0) {
-    if (const std::optional<ReadRing::Completion> done = ring_->collect()) {
-      Request& request = requests_[done->tag / kArrays];
-      request.bytes_read[done->tag % kArrays] = done->bytes;
-      --request.reads_under_way;
-      continue;
-    }
-    const Timeline::Span span(&timeline_, Activity::kDiskWait, "waiting for n-gram rows");
-    ring_->submit();
-    ring_->wait(kRowPollSeconds);
-  }
-}
-
-void NgramTable::decode(int64_t row, size_t slot, float* out) {
-  const Tensor& part = *parts_[row / kTablePartRows];
-  const Request& request = requests_[slot];
-  if (!request.stored) {
-    source_.read_panel(part, static_cast<int>(row % kTablePartRows / kPanelRows), panel_.data());
-    return decode_row(part.matrix, panel_.data(), static_cast<int>(row % kPanelRows), out);
-  }
-  std::array<const std::byte*, kArrays> bytes{};
-  for (int i = 0; i < kArrays; ++i) {
-    const StoredRows::Array& array = *arrays_of(*request.stored)[i];
-    if (!array.file) continue;
-    const size_t skipped = array.offset % kDiskBlock;
-    bytes[i] = buffer(slot, i) + skipped;
-    // What the ring has not read, or failed to, is read here, where an error gets its cause.
-    if (request.bytes_read[i] < skipped + array.row_bytes)
-      array.file->read(array.offset, {buffer(slot, i) + skipped, array.row_bytes});
-  }
-  request.stored->rows.arrange({bytes[0], bytes[1], bytes[2]}, 1, panel_.data());
-  decode_row(part.matrix, panel_.data(), request.stored->lane, out);
+  const Timeline::Span span(&timeline_, Activity::kDiskWait, "waiting for n-gram rows");
+  const size_t shares = std::min(readers_.size(), misses_.size());
+  threads_.run(static_cast<int>(shares), [&](int share) {
+    const size_t first = misses_.size() * share / shares, count = misses_.size() * (share + 1) / shares - first;
+    readers_[share].start(std::span(misses_).subspan(first, count));
+    readers_[share].finish(targets.subspan(first, count), nullptr);
+  });
 }
 
 void NgramTable::remember(int64_t row, const float* values) {
-  Place& place = places_[row % places_.size()];
+  Place& place = place_of(row);
   if (place.row == row || place.hits-- > 0) return;
   place = {row, 0};
-  const size_t bytes = sizeof(float) * width_;
-  std::memcpy(cached_.data() + row % places_.size() * bytes, values, bytes);
+  std::memcpy(cached(row), values, row_bytes_);
 }
 
 }  // namespace sluice

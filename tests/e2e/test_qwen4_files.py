@@ -58,6 +58,15 @@ def test_rows_on_both_sides_of_a_part_of_the_table(sluice, engine, checkpoint_co
     assert_packing_keeps_the_bits(sluice, engine, model)
 
 
+@pytest.mark.parametrize("name", ["qwen4_moe-odd", "mlx-qwen4_moe"])
+def test_threads_read_the_rows_that_io_uring_does(sluice, engine, checkpoint, name):
+    sluice.run("pack", checkpoint(name), "packed")
+    expected = engine.score("packed", IDS, "--prefill", 70)
+    threaded = engine.with_environment(SLUICE_IO="pool")
+    for model in ("packed", checkpoint(name)):
+        assert threaded.score(model, IDS, "--prefill", 70, "--threads", 3).differing_lines(expected) == []
+
+
 def test_calibration_reaches_the_gates(sluice, tmp_path):
     model = write_hugging_face(tmp_path / "model", SEEING_QWEN4)
     (tmp_path / "text.txt").write_text("Experts stream from the disk, and the table stays there. " * 4)

@@ -185,7 +185,8 @@ class Planner {
     const size_t overhead = host_.resident_bytes + kProgramBytes + options_.reserved_bytes + info_.host_bytes +
                             options_.thread_count() * kStackBytes + converting_threads * ModelSource::kBufferBytes +
                             drafter_overhead() + viewed_logits + config_.vocabulary * kBytesPerVocabularyEntry +
-                            plan_.total_experts * kBytesPerExpert + NgramTable::bytes(source_) + index_bytes();
+                            plan_.total_experts * kBytesPerExpert +
+                            NgramTable::bytes(source_, options_.thread_count()) + index_bytes();
     plan_.host =
         settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
                       std::max(overhead + needed, options_.is_embedded ? 0 : host_.peak_resident_bytes), overhead,
