@@ -5,6 +5,7 @@
 #include "backend/cpu/vector_math.inl"
 #include "backend/cpu/row_kernels.inl"
 #include "backend/cpu/codecs.inl"
+#include "backend/cpu/codebook_levels.inl"
 #include "backend/cpu/superblocks.inl"
 #include "backend/cpu/dots.inl"
 #include "backend/cpu/direct_tiles.inl"

@@ -4,58 +4,6 @@
 using BlockScalings = Scaling[kPanelVectors];  // One run's.
 using PlainCodes = Words[kSuperblockUnits * 4][kPanelVectors];
 
-// A codebook with each entry's bits placed so that one swap_halves() puts a pair of entries in a plane's order.
-template <class Type>
-struct PairedCodebook {
-  static constexpr int kEntries = 1 << Type::kIndexBits;
-
-  alignas(64) uint16_t entries[kEntries] = {};
-
-  consteval PairedCodebook() {
-    for (int index = 0; index < kEntries; ++index) {
-      for (int i = 0; i < Type::kEntryWeights; ++i) {
-        const int place = Type::kEntryWeights == 4 ? i % 2 * 8 + i / 2 * 4 : i % 2 * 8 + i / 4 * 4 + i / 2 % 2 * 2;
-        entries[index] |= level_in_entry(Type::kScheme, index, i) << place;
-      }
-    }
-  }
-
-  [[gnu::always_inline]] static Words swap_halves(Words pair) {
-    constexpr int kDistance = Type::kEntryWeights == 4 ? 12 : 14;
-    const Words differing = (pair ^ pair >> kDistance) & (Type::kEntryWeights == 4 ? 0xF0F0 : 0xCCCC);
-    return pair ^ differing ^ differing << kDistance;
-  }
-};
-
-// Replaces each 16-bit index by its entry. AVX-512 picks from 64 entries at once, which beats loads, and by far AMD's
-// gathers.
-#if defined(__AVX512BW__)
-template <int kEntries>
-[[gnu::always_inline]] inline __m512i pick_entries(const uint16_t* codebook, __m512i indices) {
-  if constexpr (kEntries == 64) {
-    return _mm512_permutex2var_epi16(load<__m512i>(codebook), indices, load<__m512i>(codebook + 32));
-  } else {
-    constexpr int kHalf = kEntries / 2;
-    return _mm512_mask_blend_epi16(_mm512_test_epi16_mask(indices, _mm512_set1_epi16(kHalf)),
-                                   pick_entries<kHalf>(codebook, indices),
-                                   pick_entries<kHalf>(codebook + kHalf, indices));
-  }
-}
-
-template <int kEntries>
-inline void look_up_entries(const uint16_t* codebook, Words* pairs, int count) {
-  for (int i = 0; i < count; ++i) pairs[i] = Words(pick_entries<kEntries>(codebook, __m512i(pairs[i])));
-}
-#else
-template <int kEntries>
-inline void look_up_entries(const uint16_t* codebook, Words* pairs, int count) {
-  using Half [[gnu::may_alias]] = uint16_t;
-  Half* halves = reinterpret_cast<Half*>(pairs);
-#pragma GCC unroll 16
-  for (int i = 0; i < count * 2 * kLanes; ++i) halves[i] = codebook[halves[i]];
-}
-#endif
-
 template <class Type>
 class SuperblockReader {
  public:
@@ -103,26 +51,25 @@ class SuperblockReader {
   }
 
   [[gnu::always_inline]] void expand(const Ints (&extras)[kSuperblockUnits], PlainCodes& codes) const {
-    static constexpr PairedCodebook<Type> kCodebook;
-    Words pairs[kSuperblockUnits * kPairs];
+    constexpr int kHighBits = Type::kIndexBits - 8;  // Of an index. They follow the factors in the extras.
+    IndexPairs<Type> pairs;
     for (int unit = 0; unit < kSuperblockUnits; ++unit) {
+      auto high_bits = Words(Type::field(extras[unit], Type::kGroups * Type::kFactorBits, 2 * kPairs * kHighBits));
+      high_bits |= high_bits >> kHighBits << 16;  // One shift then serves both entries of a pair.
 #pragma GCC unroll 4
       for (int pair = 0; pair < kPairs; ++pair) {
-        pairs[unit * kPairs + pair] =
-            Words((word(unit, pair / 2) >> pair % 2 * 8 & 0x00FF00FF) | Type::high_index_bits(extras[unit], 2 * pair) |
-                  Type::high_index_bits(extras[unit], 2 * pair + 1) << 16);
+        pairs[unit * kPairs + pair] = Words(word(unit, pair / 2) >> pair % 2 * 8 & 0x00FF00FF) |
+                                      (high_bits << (8 - 2 * pair * kHighBits) & 0x01000100U * ((1U << kHighBits) - 1));
       }
     }
-    look_up_entries<PairedCodebook<Type>::kEntries>(kCodebook.entries, pairs, kSuperblockUnits * kPairs);
+    const CodebookLevels<Type> levels(pairs);
     for (int unit = 0; unit < kSuperblockUnits; ++unit) {
       const Ints signs = Type::all_signs(word(unit, Type::kBits - 1));
 #pragma GCC unroll 4
       for (int octet = 0; octet < 4; ++octet) {
-        Words levels = PairedCodebook<Type>::swap_halves(pairs[unit * kPairs + octet * kPairs / 4]);
-        if (Type::kEntryWeights == 8) levels = levels >> octet % 2 * 2 & 0x33333333;
         const Words negative =
             Type::kHasSigns ? Words(signs) << (3 - octet) : Words(-Type::shifts_down(extras[unit], octet));
-        codes[unit * 4 + octet][v_] = levels | (negative & 0x88888888);
+        codes[unit * 4 + octet][v_] = levels.octet(unit, octet) | (negative & 0x88888888);
       }
     }
   }
