@@ -53,6 +53,7 @@ TEST(Sampler, KeepsThousandsOfTokensWhenTheyAreEquallyLikely) {
   const std::vector<float> flat(3000, 1);
   EXPECT_NEAR(distribution({.top_p = 0.5F}, flat).rbegin()->first, 1497, 2);
   EXPECT_NEAR(distribution({.top_k = 1100}, flat).rbegin()->first, 1097, 2);
+  EXPECT_EQ(distribution({.top_k = 1100, .top_p = 0.5F}, flat).rbegin()->first, 549);
   EXPECT_NEAR(distribution({}, flat).rbegin()->first, 2997, 2);
 }
 
@@ -63,11 +64,15 @@ TEST(Sampler, DrawsFromALargeVocabularyAsIfItWereSorted) {
   for (float& logit : logits)
     logit = random() % 7 == 0 ? -INFINITY : std::round(std::normal_distribution<float>(0, 8)(random)) / 8;
   const std::vector<Ranked> ranked = find_largest(logits, logits.size());
-  for (const SamplingSettings& settings : std::vector<SamplingSettings>{{.top_p = 0.2F},
-                                                                        {.temperature = 0.7F, .top_p = 0.6F},
-                                                                        {.top_k = 300},
-                                                                        {.top_k = 300, .top_p = 0.5F},
-                                                                        {.top_p = 0.9F, .min_p = 0.1F}}) {
+  for (const SamplingSettings& settings :
+       std::vector<SamplingSettings>{{.top_p = 0.2F},
+                                     {.temperature = 0.7F, .top_p = 0.6F},
+                                     {.top_k = 300},
+                                     {.top_k = 300, .top_p = 0.5F},
+                                     {.temperature = 3, .top_k = 1100},
+                                     {.temperature = 3, .top_k = 1100, .top_p = 0.9F},
+                                     {.top_k = 1200, .top_p = 0.6F, .min_p = 0.05F},
+                                     {.top_p = 0.9F, .min_p = 0.1F}}) {
     const auto weight = [&](int rank) {
       return std::exp((ranked[rank].value - ranked[0].value) / settings.temperature);
     };

@@ -12,7 +12,7 @@ namespace sluice {
 namespace {
 
 // Finding up to so many of the largest logits is quicker than weighing them all.
-constexpr int kFewRanks = 128;
+constexpr int kFewRanks = 1024;
 
 void require_finite(bool finite) {
   if (!finite) fail("the model's logits are not finite numbers; its weights are damaged");
@@ -94,8 +94,13 @@ int32_t Sampler::draw_unranked(std::span<const float> logits) {
     const int32_t token = weights.draw(draw_share());
     if (settings_.top_k == 0 && settings_.top_p == 1) return token;
     const TokenWeights::Totals above = weights.keep_above(token);
-    if (above.count == 0 ||
-        (settings_.top_k > 0 ? above.count < settings_.top_k : above.weight < settings_.top_p * total))
+    if (above.count == 0) return token;
+    const int top_k = settings_.top_k;
+    const double top_p = settings_.top_p;
+    if (top_k > 0 && above.count >= top_k) continue;
+    // After top-k, top-p is a share of what that has left.
+    if (top_p == 1 ||
+        (above.weight < top_p * total && (top_k == 0 || weights.heaviest_exceed(top_k, above.weight / top_p, above))))
       return token;
   }
 }
@@ -103,8 +108,7 @@ int32_t Sampler::draw_unranked(std::span<const float> logits) {
 int32_t Sampler::sample(std::span<const float> logits) {
   logits = penalize(logits);
   if (std::cmp_greater_equal(settings_.top_k, logits.size())) settings_.top_k = 0;
-  // After top-k, top-p needs the sum of what that has left.
-  const bool needs_ranks = settings_.top_k > 0 && (settings_.top_k <= kFewRanks || settings_.top_p < 1);
+  const bool needs_ranks = settings_.top_k > 0 && settings_.top_k <= kFewRanks;
   const int32_t token = settings_.temperature == 0 ? rank(logits, 1)[0].id
                         : needs_ranks              ? draw_ranked(logits)
                                                    : draw_unranked(logits);

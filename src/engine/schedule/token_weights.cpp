@@ -68,6 +68,25 @@ TokenWeights::Totals TokenWeights::keep_above(int32_t token) {
   return all;
 }
 
+// `known` are the heaviest so far, and no other weighs more than `bound`. The bound falls to what the missing ones
+// would have to weigh on average, which settles it in a pass or two.
+bool TokenWeights::heaviest_exceed(int count, double weight, Totals in_play) const {
+  Totals known = in_play;
+  for (float bound = least_; known.count < count && known.weight <= weight;) {
+    const auto average = static_cast<float>((weight - known.weight) / (count - known.count));
+    if (average >= bound) return false;
+    bound = average;
+    known = {};
+    for (int block = 0; block < std::ssize(blocks_); ++block) {
+      const int first = block * kBlockTokens;
+      const cpu::Tally own =
+          best_kernels().tally_from(&weights_[first], block_end(block) - first, std::nextafter(bound, 2.0F));
+      known = {known.weight + own.sum, known.count + own.count};
+    }
+  }
+  return true;
+}
+
 float TokenWeights::least_for(int token) const { return token < ties_end_ ? least_ : std::nextafter(least_, 2.0F); }
 
 int TokenWeights::block_end(int block) const { return std::min<int>((block + 1) * kBlockTokens, weights_.size()); }

@@ -24,6 +24,8 @@ class TokenWeights {
   int32_t draw(double share) const;
   // Leaves in play only what ranks higher than this token. Ties go to the lower id.
   Totals keep_above(int32_t token);
+  // Whether the `count` heaviest of all tokens weigh more than `weight`. `in_play` is from keep_above(), and fewer.
+  bool heaviest_exceed(int count, double weight, Totals in_play) const;
 
  private:
   static constexpr int kBlockTokens = 1024;
