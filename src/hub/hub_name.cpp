@@ -53,6 +53,7 @@ std::optional<HubName> HubName::parse(const std::string& text) {
   }
   if (!take_suffix(rest, '/', name.repo) || !is_word(name.repo) || !is_word(rest)) return std::nullopt;
   name.owner = rest;
+  if (name_of_link(name.repository()) != name.repository()) return std::nullopt;  // The hub's host is no owner.
   return name;
 }
 
