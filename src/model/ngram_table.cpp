@@ -40,7 +40,9 @@ size_t NgramTable::count_places(const ModelSource& source) {
 
 size_t NgramTable::bytes(const ModelSource& source, int threads) {
   const size_t places = count_places(source);
-  return round_up(sizeof(float) * source.config().ngrams.row_width * places, HostRegion::kGranule) +
+  if (places == 0) return 0;
+  const size_t bounce_bytes = (threads - 1) * InputFile::kBounceBytes;  // Of the workers, if they have to read.
+  return round_up(sizeof(float) * source.config().ngrams.row_width * places, HostRegion::kGranule) + bounce_bytes +
          round_up(all_buffer_bytes(source, threads), HostRegion::kGranule) + sizeof(Place) * places;
 }
 

@@ -27,6 +27,14 @@ def test_peak_stays_within_the_budget(engine, bulky, spare):
     assert json.loads(output.stdout)["peak_memory_bytes"] == pytest.approx(peak, rel=0.1)
 
 
+def test_threads_that_read_a_table_stay_within_the_budget(sluice, checkpoint):
+    sluice.run("pack", checkpoint("mlx-qwen4_moe"), "packed")
+    engine = sluice.on("cpu").with_environment(SLUICE_IO="pool")
+    arguments = ("bench", "packed", *WORKLOAD, "--threads", 32)
+    budget = engine.smallest_budget("--memory", *arguments)
+    assert engine.run_measured(*arguments, "--memory", size_text(budget))[1] <= budget
+
+
 def test_without_a_budget_the_same_work_takes_more(sluice, checkpoint):
     """Shows that the budgets above have something to hold back."""
     engine, arguments = sluice.on("cpu"), ("bench", checkpoint("bulky"), *WORKLOAD)
