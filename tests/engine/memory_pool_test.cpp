@@ -87,6 +87,19 @@ struct GreedyMember final : MemoryPool::Member {
   size_t bytes = 10, useful = 10;
 };
 
+TEST_F(MemoryPoolTest, ABusyModelsShareOfTheBudgetDoesNotComeOutOfAGrant) {
+  const size_t pool_bytes = working_bytes_ + plan_.cache_bytes(plan_.total_experts);
+  plan_.grant_bytes = plan_.core_bytes() + pool_bytes;
+  plan_.unused_bytes = plan_.pool_bytes - pool_bytes;
+  const std::unique_ptr<Engine> engine = load(pool_bytes);
+  GreedyMember on_the_cpu;
+  on_the_cpu.is_busy = true;
+  on_the_cpu.run(*engine->pool(), plan_.unused_bytes / 4);
+  last_logits(*engine);
+  EXPECT_EQ(engine->expert_slots(), plan_.total_experts);
+  engine->pool()->leave(on_the_cpu);
+}
+
 TEST(MemoryPoolPolicy, TheLeastRecentlyUsedCacheGoesFirst) {
   MemoryPool pool(Budget{.bytes = 100});
   GreedyMember oldest, older, newest;

@@ -39,10 +39,15 @@ ModelMemory::ModelMemory(std::shared_ptr<MemoryPool> pool, const Model& model, s
   for (const Tier tier : MemoryPool::kTiers) pool_->claim(*this, tier, held_bytes(tier));
 }
 
+size_t ModelMemory::room_in(Tier tier) const {
+  // What a grant keeps from this model is still there for the others.
+  const size_t planned = plan_.pool_bytes + (tier == Tier::kHost ? plan_.unused_bytes : 0);
+  return std::min(planned, subtract_or_zero(pool_->room_for(this, tier), overhead(tier) + plan_.core_bytes()));
+}
+
 size_t ModelMemory::room() const {
-  size_t bytes = plan_.pool_bytes;
-  for (const Tier tier : device_tiers_)
-    bytes = std::min(bytes, subtract_or_zero(pool_->room_for(this, tier), overhead(tier) + plan_.core_bytes()));
+  size_t bytes = SIZE_MAX;
+  for (const Tier tier : device_tiers_) bytes = std::min(bytes, room_in(tier));
   return bytes;
 }
 
@@ -145,10 +150,12 @@ size_t ModelMemory::spare_bytes(size_t sequence_bytes) const {
 }
 
 int ModelMemory::slots_beside(size_t other_bytes) const {
-  size_t left = 0;
-  for (const Tier tier : device_tiers_)
-    left = std::max(left, round_up(pool_->left_to_others(*this, tier), plan_.granule));
-  return std::max(plan_.min_slots, plan_.slots_in(subtract_or_zero(room(), other_bytes + left)));
+  size_t bytes = SIZE_MAX;
+  for (const Tier tier : device_tiers_) {
+    const size_t left = round_up(pool_->left_to_others(*this, tier), plan_.granule);
+    bytes = std::min(bytes, subtract_or_zero(room_in(tier), other_bytes + left));
+  }
+  return std::max(plan_.min_slots, plan_.slots_in(bytes));
 }
 
 void ModelMemory::resize(size_t other_bytes, size_t workspace, int slots) {

@@ -67,6 +67,7 @@ class ModelMemory final : public MemoryPool::Member {
   size_t workspace_for(PassShape shape) const;
   size_t beyond_core(size_t sequence_bytes) const { return subtract_or_zero(sequence_bytes, plan_.recurrent_bytes); }
   // For the sequences, the workspace and the cache; and for the cache behind a GPU.
+  size_t room_in(Tier tier) const;
   size_t room() const;
   size_t ram_room() const;
   size_t spare_bytes(size_t sequence_bytes) const;
