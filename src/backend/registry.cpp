@@ -59,7 +59,10 @@ std::unique_ptr<Device> open_device(std::string_view name, const DeviceSettings&
   return gpu->backend.open(own);
 }
 
-std::unique_ptr<Device> open_unasked(const Backend& backend, const DeviceSettings& settings) {
+std::unique_ptr<Device> open_unasked(const Backend& backend, const DeviceSettings& settings,
+                                     std::optional<size_t> host_budget) {
+  if (host_budget.value_or(SIZE_MAX) < backend.least_budget_bytes)
+    fail("under --memory {} it is used only with --device {}", size_argument(backend.least_budget_bytes), backend.name);
   DeviceSettings own = settings;
   own.is_unasked = true;
   std::unique_ptr<Device> device = backend.open(own);

@@ -63,8 +63,10 @@ std::vector<std::string> device_names();
 bool is_device_name(std::string_view name);
 // Fails for a name that is no back end's.
 std::unique_ptr<Device> open_device(std::string_view name, const DeviceSettings& settings);
-// For --device auto. Fails with the reason if the back end has no GPU that is better than the CPU.
-std::unique_ptr<Device> open_unasked(const Backend& backend, const DeviceSettings& settings);
+// For --device auto. Fails with the reason if the back end has no GPU that is better than the CPU, or if
+// the user's budget is too small for its driver.
+std::unique_ptr<Device> open_unasked(const Backend& backend, const DeviceSettings& settings,
+                                     std::optional<size_t> host_budget);
 
 // For back ends: the index that the settings name, or else that of the best GPU. Fails if that one cannot be used.
 int choose_gpu(const Backend& backend, std::span<const ListedGpu> gpus, const DeviceSettings& settings);

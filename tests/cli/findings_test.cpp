@@ -153,7 +153,11 @@ TEST_F(Findings, TheConfigFileCanHoldAMachineBack) {
   laptop_.config.threads = 8;
   laptop_.gpus.automatic = "cuda";
   EXPECT_TRUE(finds("config-device", "`device` from config.toml"));
+  laptop_.config.device = "vulkan:1";
+  EXPECT_TRUE(finds("config-device", "`device` from config.toml"));
   laptop_.config.device = "auto";
+  laptop_.config.memory_bytes = laptop_.budget_bytes = 17 * kGiB;
+  EXPECT_TRUE(finds("config-memory", "Lower `memory`"));
   laptop_.config.memory_bytes = laptop_.budget_bytes = kGiB;
   EXPECT_TRUE(finds("memory-small", "`memory` in config.toml"));
 }

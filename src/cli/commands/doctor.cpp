@@ -177,7 +177,7 @@ int run_doctor(bool as_json) {
   Checkup checkup = examine_machine();
   // Before the GPUs' drivers start, since a broken one can hang or crash the program.
   if (!as_json) print(describe_machine(checkup));
-  checkup.gpus = examine_gpus();
+  checkup.gpus = examine_gpus(checkup.config);
   as_json ? print_json(checkup_json(checkup)) : print(describe_gpus(checkup) + describe_findings(diagnose(checkup)));
   return 0;
 }

@@ -126,14 +126,14 @@ Checkup examine_machine() {
   return checkup;
 }
 
-GpuCheckup examine_gpus() {
+GpuCheckup examine_gpus(const ConfigCheckup& config) {
   GpuCheckup gpus{gpu_cards(), list_gpus()};
   ThreadPool threads(usable_cores());
   for (const Backend& backend : gpu_backends()) {
     if (!backend.is_worth_trying()) continue;
     const std::string refusal = failure_of([&] {
       try {
-        open_unasked(backend, {.threads = threads, .notes_folder = device_notes_folder()});
+        open_unasked(backend, {.threads = threads, .notes_folder = device_notes_folder()}, config.memory_bytes);
       } catch (const NoQuickerThanCpu&) {
         gpus.is_cpu_quicker = gpus.refusal.empty();
         throw;

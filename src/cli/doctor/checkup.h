@@ -59,7 +59,7 @@ struct Checkup {
 
 // All but the GPUs. A fault of the set-up is noted, not thrown.
 Checkup examine_machine();
-GpuCheckup examine_gpus();
+GpuCheckup examine_gpus(const ConfigCheckup& config);
 
 // With ~ for the home folder, whose name is usually the user's.
 std::string without_home(std::string text);

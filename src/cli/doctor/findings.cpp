@@ -86,6 +86,10 @@ class Diagnosis {
           : system_.is_wsl     ? "Raise `memory` in Windows's .wslconfig, and run `wsl --shutdown`."
                                : "Free some memory, or run a smaller model.");
     }
+    if (config_.memory_bytes > memory.total_bytes) {
+      add("config-memory", fmt::format("The config file's budget of {} is more than the machine has.", budget),
+          fmt::format("Lower `memory` in {}, or remove it.", config_.file));
+    }
     if (system_.refuses_huge_pages) {
       add("no-huge-pages", "Transparent huge pages are off, which makes reading weights from memory slower.",
           "As root, write madvise to /sys/kernel/mm/transparent_hugepage/enabled.");
@@ -208,13 +212,21 @@ class Diagnosis {
     }
   }
 
+  void check_configured_device() {
+    const std::string way_out = fmt::format("Remove `device` from {}.", config_.file);
+    if (config_.device == kCpuBackend && checkup_.gpus.automatic != kCpuBackend)
+      add("config-device", "The config file keeps Sluice off a GPU that it could use.", way_out);
+    for (const BackendGpus& found : checkup_.gpus.backends) {
+      if (config_.device.starts_with(found.backend) && found.gpus.empty())
+        add("config-device", fmt::format("The config file asks for {}, which finds no GPU.", found.backend), way_out);
+    }
+  }
+
   void check_gpus() {
     const GpuCheckup& gpus = checkup_.gpus;
-    if (config_.device == kCpuBackend && gpus.automatic != kCpuBackend) {
-      add("config-device", "The config file keeps Sluice off a GPU that it could use.",
-          fmt::format("Remove `device` from {}.", config_.file));
-    }
-    if (gpus.automatic == kCudaBackend.name) return;  // No other GPU would be taken.
+    check_configured_device();
+    const bool wants_vulkan = config_.device.starts_with(kVulkanBackend.name);
+    if (gpus.automatic == kCudaBackend.name && !wants_vulkan) return;  // No other GPU would be taken.
     for (const GpuCard& card : gpus.cards) check_card(card);
     bool has_usable = false;
     for (const BackendGpus& found : gpus.backends) {

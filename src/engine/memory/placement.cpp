@@ -138,9 +138,8 @@ Placement Placement::choose(const ModelSource& source, const EngineOptions& opti
     if (!counts_on_gpu && !gpu.is_worth_trying()) continue;
     bool has_opened = false;
     try {
-      if (!counts_on_gpu && options.memory_bytes.value_or(SIZE_MAX) < gpu.least_budget_bytes)
-        fail("under --memory {} it is used only with --device {}", size_argument(gpu.least_budget_bytes), gpu.name);
-      std::unique_ptr<Device> device = open_unasked(gpu, device_settings(*threads, options));
+      std::unique_ptr<Device> device =
+          open_unasked(gpu, device_settings(*threads, options), counts_on_gpu ? std::nullopt : options.memory_bytes);
       has_opened = true;
       return place_on(std::move(device), threads, source, options);
     } catch (const Error& error) {
