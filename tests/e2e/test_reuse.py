@@ -317,8 +317,11 @@ def test_a_model_that_is_swapped_while_it_loads_leaves_no_states_to_its_successo
     command = sluice.command_line("serve", model, "--port", 0, "--threads", 1, "--device", "cpu")
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=writer, env=sluice.environment(), text=True) as old:
         try:
-            while not has_open(old.pid, set(model.glob("*.safetensors"))):
+            # Before it loads the model, it has the weights open for a moment to describe them.
+            times_open = 0
+            while times_open < 25:
                 assert old.poll() is None
+                times_open = times_open + 1 if has_open(old.pid, set(model.glob("*.safetensors"))) else 0
                 time.sleep(0.02)
             model.rename(sluice.folder / "retired")
             successor.rename(model)
