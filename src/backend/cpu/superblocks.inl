@@ -4,7 +4,7 @@
 using BlockScalings = Scaling[kPanelVectors];  // One run's.
 using PlainCodes = Words[kSuperblockUnits * 4][kPanelVectors];
 
-template <class Type>
+template <class Type, template <class> class Levels>
 class SuperblockReader {
  public:
   [[gnu::noinline]] static void open(const std::byte* block, BlockScalings* scalings, PlainCodes& codes) {
@@ -23,8 +23,6 @@ class SuperblockReader {
   }
 
  private:
-  static constexpr int kPairs = Type::kUnitEntries / 2;  // Of a unit.
-
   [[gnu::always_inline]] SuperblockReader(const std::byte* block, int v) : block_(block), v_(v) {
     if (Type::kFloats > 0) scale_ = load_scales(Type::kFloatType, block, v) * Type::kMultiplier;
     if (Type::kHasBias) bias_ = -load_scales(Type::kFloatType, block + Type::kScaleBytes, v);
@@ -51,18 +49,7 @@ class SuperblockReader {
   }
 
   [[gnu::always_inline]] void expand(const Ints (&extras)[kSuperblockUnits], PlainCodes& codes) const {
-    constexpr int kHighBits = Type::kIndexBits - 8;  // Of an index. They follow the factors in the extras.
-    IndexPairs<Type> pairs;
-    for (int unit = 0; unit < kSuperblockUnits; ++unit) {
-      auto high_bits = Words(Type::field(extras[unit], Type::kGroups * Type::kFactorBits, 2 * kPairs * kHighBits));
-      high_bits |= high_bits >> kHighBits << 16;  // One shift then serves both entries of a pair.
-#pragma GCC unroll 4
-      for (int pair = 0; pair < kPairs; ++pair) {
-        pairs[unit * kPairs + pair] = Words(word(unit, pair / 2) >> pair % 2 * 8 & 0x00FF00FF) |
-                                      (high_bits << (8 - 2 * pair * kHighBits) & 0x01000100U * ((1U << kHighBits) - 1));
-      }
-    }
-    const CodebookLevels<Type> levels(pairs);
+    const Levels<Type> levels({block_ + Type::kHeaderBytes + v_ * kVectorBytes, extras});
     for (int unit = 0; unit < kSuperblockUnits; ++unit) {
       const Ints signs = Type::all_signs(word(unit, Type::kBits - 1));
 #pragma GCC unroll 4
@@ -85,7 +72,14 @@ using OpenSuperblock = void (*)(const std::byte* block, BlockScalings* scalings,
 // Null for the other schemes.
 inline OpenSuperblock opener_of(Scheme scheme) {
   if (!is_superblock(scheme)) return nullptr;
-  return with_superblock(scheme, []<class Type>(Type) -> OpenSuperblock { return SuperblockReader<Type>::open; });
+  return with_superblock(scheme, []<class Type>(Type) -> OpenSuperblock {
+#if defined(__AVX512BW__)
+    if constexpr (Type::kHasCodebook) {
+      if (__builtin_cpu_supports("avx512vbmi")) return SuperblockReader<Type, PermutedLevels>::open;
+    }
+#endif
+    return SuperblockReader<Type, LoadedLevels>::open;
+  });
 }
 
 // Only these codecs pay for the choice.
