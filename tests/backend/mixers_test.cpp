@@ -262,7 +262,8 @@ TEST_P(BackendTest, AttendsToTheBlocksThatTheIndexChooses) {
   for (const auto& [shape, rotary_size, tokens, type] : {AttentionCase{indexed(8, 256, {4, 256, 4, 17}), 64, 150},
                                                          {indexed(3, 48, {1, 20, 4, 60}), 6, 300},
                                                          {indexed(2, 48, {5, 24, 16, 4}), 6, 200, KvType::kInt8},
-                                                         {indexed(1, 16, {2, 16, 2, 50}), 16, 7000}}) {
+                                                         {indexed(1, 16, {2, 16, 2, 50}), 16, 7000},
+                                                         {indexed(1, 16, {2, 16, 2, 600}), 16, 1400}}) {
     config_.layers = {{.attention = shape}};
     const StateLayout layout(config_, type);
     const std::vector<float> gains = noise(shape.head_size, 1), index_gains = noise(shape.index.head_size, 1);

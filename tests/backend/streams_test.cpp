@@ -41,9 +41,10 @@ struct PlainGate {
 
 // Within a recording, a GPU joins the write to the next read.
 TEST_P(BackendTest, ReadsAndWritesStreamsAndEachRowAlone) {
-  constexpr int kTokens = 3;
+  const int tokens = std::get<Path>(GetParam()) == Path::kPrompt ? 35 : 3;  // More than a tile of a GPU's.
   const std::pair<StreamsShape, Format> cases[] = {{{4, 320, 320}, {FloatType::kBF16, 4, 64}},
                                                    {{3, 576, 96}, {FloatType::kF16, 8, 32, Scheme::kSymmetric}},
+                                                   {{2, 256, 384}, {FloatType::kBF16, 4, 64}},
                                                    {{2, 128, 64}, {FloatType::kBF16, 5, 64}}};
   for (const auto& [shape, format] : cases) {
     SCOPED_TRACE(format.name());
@@ -60,7 +61,7 @@ TEST_P(BackendTest, ReadsAndWritesStreamsAndEachRowAlone) {
                           Projection::of({on_device(plain.down), on_device(plain.inject)}),
                           Projection::of({on_device(plain.up)})};
     config_.streams = shape;
-    begin(kTokens);
+    begin(tokens);
     const auto run = [&](const Table& table) {
       const int rows = static_cast<int>(table.size());
       const Rows streams = upload_rows(table).with(Precision::kFine), gates = poisoned_rows(rows, shape.gates_width());
@@ -72,9 +73,9 @@ TEST_P(BackendTest, ReadsAndWritesStreamsAndEachRowAlone) {
       });
       return std::pair{download(streams), download(second)};
     };
-    const Table start = noise_table(kTokens, width);
+    const Table start = noise_table(tokens, width);
     const auto [streams, means] = run(start);
-    for (int row = 0; row < kTokens; ++row) {
+    for (int row = 0; row < tokens; ++row) {
       std::vector<double> expected(start[row].begin(), start[row].end());
       plain.read_and_write(expected);
       EXPECT_LT(relative_error(streams[row], expected), 1e-4);

@@ -1,6 +1,6 @@
-set(kernels attention.cu block_index.cu decode_attention.cu decode_products.cu delta_net.cu expert_fetch.cu
-            float_products.cu fused_gate.cu ngram_mixer.cu products.cu prompt_products.cu routing.cu rows.cu streams.cu
-            tiled_attention.cu)
+set(kernels attention.cu block_index.cu decode_attention.cu decode_gate.cu decode_products.cu delta_net.cu
+            expert_fetch.cu float_products.cu ngram_mixer.cu products.cu prompt_gate.cu prompt_products.cu routing.cu
+            rows.cu streams.cu tiled_attention.cu)
 set(host_side cuda_device.cpp cuda_encoder_ops.cpp cuda_ops.cpp)
 if(SLUICE_CUDA)
   add_library(sluice_cuda STATIC ${kernels} ${host_side} device_buffer.cpp)

@@ -64,7 +64,7 @@ __global__ void index_kernel(const __grid_constant__ AttentionJob job, const Row
 
 // The sum over the earlier threads of the block.
 __device__ inline int sum_before(int value) {
-  __shared__ int warp_sums[kBlockWarps];
+  __shared__ int warp_sums[kWarp];
   int before = 0;
 #pragma unroll
   for (int distance = 1; distance < kWarp; distance *= 2) {
@@ -72,18 +72,17 @@ __device__ inline int sum_before(int value) {
     if (lane_index() & distance) before += others;
     value += others;
   }
-  __syncthreads();
   if (lane_index() == 0) warp_sums[warp_index()] = value;
   __syncthreads();
-  for (int warp = 0; warp < warp_index(); ++warp) before += warp_sums[warp];
-  return before;
+  return before + warp_sum(lane_index() < warp_index() ? warp_sums[lane_index()] : 0);
 }
 
 // The best of any number of blocks, in their order. Ties go to the earlier one.
+template <int kThreads>
 class BestBlocks {
  public:
-  static constexpr int kThreadItems = 12, kCapacity = kThreadItems * kBlockThreads;
-  static_assert(kCapacity > kMaxChosenBlocks && kBlockThreads == 256);
+  static constexpr int kCapacity = 3072, kThreadItems = kCapacity / kThreads;
+  static_assert(kCapacity > kMaxChosenBlocks);
 
   __device__ static ScoredBlock* items() {
     __shared__ ScoredBlock all[kCapacity];
@@ -106,28 +105,26 @@ class BestBlocks {
 
  private:
   __device__ static void keep(int held, int wanted) {
-    __shared__ int counts[kBlockThreads], found[2];
+    __shared__ int counts[2][kThreads / kWarp];
     ScoredBlock own[kThreadItems];
     const int first = threadIdx.x * kThreadItems, count = held - first;
 #pragma unroll
     for (int i = 0; i < kThreadItems; ++i) own[i] = i < count ? items()[first + i] : ScoredBlock{};
-    // The last score that is kept, a byte at a time. Of those that have it, `ties` are.
+    // The last score that is kept, a bit at a time, unless fewer bits already part just as many items as are wanted.
     uint32_t least = 0;
-    int ties = wanted;
-    for (int shift = 24; shift >= 0; shift -= 8) {
-      counts[threadIdx.x] = 0;
-      __syncthreads();
+    int ties = wanted;  // That are kept of the items which have it.
+#pragma unroll 1
+    for (int bit = 31, reaching = held; bit >= 0 && reaching > wanted; --bit) {
+      const uint32_t tried = least | 1U << bit;
+      int above = 0;
 #pragma unroll
-      for (int i = 0; i < kThreadItems; ++i) {
-        if (i < count && (own[i].score ^ least) >> shift >> 8 == 0)
-          atomicAdd(&counts[255 - (own[i].score >> shift & 255)], 1);
-      }
+      for (const ScoredBlock& item : own) above += item.score >= tried;
+      above = warp_sum(above);
+      if (lane_index() == 0) counts[bit % 2][warp_index()] = above;
       __syncthreads();
-      const int here = counts[threadIdx.x], above = sum_before(here);
-      if (above < ties && ties <= above + here) found[0] = 255 - static_cast<int>(threadIdx.x), found[1] = ties - above;
-      __syncthreads();
-      least |= static_cast<uint32_t>(found[0]) << shift;
-      ties = found[1];
+      above = warp_sum(lane_index() < kThreads / kWarp ? counts[bit % 2][lane_index()] : 0);
+      if (above >= wanted) least = tried, reaching = above;
+      if (above < wanted) ties = wanted - above;
     }
     constexpr int kTie = 1 << 16;
     int both = 0;
@@ -138,8 +135,10 @@ class BestBlocks {
     int earlier_ties = both / kTie, place = both % kTie + min(earlier_ties, ties);
 #pragma unroll
     for (int i = 0; i < kThreadItems; ++i) {
-      if (i < count && (own[i].score > least || (own[i].score == least && earlier_ties++ < ties)))
-        items()[place++] = own[i];
+      const bool is_tie = own[i].score == least;
+      const bool is_kept = (i < count) & ((own[i].score > least) | (is_tie & (earlier_ties < ties)));
+      if (is_kept) items()[place] = own[i];
+      place += is_kept, earlier_ties += is_tie;
     }
     __syncthreads();
   }
@@ -200,32 +199,45 @@ struct ScoredParts {
 
 enum class Stage : uint8_t { kWholeRow, kPart, kBestOfParts };
 
+// One block does all of a decode step's last stage, and more threads shorten that.
+template <Stage kStage>
+constexpr int kStageThreads = kStage == Stage::kBestOfParts ? 1024 : kBlockThreads;
+
 // A block for each row (x), and in a decode step's first stage for each part (y).
 template <Stage kStage>
-__global__ void __launch_bounds__(kBlockThreads)
+__global__ void __launch_bounds__(kStageThreads<kStage>)
     choose_kernel(const __grid_constant__ AttentionJob job, int first_row, ScoredBlock* candidates) {
-  const int row = first_row + blockIdx.x, wanted = job.attention.shape.index.chosen_blocks;
+  constexpr int kThreads = kStageThreads<kStage>;
+  using Best = BestBlocks<kThreads>;
+  const IndexShape& shape = job.attention.shape.index;
+  const int row = first_row + blockIdx.x, wanted = shape.chosen_blocks;
   const Segment segment = segment_of(job.segments, row);
-  await_inputs();
-  if (!job.is_sparse(segment, row)) return;
+  if (!job.is_sparse(segment, row)) return await_inputs();
   const ScoredParts parts(job.whole_blocks(segment, row), wanted);
   if (kStage != Stage::kWholeRow) candidates += blockIdx.x * kScoredParts * wanted;
   const int start = kStage == Stage::kPart ? static_cast<int>(blockIdx.y) * parts.length : 0;
   const int count = kStage == Stage::kWholeRow ? parts.blocks
                     : kStage == Stage::kPart   ? min(parts.length, parts.blocks - start)
                                                : parts.candidates();
-  const int held = BestBlocks::choose(count, wanted, [&](int first, int some, ScoredBlock* out) {
+  if (const int own = threadIdx.x / 4; kStage == Stage::kPart && own < count)
+    prefetch_to_l2(pooled_key(job, segment, start + own) + threadIdx.x % 4 * shape.head_size / 4);
+  await_inputs();
+  const int held = Best::choose(count, wanted, [&](int first, int some, ScoredBlock* out) {
     if constexpr (kStage == Stage::kBestOfParts) {
-      for (int i = threadIdx.x; i < some; i += kBlockThreads) out[i] = candidates[first + i];
+#pragma unroll
+      for (int i = 0; i < Best::kThreadItems; ++i) {
+        if (const int own = threadIdx.x + i * kThreads; own < some) out[own] = candidates[first + own];
+      }
     } else {
       score_blocks(job, segment, row, start + first, some, out);
     }
   });
-  for (int i = threadIdx.x; i < held; i += kBlockThreads) {
+#pragma unroll 1
+  for (int i = threadIdx.x; i < held; i += kThreads) {
     if constexpr (kStage == Stage::kPart) {
-      candidates[blockIdx.y * parts.kept + i] = BestBlocks::items()[i];
+      candidates[blockIdx.y * parts.kept + i] = Best::items()[i];
     } else {
-      job.chosen_of(row)[i] = BestBlocks::items()[i].block;
+      job.chosen_of(row)[i] = Best::items()[i].block;
     }
   }
 }
@@ -244,7 +256,8 @@ void choose_blocks(const Queue& queue, Path path, const AttentionJob& job, Score
   for (int first = 0; first < rows; first += kGroupRows) {
     const int count = std::min(kGroupRows, rows - first);
     launch(queue, choose_kernel<Stage::kPart>, dim3(count, kScoredParts), kBlockThreads, 0, job, first, candidates);
-    launch(queue, choose_kernel<Stage::kBestOfParts>, count, kBlockThreads, 0, job, first, candidates);
+    launch(queue, choose_kernel<Stage::kBestOfParts>, count, kStageThreads<Stage::kBestOfParts>, 0, job, first,
+           candidates);
   }
 }
 

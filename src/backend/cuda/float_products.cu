@@ -105,8 +105,8 @@ __global__ void __launch_bounds__(kBlockThreads) few_panels_kernel(const __grid_
       __syncthreads();
 #pragma unroll 1
       for (int i = 0; i < tokens; ++i) {
-        store_octet(load_input(product.input, work.in_row(first_token + i), first + 8 * threadIdx.x),
-                    &inputs[i][8 * threadIdx.x]);
+        store_floats(load_input(product.input, work.in_row(first_token + i), first + 8 * threadIdx.x),
+                     &inputs[i][8 * threadIdx.x]);
       }
       __syncthreads();
 #pragma unroll

@@ -42,6 +42,16 @@ __device__ inline int warp_max(int value) {
 #endif
 }
 
+__device__ inline int warp_sum(int value) {
+#if __CUDA_ARCH__ >= 800
+  return __reduce_add_sync(~0U, value);
+#else
+#pragma unroll
+  for (int distance = 16; distance > 0; distance /= 2) value += __shfl_xor_sync(~0U, value, distance);
+  return value;
+#endif
+}
+
 // What is too large becomes the largest half.
 __device__ inline uint32_t pack_finite_halves(float low, float high) {
 #if __CUDA_ARCH__ >= 800
@@ -57,6 +67,18 @@ __device__ inline uint32_t pack_finite_halves(float low, float high) {
 // Otherwise the compiler works out each address near this one afresh, in 64 bits.
 __device__ inline const std::byte* kept(const std::byte* address) {
   asm("" : "+l"(address));
+  return address;
+}
+
+// Has the value worked out here, while a kernel waits anyway, and not where it is first used.
+__device__ inline uint32_t early(uint32_t word) {
+  asm volatile("" : "+r"(word));
+  return word;
+}
+
+template <class Element>
+__device__ inline Element* early(Element* address) {
+  asm volatile("" : "+l"(address));
   return address;
 }
 

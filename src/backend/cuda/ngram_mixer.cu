@@ -5,15 +5,22 @@
 namespace sluice::cuda {
 namespace {
 
+constexpr int kValueThreads = 1024;
+
 // A block for each row (x) and stream (y). It adds the gated value, and leaves its normed form in place of the key.
-__global__ void gated_value_kernel(const NgramMixer mixer, const Rows projected, const Rows streams) {
+__global__ void __launch_bounds__(kValueThreads)
+    gated_value_kernel(const __grid_constant__ NgramMixer mixer, const Rows projected, const Rows streams) {
   const int width = mixer.shape.streams.width, first = blockIdx.y * width;
   float *key = row_of(projected, blockIdx.x) + first, *stream = row_of(streams, blockIdx.x) + first;
   const float* value = row_of(projected, blockIdx.x) + mixer.shape.value_start();
+  const auto prefetch = [&](const Norm& norm) {
+    prefetch_bytes(norm.gain + first, static_cast<int>(sizeof(float)) * width);
+  };
+  prefetch(mixer.key_norm), prefetch(mixer.stream_norm), prefetch(mixer.conv_norm);
   await_inputs();
   enum { kKeySquares, kStreamSquares, kValueSquares, kDot, kSums };
   float sums[kSums] = {};
-  for (int i = threadIdx.x; i < width; i += kBlockThreads) {
+  for (int i = threadIdx.x; i < width; i += kValueThreads) {
     sums[kKeySquares] = fmaf(key[i], key[i], sums[kKeySquares]);
     sums[kStreamSquares] = fmaf(stream[i], stream[i], sums[kStreamSquares]);
     sums[kValueSquares] = fmaf(value[i], value[i], sums[kValueSquares]);
@@ -29,7 +36,7 @@ __global__ void gated_value_kernel(const NgramMixer mixer, const Rows projected,
   const float gate =
       sigmoid(agreement == 0 ? 0 : copysignf(sqrtf(fmaxf(fabsf(agreement), NgramShape::kLeastAgreement)), agreement));
   const float factor = gate * inverse_rms(sums[kValueSquares] * gate * gate, mixer.conv_norm);
-  for (int i = threadIdx.x; i < width; i += kBlockThreads) {
+  for (int i = threadIdx.x; i < width; i += kValueThreads) {
     stream[i] = fmaf(value[i], gate, stream[i]);
     key[i] = value[i] * factor * mixer.conv_norm.gain[first + i];
   }
@@ -71,7 +78,7 @@ __global__ void history_kernel(const NgramMixer mixer, const Segments segments, 
 }  // namespace
 
 void add_ngrams(const Queue& queue, const NgramMixer& mixer, Segments segments, Rows projected, Rows streams) {
-  launch(queue, gated_value_kernel, dim3(streams.count, mixer.shape.streams.count), kBlockThreads, 0, mixer, projected,
+  launch(queue, gated_value_kernel, dim3(streams.count, mixer.shape.streams.count), kValueThreads, 0, mixer, projected,
          streams);
   launch(queue, dilated_convolution_kernel, dim3(streams.count, divide_up(streams.width, kBlockThreads)), kBlockThreads,
          0, mixer, segments, projected, streams);

@@ -115,6 +115,9 @@ struct ExpertSelection {
 
 void multiply(const Queue& queue, Path path, const Projection& projection, const ExpertSelection& selection,
               const Input& input, Rows out, Write write);
+// A prompt's product of quantised matrices that have too few rows to fill a card. Their columns are cut into equal
+// strips of whole blocks, and `out` gets each strip's sums, side by side.
+void multiply_in_strips(const Queue& queue, const Projection& projection, int strips, Rows in, Rows out);
 // round_rows() for just the choices that `selection` covers.
 void round_chosen_rows(const Queue& queue, const ExpertSelection& selection, const Input& input);
 

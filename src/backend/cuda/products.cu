@@ -41,13 +41,17 @@ size_t plan_blocks(Path path, const ProductKernel& kernel, Product& product) {
   return path == Path::kDecode && is_quantized ? sizeof(WideBlock) * kChunkBlocks * product.tile_rows << shift : 0;
 }
 
-}  // namespace
-
-void multiply(const Queue& queue, Path path, const Projection& projection, const ExpertSelection& selection,
-              const Input& input, Rows out, Write write) {
+void launch_products(const Queue& queue, Path path, const Projection& projection, const ExpertSelection& selection,
+                     int strips, const Input& input, Rows out, Write write) {
   for (int next = 0; next < projection.count;) {
-    Product product{
-        .matrix = projection.matrices[next], .input = input, .out = out, .write = write, .selection = selection};
+    Product product{.matrix = projection.matrices[next],
+                    .input = input,
+                    .out = out,
+                    .write = write,
+                    .strip_bytes = static_cast<int>(projection.matrices[next].panel_bytes) / strips,
+                    .strip_width = out.width / strips,
+                    .selection = selection};
+    product.matrix.columns /= strips;
     const Format format = product.matrix.format;
     const ProductKernel kernel = choose_kernel(path, product);
     const size_t shared_bytes = plan_blocks(path, kernel, product);
@@ -63,12 +67,23 @@ void multiply(const Queue& queue, Path path, const Projection& projection, const
     const int tiles = !selection.experts      ? divide_up(out.count, product.tile_rows)
                       : path == Path::kPrompt ? selection.grouping.max_tiles
                                               : selection.tokens;
-    const int ranks = selection.experts && path == Path::kDecode ? selection.ranks + selection.has_shared : 1;
+    const int shares = selection.experts && path == Path::kDecode ? selection.ranks + selection.has_shared : strips;
     for (; product.first_tile < tiles; product.first_tile += kMaxGridRows) {
-      launch(queue, kernel.function, dim3(blocks, ranks, std::min(kMaxGridRows, tiles - product.first_tile)),
+      launch(queue, kernel.function, dim3(blocks, shares, std::min(kMaxGridRows, tiles - product.first_tile)),
              kernel.warps * kWarp, shared_bytes, product);
     }
   }
+}
+
+}  // namespace
+
+void multiply(const Queue& queue, Path path, const Projection& projection, const ExpertSelection& selection,
+              const Input& input, Rows out, Write write) {
+  launch_products(queue, path, projection, selection, 1, input, out, write);
+}
+
+void multiply_in_strips(const Queue& queue, const Projection& projection, int strips, Rows in, Rows out) {
+  launch_products(queue, Path::kPrompt, projection, {}, strips, {in}, out, Write::kSet);
 }
 
 void round_chosen_rows(const Queue& queue, const ExpertSelection& selection, const Input& input) {

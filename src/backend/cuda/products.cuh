@@ -1,15 +1,14 @@
 #pragma once
 
 // What the kernels of matrix products share. A block takes some panels (x) and one tile of tokens (z), or in a
-// decode step one choice (y) of one token. How a sum is cut up depends on the matrix and the path alone, so a token's
-// result does not depend on the others.
+// decode step one choice (y) of one token. In a prompt, y is a strip of the columns. How a sum is cut up depends on the
+// matrix and the path alone, so a token's result does not depend on the others.
 
 #include "backend/cuda/superblocks.cuh"
 
 namespace sluice::cuda {
 
 constexpr int kNarrowTileRows = 8;
-constexpr int kBlockQuads = sizeof(WideBlock) / sizeof(uint4);
 
 // Matrices that differ only in their rows, which one kernel can handle.
 struct Product {
@@ -30,6 +29,8 @@ struct Product {
   int tile_rows;
   int block_panels;
   int split_shift;  // log2 of the pieces into which a block cuts a panel's columns.
+  int strip_bytes;  // Of a panel.
+  int strip_width;  // Of the output.
   ExpertSelection selection;
 };
 
@@ -75,6 +76,8 @@ struct Work {
       if (static_cast<int>(blockIdx.x) >= product.parts[i].first_block) part = product.parts[i];
     }
     first_panel = (blockIdx.x - part.first_block) * product.block_panels;
+    if (path == Path::kPrompt)
+      part.data += blockIdx.y * product.strip_bytes, part.start += blockIdx.y * product.strip_width;
     const ExpertSelection& selection = product.selection;
     const int index = product.first_tile + blockIdx.z;
     const bool is_second = product.input.up_start != 0;

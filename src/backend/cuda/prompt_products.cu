@@ -17,10 +17,10 @@ template <int kThreads, bool kIsWhole>
 class StagedInputs {
  public:
   __device__ explicit StagedInputs(const Work& work)
-      : source_(reinterpret_cast<const uint4*>(
+      : quads_((work.product.matrix.columns + kBlockColumns - 1) / kBlockColumns * kBlockQuads),
+        source_(reinterpret_cast<const uint4*>(
                     blocks_of(work.product.input.rows, work.in_row(min(row(), work.tile.rows - 1)))) +
-                threadIdx.x % kRowThreads),
-        quads_((work.product.matrix.columns + kBlockColumns - 1) / kBlockColumns * kBlockQuads),
+                (blockIdx.y * quads_ + threadIdx.x % kRowThreads)),
         is_used_(row() < work.tile.rows) {}
 
   __device__ static WideBlock* blocks(int token, int stage) {
@@ -49,8 +49,8 @@ class StagedInputs {
 
   __device__ static int row() { return threadIdx.x / kRowThreads; }
 
-  const uint4* source_;
   int quads_;
+  const uint4* source_;
   bool is_used_;
 };
 

@@ -39,7 +39,7 @@ __device__ inline void norm_row(const Norm& norm, const Rows& in, const Rows& ou
     if (in.width > reach) octet = load_input({in}, row, column), gains = load_gains(column);
 #pragma unroll
     for (int i = 0; i < 8; ++i) octet.values[i] = octet.values[i] * factor * gains.values[i];
-    if (column < in.width) store_octet(octet, row_of(out, row) + column);
+    if (column < in.width) store_floats(octet, row_of(out, row) + column);
     if (out.rounded) round_chunk(octet, in.width - chunk, blocks_of(out, row) + chunk / kBlockColumns);
   }
 }
@@ -107,7 +107,7 @@ __global__ void combine_kernel(const Combination combination) {
     combination(blockIdx.x, column);
 }
 
-__global__ void __launch_bounds__(kNormThreads)
+__global__ void __launch_bounds__(kNormThreads, 1)
     combine_and_norm_kernel(const Combination combination, const Norm norm, const Rows normed) {
   norm_row(norm, combination.sum, normed, combination);
 }

@@ -5,6 +5,38 @@
 namespace sluice::cuda {
 namespace {
 
+constexpr int kMostStreamThreads = 512;
+
+// Eight columns of a row. A stream whose width is no multiple of 8 starts anywhere, and is moved float by float.
+struct StreamColumns {
+  const StreamsShape& shape;
+  int column;
+
+  __device__ Octet load(const float* row, int stream) const {
+    const float* first = row + stream * shape.width + column;
+    if (shape.width % 8 == 0) return load_octet(first);
+    Octet octet;
+#pragma unroll
+    for (int i = 0; i < 8; ++i) octet.values[i] = column + i < shape.width ? first[i] : 0;
+    return octet;
+  }
+
+  __device__ void store(const Octet& octet, float* row, int stream) const {
+    float* first = row + stream * shape.width + column;
+    if (shape.width % 8 == 0) return store_floats(octet, first);
+#pragma unroll
+    for (int i = 0; i < 8; ++i) {
+      if (column + i < shape.width) first[i] = octet.values[i];
+    }
+  }
+};
+
+__device__ inline Octet load_branch(const StreamWrite& write, const Rows& shared_outputs, int row, int column) {
+  if (!write.routing.experts) return load_input({write.branch}, row, column);
+  return Combination{write.routing, write.expert_outputs, shared_outputs, write.branch, Write::kSet}.add_up(row,
+                                                                                                            column);
+}
+
 // Does the write, if there is one, to these columns of the block's row. `octets` gets what the streams then hold.
 template <int kStreams>
 __device__ inline void update_columns(const StreamWrite& write, const Rows& shared_outputs, int column,
@@ -97,7 +129,7 @@ __global__ void __launch_bounds__(kWarp)
       sum.values[i % 8] = fmaf(sigmoid(gates[i / 8].values[i % 8]), values[i / 8].values[i % 8], sum.values[i % 8]);
 #pragma unroll
     for (float& value : sum.values) value *= scale;
-    store_octet(sum, row_of(out, row) + columns.column);
+    store_floats(sum, row_of(out, row) + columns.column);
   }
   if (out.rounded) round_chunk(sum, shape.width - chunk, blocks_of(out, row) + chunk / kBlockColumns);
 }
@@ -130,10 +162,14 @@ void read_streams(const Queue& queue, Path path, const StreamGate& gate, Rows st
     const Rows normed = scratch.normed.slice(0, count), logits = scratch.logits.slice(0, count);
     const StreamWrite write = pending ? *pending : StreamWrite{.shape = shape, .streams = streams.slice(first, count)};
     if (path == Path::kDecode && can_fuse_gate(gate)) {
-      read_with_fused_gate(queue, gate, write, gates.slice(first, count), scratch, out.slice(first, count));
+      read_in_decode_step(queue, gate, write, gates.slice(first, count), scratch, out.slice(first, count));
       continue;
     }
     write_and_norm(queue, write, gate.norm, normed);
+    if (can_fuse_gate(gate)) {
+      read_in_prompt(queue, gate, gates.slice(first, count), scratch, out.slice(first, count));
+      continue;
+    }
     multiply(queue, path, gate.down, {}, {normed}, gates.slice(first, count), Write::kSet);
     Input hidden = scratch.hidden;
     hidden.rows.values = gates.row(first), hidden.rows.count = count, hidden.rows.stride = gates.stride;

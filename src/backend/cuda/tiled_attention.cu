@@ -77,7 +77,14 @@ struct Operand {
   }
 };
 
-// Walks through the blocks that an index has chosen for one row. The four lanes that share a query do so together.
+// A bit for each position of the step that lies in the block.
+__device__ inline uint32_t bits_in_step(const IndexShape& shape, int block, int position) {
+  const int place = block * shape.block - position;
+  return place >= 0 && place < kStepPositions ? ((1U << shape.block) - 1) << place : 0;
+}
+
+// Walks through the blocks that an index has chosen for one row of a prompt, step by step. The four lanes that share a
+// query do so together.
 class ChosenBlocks {
  public:
   __device__ void start(const AttentionJob& job, const Segment& segment, int row) {
@@ -85,30 +92,18 @@ class ChosenBlocks {
     unfinished_ = job.whole_blocks(segment, row);
   }
 
-  // For a step that does not follow the one before.
-  __device__ void skip_to(const IndexShape& shape, int position) {
-    for (int end = list_ ? shape.chosen_blocks : 0; next_ < end;) {
-      const int middle = (next_ + end) / 2;
-      list_[middle]* shape.block < position ? next_ = middle + 1 : end = middle;
-    }
-  }
-
   // A bit for each position of the step, which is set in chosen blocks and in the unfinished one.
   __device__ uint32_t take_step(const IndexShape& shape, int position) {
-    const auto bits_of = [&](int block) {
-      const int place = block * shape.block - position;
-      return place >= 0 && place < kStepPositions ? ((1U << shape.block) - 1) << place : 0;
-    };
     uint32_t bits = 0;
     int taken = 0;
     for (int i = lane_index() % 4; list_ && i * shape.block < kStepPositions && next_ + i < shape.chosen_blocks;
          i += 4) {
-      const uint32_t own = bits_of(list_[next_ + i]);
+      const uint32_t own = bits_in_step(shape, list_[next_ + i], position);
       bits |= own, taken += own != 0;
     }
     bits = lanes_sum<4>(bits);
     next_ += lanes_sum<4>(taken);
-    return list_ ? bits | bits_of(unfinished_) : ~0U;
+    return list_ ? bits | bits_in_step(shape, unfinished_, position) : ~0U;
   }
 
  private:
@@ -117,18 +112,45 @@ class ChosenBlocks {
   int next_ = 0;
 };
 
-// The first step from `position` on, of those `advance` apart, in which any of these rows has something to see.
-__device__ inline int next_chosen_step(const AttentionJob& job, const Segment& segment, int first_row, int last_row,
-                                       int position, int advance, int end) {
-  for (; position < end; position += advance) {
-    for (int row = first_row; row <= last_row; ++row) {
-      ChosenBlocks blocks;
-      blocks.start(job, segment, row);
-      blocks.skip_to(job.attention.shape.index, position);
-      if (blocks.take_step(job.attention.shape.index, position) != 0) return position;
-    }
+// A span's steps lie far apart. A search for them would wait for one load after another, so the whole warp looks
+// through all that a sparse row sees.
+template <class Visit>
+__device__ inline void visit_chosen(const AttentionJob& job, const Segment& segment, int row, Visit visit) {
+  constexpr int kTogether = 16;
+  const int count = job.attention.shape.index.chosen_blocks, unfinished = job.whole_blocks(segment, row);
+#pragma unroll 1
+  for (int first = lane_index(); first < count; first += kTogether * kWarp) {
+    int blocks[kTogether];
+#pragma unroll
+    for (int i = 0; i < kTogether; ++i)
+      blocks[i] = first + i * kWarp < count ? job.chosen_of(row)[first + i * kWarp] : -1;
+#pragma unroll
+    for (const int block : blocks) visit(block);
   }
-  return position;
+  visit(lane_index() == 0 ? unfinished : -1);
+}
+
+// The same bits as ChosenBlocks gives, for any step.
+__device__ inline uint32_t chosen_in_step(const AttentionJob& job, const Segment& segment, int row, int position) {
+  if (!job.is_sparse(segment, row)) return ~0U;
+  uint32_t bits = 0;
+  visit_chosen(job, segment, row, [&](int block) { bits |= bits_in_step(job.attention.shape.index, block, position); });
+  return warp_sum(static_cast<int>(bits));
+}
+
+// The span's first step from `position` on in which any of these sparse rows has something to see, or else `end`.
+__device__ inline int next_chosen_step(const AttentionJob& job, const Segment& segment, int first_row, int last_row,
+                                       int position, int end) {
+  if (position >= end) return end;
+  int next = end;
+#pragma unroll 1
+  for (int row = first_row; row <= last_row; ++row) {
+    visit_chosen(job, segment, row, [&](int block) {
+      const int step = block * job.attention.shape.index.block & -kStepPositions;
+      if (step >= position && (step - position) % (kSpans * kStepPositions) == 0) next = min(next, step);
+    });
+  }
+  return -warp_max(-next);
 }
 
 // A softmax that takes its scores a step at a time.
@@ -188,15 +210,13 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
   int start = (first_step + ((span - first_step) & (kParts - 1))) * kStepPositions;
   const int end = job.visible_keys(segment, row_of_query(last_query)).end;
   if (start >= end) return;
-  const bool skips_steps = kHasIndex && kIsPartial && job.is_sparse(segment, row_of_query(first_query));
-  if (kIsPartial && !skips_steps)
-    prefetch_bytes(job.page(segment, start, blockIdx.y), static_cast<int>(attention.head_bytes));
+  const int top_row = row_of_query(first_query), bottom_row = row_of_query(last_query);
+  const bool skips_steps = kHasIndex && kIsPartial && job.is_sparse(segment, top_row);
+  if (kIsPartial) prefetch_bytes(job.page(segment, start, blockIdx.y), static_cast<int>(attention.head_bytes));
   await_earlier_kernels();
   // A prompt's tile has too many rows for many steps to concern none of them.
   const auto step_from = [&](int position) {
-    return skips_steps ? next_chosen_step(job, segment, row_of_query(first_query), row_of_query(last_query), position,
-                                          kAdvance, end)
-                       : position;
+    return skips_steps ? next_chosen_step(job, segment, top_row, bottom_row, position, end) : position;
   };
   start = step_from(start);
 
@@ -223,7 +243,7 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
     const int row = row_of_query(own_query(half));
     const float* query = job.query(row, head_of_query(own_query(half)));
     visible[half] = job.visible_keys(segment, row);
-    if (kHasIndex) blocks[half].start(job, segment, row);
+    if (kHasIndex && !kIsPartial) blocks[half].start(job, segment, row);
     if (!has_queries) continue;
     // A branch between the loads would make each wait for the one before.
     const auto load = [&](auto pair) {
@@ -246,10 +266,16 @@ __global__ void __launch_bounds__(kTileThreads) tile_kernel(const __grid_constan
   RunningSoftmax softmaxes[2];
   for (int position = start, next = 0; position < end; position = next) {
     uint32_t chosen[2] = {~0U, ~0U};
+    if constexpr (kHasIndex && kIsPartial) {
+#pragma unroll 1
+      for (int row = top_row; has_queries && row <= bottom_row; ++row) {
+        const uint32_t bits = chosen_in_step(job, segment, row, position);
+        if (row == row_of_query(own_query(0))) chosen[0] = bits;
+        if (row == row_of_query(own_query(1))) chosen[1] = bits;
+      }
+    } else if constexpr (kHasIndex) {
 #pragma unroll
-    for (int half = 0; kHasIndex && half < 2; ++half) {
-      if (kIsPartial) blocks[half].skip_to(attention.shape.index, position);
-      chosen[half] = blocks[half].take_step(attention.shape.index, position);
+      for (int half = 0; half < 2; ++half) chosen[half] = blocks[half].take_step(attention.shape.index, position);
     }
     // Each operand arrives while the other is multiplied.
     await_copies();

@@ -2,6 +2,7 @@
 
 // Stands in for the header of this name in src. The fragments' layouts are those of NVIDIA's PTX manual.
 
+#include <numeric>
 #include <vector>
 
 #include "cuda_fp16.h"
@@ -15,6 +16,7 @@ constexpr bool kMultipliesBf16 = true;
 inline void await_earlier_kernels() { gpu_emulator::races::note_wait(); }
 inline void let_next_kernel_start() { gpu_emulator::races::note_next_may_start(); }
 inline const std::byte* kept(const std::byte* address) { return address; }
+inline auto early(auto value) { return value; }
 inline void prefetch_to_l2(const void* /*address*/) {}
 
 inline uint32_t pack_finite_halves(float low, float high) {
@@ -25,6 +27,11 @@ inline uint32_t pack_finite_halves(float low, float high) {
 inline int warp_max(int value) {
   const int* all = gpu_emulator::gather(value);
   return *std::max_element(all, all + gpu_emulator::kLanes);
+}
+
+inline int warp_sum(int value) {
+  const int* all = gpu_emulator::gather(value);
+  return static_cast<int>(std::accumulate(all, all + gpu_emulator::kLanes, 0U));
 }
 
 template <class Element>
