@@ -157,7 +157,7 @@ bool Engine::run(const Batch& batch) {
   for (std::span<const int32_t> rest = whole.tokens; !rest.empty();) {
     const int rows = std::max(1, next_chunk(*whole.sequence, rest.size(), plan_.chunk_rows));
     chunk.tokens = rest.first(rows);
-    rest = rest.subspan(rows);
+    chunk.upcoming = rest = rest.subspan(rows);
     chunk.logit_rows = std::max(0, whole.logit_rows - static_cast<int>(rest.size()));
     if (!step(pass)) return false;
   }

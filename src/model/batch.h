@@ -25,6 +25,7 @@ struct BatchEntry {
   std::span<const Picture> pictures;       // All of the sequence's, in order.
   // If not 0, all tokens but the first: a draft, of which only the accepted start stays. The batch must fit one slice.
   int draft_tokens = 0;
+  std::span<const int32_t> upcoming;  // The rest of a prompt, if the next pass will probably go on with it.
 };
 
 struct PassShape {

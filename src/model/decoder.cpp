@@ -26,9 +26,10 @@ const std::byte* head_on_host(const Projection& head) {
 Decoder::Decoder(const LayerContext& context, ThreadPool& threads, EmbeddingPlace embedding_place)
     : layers_(of_a_decoder(context)),
       embedding_(context.source, kEmbeddingName, embedding_place, head_on_host(layers_.network->head)),
-      ngram_table_(layers_.config.ngrams.heads.empty()
-                       ? nullptr
-                       : std::make_unique<NgramTable>(context.source, threads, context.timeline)),
+      ngram_table_(
+          layers_.config.ngrams.heads.empty()
+              ? nullptr
+              : std::make_unique<NgramTable>(context.source, context.device.info().memory, threads, context.timeline)),
       rotary_(layers_.config.rope),
       writer_(context.device),
       readback_(context.device) {}
@@ -54,6 +55,7 @@ bool Decoder::forward(const Batch& batch, const EmbeddedPictures& embedded, Pass
     const Timeline::Span reading(&layers_.timeline, Activity::kReadHandling, "n-gram rows");
     writer_.write_batches(buffers.ngrams,
                           [&](int, int count, float* out) { ngram_table_->take(count, buffers.ngrams.stride, out); });
+    read_upcoming_ngrams(batch.entries[0]);
   };
   if (!pass.run(observer, write_ngrams)) return false;
   for (const BatchEntry& entry : batch.entries) entry.sequence->length_ += static_cast<int>(entry.tokens.size());
@@ -94,6 +96,22 @@ void Decoder::start_reading_ngrams(const Batch& batch) {
       layers_.config.ngrams.append_rows(tokens.first(length), rows);
   }
   ngram_table_->start(std::move(rows));
+}
+
+// The next chunk of a prompt is usually as long as this one.
+void Decoder::read_upcoming_ngrams(const BatchEntry& entry) {
+  const size_t count = std::min({entry.upcoming.size(), entry.tokens.size(), ngram_table_->most_tokens_ahead()});
+  if (count == 0) return;
+  const NgramHash& hash = layers_.config.ngrams;
+  const std::vector<int32_t>& earlier = entry.sequence->tokens_;
+  std::vector<int32_t> tokens(earlier.end() - std::min(std::ssize(earlier), std::ssize(hash.multipliers)),
+                              earlier.end());
+  std::vector<int64_t> rows;
+  for (const int32_t token : entry.upcoming.first(count)) {
+    tokens.push_back(token);
+    hash.append_rows(tokens, rows);
+  }
+  ngram_table_->read_ahead(std::move(rows));
 }
 
 void Decoder::write_inputs(const Pass& pass, const EmbeddedPictures& embedded) {

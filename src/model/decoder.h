@@ -32,6 +32,7 @@ class Decoder {
  private:
   std::vector<Segment> open_sequences(const Batch& batch) const;
   void start_reading_ngrams(const Batch& batch);
+  void read_upcoming_ngrams(const BatchEntry& entry);
   void write_inputs(const Pass& pass, const EmbeddedPictures& embedded);
   void emit_logits(const Pass& pass);
   static void drop_rejected_tokens(Pass& pass, std::span<Segment> segments);

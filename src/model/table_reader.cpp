@@ -7,8 +7,8 @@ namespace {
 
 // A read takes about as long as waking a thread.
 constexpr double kRowPollSeconds = 200e-6;
-// Each submission is a system call.
-constexpr size_t kRowsPerSubmission = 16;
+// Each submission is a system call, but the disk cannot begin before it.
+constexpr size_t kRowsPerSubmission = 8;
 
 std::array<const StoredRows::Array*, 3> arrays_of(const StoredRow& stored) {
   return {&stored.rows.weights, &stored.rows.scales, &stored.rows.biases};
@@ -46,7 +46,8 @@ void TableReader::start(std::span<const int64_t> rows) {
   for (size_t slot = 0; slot < requests_.size(); ++slot) await(slot, nullptr);
   rows_ = rows;
   requested_ = 0;
-  request_up_to(requests_.size());
+  for (size_t end = 0; end < std::min(rows.size(), requests_.size());)
+    request_up_to(end = std::min(end + kRowsPerSubmission, requests_.size()));
 }
 
 void TableReader::finish(std::span<float* const> targets, Timeline* timeline) {

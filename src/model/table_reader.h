@@ -21,7 +21,7 @@ class TableReader {
   static size_t buffer_bytes(const ModelSource& source, size_t depth);
 
   // Else finish() reads the rows one after another.
-  bool reads_ahead() const { return ring_ != nullptr; }
+  bool has_ring() const { return ring_ != nullptr; }
   // Forgets any earlier rows. These must stay as they are until finish().
   void start(std::span<const int64_t> rows);
   // Writes each row to its target. `timeline` may be null.

@@ -186,7 +186,7 @@ class Planner {
                             options_.thread_count() * kStackBytes + converting_threads * ModelSource::kBufferBytes +
                             drafter_overhead() + viewed_logits + config_.vocabulary * kBytesPerVocabularyEntry +
                             plan_.total_experts * kBytesPerExpert +
-                            NgramTable::bytes(source_, options_.thread_count()) + index_bytes();
+                            NgramTable::bytes(source_, info_.memory, options_.thread_count()) + index_bytes();
     plan_.host =
         settle_budget("--memory", "memory", options_.memory_bytes, host_.available_bytes + host_.resident_bytes,
                       std::max(overhead + needed, options_.is_embedded ? 0 : host_.peak_resident_bytes), overhead,

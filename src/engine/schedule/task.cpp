@@ -80,7 +80,8 @@ int Task::run_chunk(Engine& engine, PrefixCache& cache, ChunkSizer& sizer, bool 
   const bool is_last = end == length();
   const bool reports = !has_answer();
   const int logit_rows = is_scoring() ? end - start : is_last ? 1 : 0;
-  const BatchEntry entry{sequence_, tokens().subspan(start, end - start), logit_rows, save_points, job_->pictures};
+  BatchEntry entry{sequence_, tokens().subspan(start, end - start), logit_rows, save_points, job_->pictures};
+  if (!others_are_waiting) entry.upcoming = tokens().subspan(end);
   const bool finished =
       engine.step({.entries = {&entry, 1},
                    .on_logits = [&](const BatchEntry&, int position,
