@@ -49,7 +49,7 @@ INSTALL = $(if $(filter 1,$(SETUP)),tools/setup_packages.sh,@:)
 BINARY = $(abspath $(BUILD))/sluice
 CXX_FILES = $(shell find $(wildcard src include examples tests bench tools) -type f -regex '.*\.\(c\|cpp\|h\|inl\|cu\|cuh\)')
 SYSTEM_HEADER = include <(sys/|linux/|netinet/|arpa/|(unistd|fcntl|poll|dlfcn|spawn|sched|termios|netdb|liburing)\.h|csignal)
-EMULATED_TESTS = $(patsubst %,tests/e2e/test_%.py,cpu_experts gpu_set_up images logits)
+EMULATED_TESTS = $(patsubst %,tests/e2e/test_%.py,cpu_experts gpu_set_up images logits qwen4_files)
 TYPED_PYTHON = $(shell find .ci bench packaging python tools -name '*.py')
 
 .PHONY: all run install deb wheel dist test test-install test-dist test-emulated test-vulkan fuzz soak witness lint format clean venv
@@ -103,7 +103,7 @@ test-emulated: venv
 	'$(BUILD)/tests/experts/experts_tests' --gtest_brief=1 --gtest_filter='*cuda*'
 	'$(BUILD)/tests/engine/engine_tests' --gtest_brief=1 --gtest_filter='FetchingSteps.*'
 	SLUICE_BINARY='$(BINARY)' $(VENV)/bin/python -m pytest $(EMULATED_TESTS) $(PYTEST_FLAGS) \
-		-k 'cuda and (cpu_experts or gpu_set_up or embeddings_agree or gives_way or prompt-then-decode and (odd or mixed))'
+		-k 'cuda and (cpu_experts or gpu_set_up or embeddings_agree or gives_way or reads_ahead or prompt-then-decode and (odd or mixed))'
 
 test-vulkan: venv
 	$(INSTALL) build test

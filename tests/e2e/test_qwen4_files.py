@@ -67,6 +67,14 @@ def test_threads_read_the_rows_that_io_uring_does(sluice, engine, checkpoint, na
         assert threaded.score(model, IDS, "--prefill", 70, "--threads", 3).differing_lines(expected) == []
 
 
+def test_rows_that_a_gpu_reads_ahead_are_those_of_the_next_chunk(engine, checkpoint):
+    """Chunks of 16 start at each place after an end token, which n-grams do not reach back past."""
+    ids = list(IDS[:80])
+    ids[15] = ids[30] = ids[48] = ODD.text_config["eos_token_id"][0]
+    whole, in_chunks = (engine.score(checkpoint("qwen4_moe-odd"), ids, "--chunk", size) for size in (80, 16))
+    assert in_chunks.differing_lines(whole) == []
+
+
 def test_calibration_reaches_the_gates(sluice, tmp_path):
     model = write_hugging_face(tmp_path / "model", SEEING_QWEN4)
     (tmp_path / "text.txt").write_text("Experts stream from the disk, and the table stays there. " * 4)

@@ -283,11 +283,15 @@ class Planner {
     const size_t free = plan_.pool_bytes - kv_bytes(required_context());
     const size_t beside_all_experts = subtract_or_zero(free, plan_.cache_bytes(plan_.total_experts));
     size_t room = free - plan_.cache_bytes(plan_.min_slots);
+    int rows = options_.chunk_rows.value_or(info_.slice_rows);
     if (!options_.chunk_rows && plan_.total_experts > 0) {
-      room = beside_all_experts >= workspace(kAmpleChunkRows) ? beside_all_experts : std::min(room, free / 2);
+      const bool is_resident = beside_all_experts >= workspace(kAmpleChunkRows);
+      room = is_resident ? beside_all_experts : std::min(room, free / 2);
+      // A card that has all experts waits mostly for the n-gram table, and reads a chunk's rows during the one before.
+      const bool waits_for_table = is_resident && info_.has_own_memory() && !config_.ngrams.heads.empty();
+      rows = waits_for_table ? kMaxChunkRows / 2 : kMaxChunkRows;
     }
     room = std::min(room, info_.most_buffer_bytes);
-    int rows = options_.chunk_rows.value_or(plan_.total_experts > 0 ? kMaxChunkRows : info_.slice_rows);
     rows = std::min(rows, plan_.context);
     while (rows > kMinChunkRows && workspace(rows) > room) rows = std::max(kMinChunkRows, rows / 2);
     plan_.chunk_rows = rows;
