@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <numeric>
 #include <span>
 #include <string>
 
@@ -54,13 +53,12 @@ class Device {
   virtual Ops& ops() = 0;
   virtual EncoderOps& encoder_ops() = 0;
 
-  // It starts empty. With `chunk_bytes`, no operand crosses a multiple of that, so the device may grow it by separate
-  // allocations. Without, a device that cannot map memory piece by piece may take all `max_bytes` at the first
-  // resize().
-  virtual std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t chunk_bytes = 0) = 0;
-  // For the expert cache, whose slots have these sizes in turn, over and over. No operand crosses from one to the next.
-  virtual std::unique_ptr<Buffer> create_slot_buffer(size_t max_bytes, std::span<const size_t> slot_bytes) {
-    return create_buffer(max_bytes, std::reduce(slot_bytes.begin(), slot_bytes.end()));
+  // It starts empty. A device that cannot map memory piece by piece may take all `max_bytes` at the first resize().
+  virtual std::unique_ptr<Buffer> create_buffer(size_t max_bytes) = 0;
+  // For the expert cache, whose slots have these sizes in turn, over and over. No operand crosses from one to the next,
+  // so the device may grow it by separate allocations.
+  virtual std::unique_ptr<Buffer> create_slot_buffer(size_t max_bytes, std::span<const size_t> /*slot_bytes*/) {
+    return create_buffer(max_bytes);
   }
   // For Segment::kv. A device whose kernels look up each page may grow it by separate allocations.
   virtual std::unique_ptr<Buffer> create_page_buffer(size_t max_bytes, size_t /*page_bytes*/) {

@@ -72,14 +72,14 @@ class Workload {
   }
 
   std::vector<float> results(Path path, Precision precision) {
-    in_ = in_.with(precision);
-    device_.ops().round(in_);
+    round_to(precision);
     run(path, 1);
     return read_rows(device_, out_.slice(0, rows_of(path)));
   }
 
-  // For one matrix, and one token of the answer with its share of the prompt. At the precision of the last results.
+  // For one matrix, and one token of the answer with its share of the prompt.
   double seconds_per_token() {
+    round_to(Precision::kCoarse);  // As most layers do.
     return least_seconds(Path::kDecode, kDecodeCopies) +
            least_seconds(Path::kPrompt, 4) * kPromptTokensPerAnswerToken / kPromptRows;
   }
@@ -93,6 +93,11 @@ class Workload {
     copies_.resize(copies);
     for (Ref<std::byte>& copy : copies_) copy = arena.take<std::byte>(matrix_.bytes);
     scratch_ = arena.take<std::byte>(device_.ops().scratch_bytes({}, {kPromptRows, kPromptRows}));
+  }
+
+  void round_to(Precision precision) {
+    in_ = in_.with(precision);
+    device_.ops().round(in_);
   }
 
   void run(Path path, int matrices) {
@@ -172,7 +177,6 @@ std::string_view hold_trial(Device& gpu) {
   const bool is_timed = !gpu.info().has_own_memory();
   if (!std::ranges::equal(attention_results(gpu), attention_results(*cpu), agree)) return kWrong;
   Workload on_gpu(gpu, is_timed ? kDecodeCopies : 1), on_cpu(*cpu, is_timed ? kDecodeCopies : 1);
-  // Most layers are coarse, so that is left for the timing.
   for (const Precision precision : {Precision::kFine, Precision::kCoarse}) {
     for (const Path path : {Path::kDecode, Path::kPrompt}) {
       if (!agree(on_gpu.results(path, precision), on_cpu.results(path, precision))) return kWrong;

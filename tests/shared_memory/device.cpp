@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <numeric>
 #include <vector>
 
 #include "backend/addresses.h"
@@ -190,8 +191,11 @@ class SharedMemoryDevice final : public Device {
   Ops& ops() override { return ops_; }
   EncoderOps& encoder_ops() override { return encoder_ops_; }
 
-  std::unique_ptr<Buffer> create_buffer(size_t /*max_bytes*/, size_t chunk_bytes) override {
-    return std::make_unique<RestlessBuffer>(queue_, chunk_bytes);
+  std::unique_ptr<Buffer> create_buffer(size_t /*max_bytes*/) override {
+    return std::make_unique<RestlessBuffer>(queue_, 0);
+  }
+  std::unique_ptr<Buffer> create_slot_buffer(size_t /*max_bytes*/, std::span<const size_t> slot_bytes) override {
+    return std::make_unique<RestlessBuffer>(queue_, std::reduce(slot_bytes.begin(), slot_bytes.end()));
   }
   std::unique_ptr<Buffer> create_host_buffer(size_t /*bytes*/) override { return nullptr; }
 

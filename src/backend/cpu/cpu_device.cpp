@@ -33,9 +33,7 @@ class CpuDevice final : public Device {
   Ops& ops() override { return *ops_; }
   EncoderOps& encoder_ops() override { return *encoder_ops_; }
 
-  std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t /*chunk_bytes*/) override {
-    return std::make_unique<HostBuffer>(max_bytes);
-  }
+  std::unique_ptr<Buffer> create_buffer(size_t max_bytes) override { return std::make_unique<HostBuffer>(max_bytes); }
 
   std::unique_ptr<Buffer> create_host_buffer(size_t bytes) override {
     auto buffer = std::make_unique<HostBuffer>(bytes);

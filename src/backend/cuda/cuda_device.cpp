@@ -141,7 +141,7 @@ class CudaDevice final : public Device {
   Ops& ops() override { return *ops_; }
   EncoderOps& encoder_ops() override { return *encoder_ops_; }
 
-  std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t /*chunk_bytes*/) override {
+  std::unique_ptr<Buffer> create_buffer(size_t max_bytes) override {
     use_gpu(queue_.gpu);
     return make_device_buffer(max_bytes, queue_.gpu, queue_.stream);
   }
@@ -237,7 +237,7 @@ std::unique_ptr<Device> open_gpu(const DeviceSettings& settings) {
   use_gpu(index);
   auto device = std::make_unique<CudaDevice>(all[index], index);
   // Some virtual and integrated GPUs start, but cannot map memory. That must show while the CPU can still take over.
-  const std::unique_ptr<Buffer> trial = device->create_buffer(kBufferGranule, 0);
+  const std::unique_ptr<Buffer> trial = device->create_buffer(kBufferGranule);
   trial->resize(kBufferGranule);
   device->clear(start_of(*trial), kBufferGranule);
   device->finish();

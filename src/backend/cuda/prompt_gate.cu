@@ -80,7 +80,8 @@ __global__ void __launch_bounds__(kMixThreads, 3)
     float2 sum{};
 #pragma unroll
     for (int stream = 0; stream < kUsualStreams; ++stream) {
-      const auto values = *reinterpret_cast<const float2*>(row_of(normed, row_of_token(token)) + start_of(stream) + within);
+      const auto values =
+          *reinterpret_cast<const float2*>(row_of(normed, row_of_token(token)) + start_of(stream) + within);
       const float* own = logits[stream][i / 2] + i % 2;
       if (stream < shape.count) sum = {fmaf(sigmoid(own[0]), values.x, sum.x), fmaf(sigmoid(own[2]), values.y, sum.y)};
     }
@@ -103,8 +104,7 @@ void read_in_prompt(const Queue& queue, const StreamGate& gate, Rows gates, cons
   multiply_in_strips(queue, gate.down, shape.count, normed, partials);
   launch(queue, gate_sums_kernel, out.count, GateSums::kThreads, 0, shape, partials, scratch.hidden.rows,
          gate.down.count > 1 ? gates : Rows{});
-  launch(queue,
-         with_usual_codec(gate.up.matrices[0].format, []<class Codec>(Codec) { return gate_mix_kernel<Codec>; }),
+  launch(queue, with_usual_codec(gate.up.matrices[0].format, []<class Codec>(Codec) { return gate_mix_kernel<Codec>; }),
          dim3(shape.width / kBlockColumns, divide_up(out.count, kMixTokens)), kMixThreads, 0, gate, scratch.hidden.rows,
          normed, out);
 }

@@ -47,7 +47,7 @@ class VulkanDevice final : public Device {
   Ops& ops() override { return *ops_; }
   EncoderOps& encoder_ops() override { return *encoder_ops_; }
 
-  std::unique_ptr<Buffer> create_buffer(size_t max_bytes, size_t /*chunk_bytes*/) override {
+  std::unique_ptr<Buffer> create_buffer(size_t max_bytes) override {
     return std::make_unique<WholeBuffer>(machine_.queues, max_bytes, Use::kDevice);
   }
 
@@ -56,7 +56,7 @@ class VulkanDevice final : public Device {
   }
 
   std::unique_ptr<Buffer> create_page_buffer(size_t max_bytes, size_t page_bytes) override {
-    if (page_bytes == 0) return create_buffer(max_bytes, 0);
+    if (page_bytes == 0) return create_buffer(max_bytes);
     return std::make_unique<CacheBuffer>(machine_.queues, std::span(&page_bytes, 1), CacheBuffer::Holds::kPages);
   }
 

@@ -29,8 +29,8 @@ double TokenWeights::weigh(std::span<const float> logits, float peak, float temp
   for (int block = 0; block < std::ssize(blocks_); ++block) {
     const int first = block * kBlockTokens, count = block_end(block) - first;
     best_kernels().weigh_logits(&logits[first], count, peak, factor, &weights_[first]);
-    blocks_[block] = tally(first, first + count);
-    all += least_ == kAny ? blocks_[block].weight : best_kernels().tally_from(&weights_[first], count, kAny).sum;
+    blocks_[block] = tally(first, first + count, least_);
+    all += least_ == kAny ? blocks_[block].weight : tally(first, first + count, kAny).weight;
   }
   return all;
 }
@@ -61,7 +61,7 @@ TokenWeights::Totals TokenWeights::keep_above(int32_t token) {
   for (int block = 0; block < std::ssize(blocks_); ++block) {
     if (blocks_[block].count == 0) continue;
     const int first = block * kBlockTokens, end = block_end(block), middle = std::clamp(token, first, end);
-    const Totals before = tally(first, middle), after = tally(middle, end);
+    const Totals before = tally(first, middle, least_), after = tally(middle, end, least_for(token));
     blocks_[block] = {before.weight + after.weight, before.count + after.count};
     all = {all.weight + blocks_[block].weight, all.count + blocks_[block].count};
   }
@@ -78,10 +78,8 @@ bool TokenWeights::heaviest_exceed(int count, double weight, Totals in_play) con
     bound = average;
     known = {};
     for (int block = 0; block < std::ssize(blocks_); ++block) {
-      const int first = block * kBlockTokens;
-      const cpu::Tally own =
-          best_kernels().tally_from(&weights_[first], block_end(block) - first, std::nextafter(bound, 2.0F));
-      known = {known.weight + own.sum, known.count + own.count};
+      const Totals own = tally(block * kBlockTokens, block_end(block), std::nextafter(bound, 2.0F));
+      known = {known.weight + own.weight, known.count + own.count};
     }
   }
   return true;
@@ -91,10 +89,9 @@ float TokenWeights::least_for(int token) const { return token < ties_end_ ? leas
 
 int TokenWeights::block_end(int block) const { return std::min<int>((block + 1) * kBlockTokens, weights_.size()); }
 
-// The tokens lie on one side of ties_end_.
-TokenWeights::Totals TokenWeights::tally(int first, int end) const {
+TokenWeights::Totals TokenWeights::tally(int first, int end, float least) const {
   if (first == end) return {};
-  const cpu::Tally own = best_kernels().tally_from(&weights_[first], end - first, least_for(first));
+  const cpu::Tally own = best_kernels().tally_from(&weights_[first], end - first, least);
   return {own.sum, own.count};
 }
 

@@ -32,7 +32,7 @@ class TokenWeights {
 
   float least_for(int token) const;
   int block_end(int block) const;
-  Totals tally(int first, int end) const;
+  Totals tally(int first, int end, float least) const;
 
   std::vector<float> weights_;
   std::vector<Totals> blocks_;
