@@ -6,20 +6,19 @@
 namespace sluice {
 namespace {
 
-// Enough rows to keep an SSD's queues full, in all and for each reader.
-constexpr size_t kRowsUnderWay = 128, kLeastRowsOfAReader = 32;
+// The first reader often works alone, and has enough rows under way to keep an SSD's queues full.
+constexpr size_t kFirstDepth = 128, kOtherDepth = 32;
 // One thread gets through about 300,000 rows a second, mostly in the kernel, and a quick SSD delivers more. With few
 // cores, a second one would only take turns with the system's own work for the reads.
 constexpr int kMostReaders = 16, kFewestThreadsToShare = 4;
 constexpr size_t kMostBytesAhead = 32 * kMiB;
-constexpr size_t kRowsBetweenStops = 2048;
+// A pass may have to wait for this many, which take about 10 ms.
+constexpr size_t kRowsBetweenStops = 1536, kRowsBetweenStopsWithoutRing = 96;
 
 int count_readers(int threads) { return std::min(threads, kMostReaders); }
 
-size_t depth_of(int readers) { return std::max(kLeastRowsOfAReader, kRowsUnderWay / readers); }
-
-size_t all_buffer_bytes(const ModelSource& source, int threads) {
-  return TableReader::buffer_bytes(source, count_readers(threads) * depth_of(count_readers(threads)));
+size_t buffer_bytes_of(const ModelSource& source, int readers) {
+  return TableReader::buffer_bytes(source, kFirstDepth + (readers - 1) * kOtherDepth);
 }
 
 size_t token_bytes(const NgramHash& hash) { return sizeof(float) * hash.joined_width(); }
@@ -37,15 +36,14 @@ NgramTable::NgramTable(const ModelSource& source, MemoryKind memory, ThreadPool&
       most_tokens_ahead_(count_tokens_ahead(hash_, memory)),
       cache_(hash_),
       early_{HostRegion(most_tokens_ahead_ * token_bytes(hash_))},
-      buffers_(all_buffer_bytes(source, threads.threads())) {
+      buffers_(buffer_bytes_of(source, count_readers(threads.threads()))) {
   early_.values.resize(most_tokens_ahead_ * token_bytes(hash_));
-  buffers_.resize(all_buffer_bytes(source, threads.threads()));
   const int most = count_readers(threads.threads());
-  for (int i = 0; i < most; ++i) {
-    readers_.emplace_back(source, depth_of(most),
-                          buffers_.data() + i * TableReader::buffer_bytes(source, depth_of(most)));
-    if (readers_[0].has_ring() && most < kFewestThreadsToShare) break;
-  }
+  buffers_.resize(buffer_bytes_of(source, most));
+  readers_.emplace_back(source, kFirstDepth, buffers_.data());
+  if (readers_[0].has_ring() && most < kFewestThreadsToShare) return;
+  for (int earlier = 1; earlier < most; ++earlier)
+    readers_.emplace_back(source, kOtherDepth, buffers_.data() + buffer_bytes_of(source, earlier));
 }
 
 size_t NgramTable::bytes(const ModelSource& source, MemoryKind memory, int threads) {
@@ -54,14 +52,14 @@ size_t NgramTable::bytes(const ModelSource& source, MemoryKind memory, int threa
   const size_t tokens_ahead = count_tokens_ahead(hash, memory);
   // Of the other threads, if they have to read without io_uring.
   const size_t bounce_bytes = (threads - 1 + (tokens_ahead > 0)) * InputFile::kBounceBytes;
-  return RowCache::bytes(hash) + round_up(all_buffer_bytes(source, threads), HostRegion::kGranule) + bounce_bytes +
-         round_up(tokens_ahead * token_bytes(hash), HostRegion::kGranule);
+  return RowCache::bytes(hash) + round_up(buffer_bytes_of(source, count_readers(threads)), HostRegion::kGranule) +
+         bounce_bytes + round_up(tokens_ahead * token_bytes(hash), HostRegion::kGranule);
 }
 
 void NgramTable::start(std::vector<int64_t> rows) {
   rows_ = std::move(rows);
   taken_ = 0;
-  are_misses_under_way_ = !reading_ahead_.joinable() && rows_.size() <= kRowsUnderWay && readers_[0].has_ring();
+  are_misses_under_way_ = !reading_ahead_.joinable() && rows_.size() <= kFirstDepth && readers_[0].has_ring();
   if (!are_misses_under_way_) return;
   find_misses(rows_);
   readers_[0].start(misses_);
@@ -80,26 +78,28 @@ void NgramTable::take(int tokens, int stride, float* out) {
 }
 
 void NgramTable::read_ahead(std::vector<int64_t> rows) {
+  reading_ahead_ = {};
   early_.rows = std::move(rows);
   early_.done = 0;
   reading_ahead_ = std::jthread([this](const std::stop_token& stop) {
-    const auto read = [&](std::span<float* const> targets) {
-      readers_[0].start(misses_);
-      readers_[0].finish(targets, nullptr);
-    };
     try {
-      while (early_.done < early_.rows.size() && !stop.stop_requested()) {
-        const size_t count =
-            std::min(round_up(kRowsBetweenStops, hash_.heads.size()), early_.rows.size() - early_.done);
-        const std::span<const int64_t> some = std::span(early_.rows).subspan(early_.done, count);
-        find_misses(some);
-        fill(some, hash_.joined_width(), reinterpret_cast<float*>(early_.values.data()) + early_.done * hash_.row_width,
-             read);
-        early_.done += count;
-      }
+      while (early_.done < early_.rows.size() && !stop.stop_requested()) read_more_early_rows();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the pass that needs a faulty row reads it again, and reports it.
     }
   });
+}
+
+void NgramTable::read_more_early_rows() {
+  const size_t most = readers_[0].has_ring() ? kRowsBetweenStops : kRowsBetweenStopsWithoutRing;
+  const size_t count = std::min(round_up(most, hash_.heads.size()), early_.rows.size() - early_.done);
+  const std::span<const int64_t> rows = std::span(early_.rows).subspan(early_.done, count);
+  find_misses(rows);
+  float* out = reinterpret_cast<float*>(early_.values.data()) + early_.done * hash_.row_width;
+  fill(rows, hash_.joined_width(), out, [&](std::span<float* const> targets) {
+    readers_[0].start(misses_);
+    readers_[0].finish(targets, nullptr);
+  });
+  early_.done += count;
 }
 
 // Returns how many of the pass's first rows are there. All readers together are quicker with the rest.
@@ -137,7 +137,7 @@ void NgramTable::fill(std::span<const int64_t> rows, int stride, float* out,
 void NgramTable::read_misses(std::span<float* const> targets) {
   if (are_misses_under_way_) return readers_[0].finish(targets, &timeline_);
   const Timeline::Span span(&timeline_, Activity::kDiskWait, "waiting for n-gram rows");
-  const size_t least_share = readers_[0].has_ring() ? kLeastRowsOfAReader : 1;
+  const size_t least_share = readers_[0].has_ring() ? kOtherDepth : 1;
   const size_t shares = std::min(readers_.size(), divide_up(misses_.size(), least_share));
   threads_.run(static_cast<int>(shares), [&](int share) {
     const size_t first = misses_.size() * share / shares, count = misses_.size() * (share + 1) / shares - first;

@@ -38,6 +38,7 @@ class NgramTable {
     size_t done = 0;
   };
 
+  void read_more_early_rows();
   size_t stop_reading_ahead();
   void find_misses(std::span<const int64_t> rows);
   void fill(std::span<const int64_t> rows, int stride, float* out, FunctionRef<void(std::span<float* const>)> read);

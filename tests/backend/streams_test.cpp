@@ -45,6 +45,7 @@ TEST_P(BackendTest, ReadsAndWritesStreamsAndEachRowAlone) {
   const std::pair<StreamsShape, Format> cases[] = {{{4, 320, 320}, {FloatType::kBF16, 4, 64}},
                                                    {{3, 576, 96}, {FloatType::kF16, 8, 32, Scheme::kSymmetric}},
                                                    {{2, 256, 384}, {FloatType::kBF16, 4, 64}},
+                                                   {{2, 3136, 32}, {FloatType::kF16, 4, 32, Scheme::kSymmetric}},
                                                    {{2, 128, 64}, {FloatType::kBF16, 5, 64}}};
   for (const auto& [shape, format] : cases) {
     SCOPED_TRACE(format.name());

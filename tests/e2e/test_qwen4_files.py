@@ -67,7 +67,7 @@ def test_threads_read_the_rows_that_io_uring_does(sluice, engine, checkpoint, na
         assert threaded.score(model, IDS, "--prefill", 70, "--threads", 3).differing_lines(expected) == []
 
 
-def test_rows_that_a_gpu_reads_ahead_are_those_of_the_next_chunk(engine, checkpoint):
+def test_chunks_whose_rows_a_gpu_reads_ahead_give_the_bits_of_one_pass(engine, checkpoint):
     """Chunks of 16 start at each place after an end token, which n-grams do not reach back past."""
     ids = list(IDS[:80])
     ids[15] = ids[30] = ids[48] = ODD.text_config["eos_token_id"][0]

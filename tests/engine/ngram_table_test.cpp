@@ -99,7 +99,7 @@ TEST_P(NgramTables, DeliverEachPassWhateverWasReadAheadOrLeftBehind) {
     std::copy_n(rows.begin(), std::min({rows.size(), guess.size(), size_t{random() % 400}}), guess.begin());
     const int reads_before = source_.reads;
     if (pass % 3 != 0) table_.read_ahead(guess);
-    // A guess that has begun is finished, since it is only one piece.
+    // Half the guesses get time to begin.
     for (int turn = 0; pass % 3 == 1 && turn < 1000 && source_.reads == reads_before; ++turn) std::this_thread::yield();
     if (random() % 4 == 0) table_.start(some_rows());  // A pass that was cancelled before its table's layer.
     ASSERT_TRUE(delivers(rows, 1 + static_cast<int>(random() % 60))) << "in pass " << pass;

@@ -82,7 +82,7 @@ template <int kThreads>
 class BestBlocks {
  public:
   static constexpr int kCapacity = 3072, kThreadItems = kCapacity / kThreads;
-  static_assert(kCapacity > kMaxChosenBlocks);
+  static_assert(kCapacity > kMaxChosenBlocks && kCapacity % kThreads == 0);
 
   __device__ static ScoredBlock* items() {
     __shared__ ScoredBlock all[kCapacity];
@@ -148,6 +148,7 @@ class BestBlocks {
 __device__ inline void score_blocks(const AttentionJob& job, const Segment& segment, int row, int first, int count,
                                     ScoredBlock* out) {
   constexpr int kHeads = 4, kLanes = 8, kRuns = kMaxHeadSize / 8 / kLanes;
+  static_assert(kBlockThreads == kMaxHeadSize);
   __shared__ float4 queries[kHeads][kMaxHeadSize / 4];
   const IndexShape& shape = job.attention.shape.index;
   for (int head = 0; head < shape.heads; head += kHeads) {

@@ -71,7 +71,7 @@ struct Combination {
   }
 
   __device__ Octet add_up(int row, int column) const {
-    const Octet start = write == Write::kAdd ? load_octet(row_of(sum, row) + column) : Octet{};
+    const Octet start = write == Write::kAdd ? load_floats<8>(row_of(sum, row) + column) : Octet{};
     return zero_past(Terms::of(routing, parts, shared, row, column).add_to(start), sum.width - column);
   }
 };

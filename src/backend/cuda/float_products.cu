@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kBlockThreads) few_panels_kernel(const __grid_
 #pragma unroll
         for (int i = 0; i < kSharedTokens; ++i) {
           float2& total = totals[first_token + i];
-          if (i < tokens) weights.accumulate(load_octet(&inputs[i][column_of(run)]), total.x, total.y);
+          if (i < tokens) weights.accumulate(load_floats<8>(&inputs[i][column_of(run)]), total.x, total.y);
         }
       }
     }
@@ -156,8 +156,8 @@ __global__ void __launch_bounds__(kBlockThreads, 2) prompt_kernel(const __grid_c
 #pragma unroll
       for (int i = 0; i < 2 * kFragments; ++i) {
         if (i / 2 * 8 >= work.tile.rows) break;
-        weights.accumulate(load_octet(&inputs[i / 2 * 8 + lane_index() % 4 * 2 + i % 2][offset]), sums[i / 2][i % 2],
-                           sums[i / 2][2 + i % 2]);
+        weights.accumulate(load_floats<8>(&inputs[i / 2 * 8 + lane_index() % 4 * 2 + i % 2][offset]),
+                           sums[i / 2][i % 2], sums[i / 2][2 + i % 2]);
       }
     }
   }

@@ -90,7 +90,7 @@ __global__ void __launch_bounds__(kMixThreads, 3)
   __syncthreads();
   for (int token = threadIdx.x / 8; token < kMixTokens; token += kMixThreads / 8) {
     const int row = first_row + token, column = threadIdx.x % 8 * 8;
-    const Octet octet = load_octet(&mixed[token][column]);
+    const Octet octet = load_floats<8>(&mixed[token][column]);
     if (row < out.count) store_floats(octet, row_of(out, row) + first_column + column);
     if (out.rounded) round_block(octet, row < out.count, blocks_of(out, row) + blockIdx.x);
   }

@@ -30,8 +30,6 @@ __device__ inline Floats<kCount> load_floats(const float* source) {
   return floats;
 }
 
-__device__ inline Octet load_octet(const float* source) { return load_floats<8>(source); }
-
 template <int kCount>
 __device__ inline void store_floats(const Floats<kCount>& floats, float* target) {
   const float* values = floats.values;
@@ -50,10 +48,10 @@ __device__ inline Octet zero_past(Octet octet, int columns) {
 __device__ inline Octet load_input(const Input& input, int row, int column) {
   if (column >= input.rows.width) return {};
   const float* source = row_of(input.rows, row) + column;
-  Octet octet = load_octet(source);
+  Octet octet = load_floats<8>(source);
   if (input.up_start != 0) {
     const Octet up =
-        input.up_start == Input::kNoUp ? Octet{{1, 1, 1, 1, 1, 1, 1, 1}} : load_octet(source + input.up_start);
+        input.up_start == Input::kNoUp ? Octet{{1, 1, 1, 1, 1, 1, 1, 1}} : load_floats<8>(source + input.up_start);
 #pragma unroll
     for (int i = 0; i < 8; ++i) octet.values[i] = silu(octet.values[i]) * up.values[i];
   }

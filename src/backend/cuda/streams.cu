@@ -14,7 +14,7 @@ struct StreamColumns {
 
   __device__ Octet load(const float* row, int stream) const {
     const float* first = row + stream * shape.width + column;
-    if (shape.width % 8 == 0) return load_octet(first);
+    if (shape.width % 8 == 0) return load_floats<8>(first);
     Octet octet;
 #pragma unroll
     for (int i = 0; i < 8; ++i) octet.values[i] = column + i < shape.width ? first[i] : 0;

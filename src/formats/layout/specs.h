@@ -100,7 +100,8 @@ struct StreamsShape {
 
   bool operator==(const StreamsShape&) const = default;
   constexpr int joined_width() const { return count * width; }
-  // A read leaves a row of `rank` values, and from this column on the logits of the streams' weights.
+  // A read may use a row's first `rank` values for itself. From this column on it leaves the logits of the streams'
+  // weights.
   constexpr int weights_start() const { return (rank + kPanelRows - 1) / kPanelRows * kPanelRows; }
   constexpr int gates_width() const { return weights_start() + kPanelRows; }
 };
