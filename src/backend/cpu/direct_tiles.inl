@@ -34,15 +34,18 @@ struct QuantizedTile {
         lines = expands ? reinterpret_cast<const std::byte*>(expanded) : header + matrix.header_bytes;
         for (int stream = 0; open && stream < streams; ++stream) {
           const std::byte* block = header + stream * stream_bytes;
-          prefetch_range(block + (expands ? matrix.block_bytes : ahead),
-                         expands ? matrix.block_bytes : matrix.header_bytes);
+          if (!expands) prefetch_range(block + ahead, matrix.header_bytes);
           open(block, scalings[stream], expanded[stream % kCodebookStreams]);
         }
       }
       for (int stream = 0; stream < streams; ++stream) {
         const size_t offset = stream * lines_apart;
+        // With a codebook, each step asks for its share of the next block. All of it at once would stall the core.
+        const std::byte* wanted = expands ? header + stream * stream_bytes + matrix.block_bytes +
+                                                (column & block_mask) * matrix.block_bytes / kSubscaledColumns
+                                          : lines + offset + ahead;
 #pragma GCC unroll 17
-        for (int line = 0; line <= kStepBytes; line += kLineBytes) __builtin_prefetch(lines + offset + line + ahead);
+        for (int line = 0; line <= kStepBytes; line += kLineBytes) __builtin_prefetch(wanted + line);
         const Codec codes{lines + offset, table};
         const BlockScalings* opened = open ? scalings[stream] : nullptr;
         add<0>(matrix, header + offset, opened, codes, column, rows, sums[stream]);

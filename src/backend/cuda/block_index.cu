@@ -1,5 +1,7 @@
 // The index of sparse attention: pooling keys, and choosing each row's blocks.
 
+#include <bit>
+
 #include "backend/cuda/attention.cuh"
 
 namespace sluice::cuda {
@@ -105,26 +107,33 @@ class BestBlocks {
 
  private:
   __device__ static void keep(int held, int wanted) {
-    __shared__ int counts[2][kThreads / kWarp];
+    constexpr int kDigitBits = std::countr_zero(unsigned{kThreads});
+    __shared__ int counts[kThreads], found[3];
     ScoredBlock own[kThreadItems];
     const int first = threadIdx.x * kThreadItems, count = held - first;
 #pragma unroll
     for (int i = 0; i < kThreadItems; ++i) own[i] = i < count ? items()[first + i] : ScoredBlock{};
-    // The last score that is kept, a bit at a time, unless fewer bits already part just as many items as are wanted.
-    uint32_t least = 0;
-    int ties = wanted;  // That are kept of the items which have it.
+    // The least score that is kept, a digit at a time. Of those that start with its digits so far, `ties` are kept. If
+    // that is all of them, the other digits do not matter.
+    uint32_t least = 0, known = 0;
+    int ties = wanted;
 #pragma unroll 1
-    for (int bit = 31, reaching = held; bit >= 0 && reaching > wanted; --bit) {
-      const uint32_t tried = least | 1U << bit;
-      int above = 0;
-#pragma unroll
-      for (const ScoredBlock& item : own) above += item.score >= tried;
-      above = warp_sum(above);
-      if (lane_index() == 0) counts[bit % 2][warp_index()] = above;
+    for (int shift = 32, tied = held; shift > 0 && ties < tied;) {
+      shift = max(0, shift - kDigitBits);
+      counts[threadIdx.x] = 0;
       __syncthreads();
-      above = warp_sum(lane_index() < kThreads / kWarp ? counts[bit % 2][lane_index()] : 0);
-      if (above >= wanted) least = tried, reaching = above;
-      if (above < wanted) ties = wanted - above;
+#pragma unroll
+      for (int i = 0; i < kThreadItems; ++i) {
+        if (i < count && (own[i].score & known) == least) atomicAdd(&counts[(~own[i].score >> shift) % kThreads], 1);
+      }
+      __syncthreads();
+      const int here = counts[threadIdx.x], above = sum_before(here);
+      if (above < ties && ties <= above + here)
+        found[0] = kThreads - 1 - static_cast<int>(threadIdx.x), found[1] = ties - above, found[2] = here;
+      __syncthreads();
+      least |= static_cast<uint32_t>(found[0]) << shift;
+      known = ~0U << shift;
+      ties = found[1], tied = found[2];
     }
     constexpr int kTie = 1 << 16;
     int both = 0;
