@@ -21,16 +21,6 @@ const std::byte* head_on_host(const Projection& head) {
   return head.count > 0 ? head.matrices[0].at.on_host() : nullptr;
 }
 
-void append_ngram_rows(const NgramHash& hash, std::span<const int32_t> earlier, std::span<const int32_t> tokens,
-                       std::vector<int64_t>& rows) {
-  earlier = earlier.last(std::min(earlier.size(), hash.multipliers.size()));
-  std::vector<int32_t> text(earlier.begin(), earlier.end());
-  for (const int32_t token : tokens) {
-    text.push_back(token);
-    hash.append_rows(text, rows);
-  }
-}
-
 }  // namespace
 
 Decoder::Decoder(const LayerContext& context, ThreadPool& threads, EmbeddingPlace embedding_place)
@@ -101,8 +91,8 @@ void Decoder::start_reading_ngrams(const Batch& batch) {
   const Timeline::Span span(&layers_.timeline, Activity::kReadHandling, "n-gram rows");
   std::vector<int64_t> rows;
   for (const BatchEntry& entry : batch.entries)
-    append_ngram_rows(layers_.config.ngrams, std::span(entry.sequence->tokens_).first(entry.sequence->length_),
-                      entry.tokens, rows);
+    layers_.config.ngrams.append_rows(std::span(entry.sequence->tokens_).first(entry.sequence->length_), entry.tokens,
+                                      rows);
   ngram_table_->start(std::move(rows));
 }
 
@@ -111,7 +101,7 @@ void Decoder::read_upcoming_ngrams(const BatchEntry& entry) {
   const size_t count = std::min({entry.upcoming.size(), entry.tokens.size(), ngram_table_->most_tokens_ahead()});
   if (count == 0) return;
   std::vector<int64_t> rows;
-  append_ngram_rows(layers_.config.ngrams, entry.sequence->tokens_, entry.upcoming.first(count), rows);
+  layers_.config.ngrams.append_rows(entry.sequence->tokens_, entry.upcoming.first(count), rows);
   ngram_table_->read_ahead(std::move(rows));
 }
 

@@ -3,8 +3,6 @@
 
 template <class Type>
 struct EntryIndices {
-  static constexpr int kFirstHighBit = Type::kGroups * Type::kFactorBits;  // In a unit's extras.
-
   const std::byte* lines;
   const Ints* extras;
 
@@ -22,8 +20,7 @@ class LoadedLevels {
     static constexpr Codebook kCodebook;
     Words pairs[kSuperblockUnits * kPairs];  // Two successive entries' indices in each word.
     for (int unit = 0; unit < kSuperblockUnits; ++unit) {
-      auto high_bits =
-          Words(Type::field(indices.extras[unit], EntryIndices<Type>::kFirstHighBit, 2 * kPairs * kHighBits));
+      auto high_bits = Words(Type::field(indices.extras[unit], Type::first_high_bit(0), 2 * kPairs * kHighBits));
       high_bits |= high_bits >> kHighBits << 16;  // One shift then serves both entries of a pair.
 #pragma GCC unroll 4
       for (int pair = 0; pair < kPairs; ++pair) {
@@ -49,7 +46,7 @@ class LoadedLevels {
 
  private:
   static constexpr int kEntries = 1 << Type::kIndexBits;
-  static constexpr int kHighBits = Type::kIndexBits - 8;
+  static constexpr int kHighBits = Type::kHighBits;
   static constexpr int kPairs = Type::kUnitEntries / 2;   // Of a unit.
   static constexpr int kParts = 8 / Type::kEntryWeights;  // The entries of an octet.
 
@@ -99,10 +96,8 @@ class PermutedLevels {
   }
 
   [[gnu::always_inline]] Words octet(int unit, int index) const {
-    constexpr int kDistance = kIsWhole ? 14 : 12;
     const Words pair = pairs_[kIsWhole ? unit * 2 + index / 2 : unit * 4 + index];
-    const Words differing = (pair ^ pair >> kDistance) & (kIsWhole ? 0xCCCC : 0xF0F0);
-    const Words swapped = pair ^ differing ^ differing << kDistance;
+    const Words swapped = kIsWhole ? swap_bits(pair, 0xCCCC, 14) : swap_bits(pair, 0xF0F0, 12);
     return kIsWhole ? swapped >> index % 2 * 2 & 0x33333333 : swapped;
   }
 
@@ -128,8 +123,7 @@ class PermutedLevels {
     uint32_t starts = 0;
 #pragma GCC unroll 4
     for (int entry = 0; entry < 4; ++entry) {
-      starts |= (EntryIndices<Type>::kFirstHighBit + (4 * line + entry) * (Type::kIndexBits - 8))
-                << 8 * Type::byte_of_entry(entry);
+      starts |= Type::first_high_bit(4 * line + entry) << 8 * Type::byte_of_entry(entry);
     }
     const __m512i of_two_rows = _mm512_set1_epi64(static_cast<int64_t>(starts + 0x20202020) << 32 | starts);
     __m512i bytes;

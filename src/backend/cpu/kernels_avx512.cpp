@@ -8,6 +8,7 @@
 
 #include "backend/cpu/kernels.h"
 #include "formats/layout/codebooks.h"
+#include "formats/layout/planes.h"
 
 namespace sluice::cpu {
 namespace {

@@ -34,8 +34,8 @@ struct NgramHash {
     return end;
   }
 
-  // Appends a row for each head, for the last of `tokens`.
-  void append_rows(std::span<const int32_t> tokens, std::vector<int64_t>& rows) const;
+  // Appends a row for each head, for each of `tokens`, which follow `earlier`.
+  void append_rows(std::span<const int32_t> earlier, std::span<const int32_t> tokens, std::vector<int64_t>& rows) const;
 };
 
 }  // namespace sluice

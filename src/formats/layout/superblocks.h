@@ -153,9 +153,15 @@ struct SuperblockType {
   // Which byte of its line's word an entry has. A mask then gives two successive entries, in the word's halves.
   [[gnu::always_inline]] static constexpr int byte_of_entry(int entry) { return entry / 2 % 2 + entry % 2 * 2; }
 
+  // What an index has above its low byte follows the factors in the extras.
+  static constexpr int kHighBits = kIndexBits - 8;
+  [[gnu::always_inline]] static constexpr int first_high_bit(int entry) {
+    return kGroups * kFactorBits + entry * kHighBits;
+  }
+
   template <class Int>
   [[gnu::always_inline]] static constexpr Int high_index_bits(Int extras, int entry) {
-    return field(extras, kGroups * kFactorBits + entry * (kIndexBits - 8), kIndexBits - 8) << 8;
+    return field(extras, first_high_bit(entry), kHighBits) << 8;
   }
 
   // IQ1's bit for the eight weights of an entry, which is set if they are shifted down.
